@@ -1,0 +1,1 @@
+"""The CPU back end: blocks, barriers and warps as host code."""

@@ -1,0 +1,31 @@
+"""How Python calls a kernel compiled for the CPU.
+
+Each worker calls `run(parameters, launch, scratch, frames)`, which takes blocks from the shared
+`Launch` until none are left. `scratch` is its shared memory; `frames` has `frame_size()` bytes
+for each thread of a block.
+"""
+
+from __future__ import annotations
+
+import ctypes
+
+FRAME_ALIGN = 64
+SCRATCH_ALIGN = 1024
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        ("next_block", ctypes.c_int64),
+        ("blocks", ctypes.c_int64),
+        ("chunk", ctypes.c_int64),  # how many blocks a worker takes at a time
+        ("stuck_block", ctypes.c_int64),  # the next three describe a deadlock
+        ("stuck_thread", ctypes.c_int32),
+        ("stuck_site", ctypes.c_int32),  # counts from 1; 0 if there was none
+        ("grid", ctypes.c_int32 * 3),
+        ("block", ctypes.c_int32 * 3),
+        ("dynamic_shared_bytes", ctypes.c_int32),
+    )
+
+
+Run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
+FrameSize = ctypes.CFUNCTYPE(ctypes.c_int64)

@@ -1,0 +1,191 @@
+"""The LLVM IR around `@thread`: the loops over a block's threads and over the grid's blocks."""
+
+from __future__ import annotations
+
+from pyptx.cpu import scheduler
+from pyptx.cpu.abi import FRAME_ALIGN, Launch
+from pyptx.cpu.interior import build_probe
+from pyptx.cpu.lowering import AXES, BLOCK_PARAMS, THREAD_PARAMS, CpuEmitter
+from pyptx.ir.dead_code import remove_dead_code
+from pyptx.ir.shared_memory import round_up
+
+_WARPS_BYTES = 32 * scheduler.WARP_BYTES
+
+
+def module_text(e: CpuEmitter) -> str:
+    entry = e.module.entry
+    probe = None if e.is_coroutine else build_probe(entry)
+    parts = [e.define_thread(), *(e.define_callee(f, "#0") for f in e.module.functions[1:])]
+    if probe:
+        remove_dead_code(probe)
+        params = ", ".join([*THREAD_PARAMS, *e.parameters(probe)])
+        parts.append(e.define(probe, f"define internal i1 @probe({params}) alwaysinline #0"))
+    if e.is_coroutine:
+        warps = scheduler.WARP_FUNCTIONS if e.has_warp_ops else scheduler.NO_WARP_FUNCTIONS
+        parts += [warps, scheduler.SCHEDULER]
+    parts += [_block(e, bool(probe)), _run(e), _frame_size(e), *e.globals.values()]
+    # Tail calls would hide runaway recursion from the stack check.
+    return "\n".join([*parts, 'attributes #0 = { nounwind "disable-tail-calls"="true" }\n'])
+
+
+def _call_thread(e: CpuEmitter, callee: str, x: str, *extra: str) -> str:
+    fixed = [*BLOCK_PARAMS, f"i32 {x}", "i32 %y", "i32 %z", f"i32 {x}.linear"]
+    return f"{callee}({', '.join([*fixed, *extra, *map(e.typed, e.module.entry.body.params)])})"
+
+
+def _row(e: CpuEmitter, name: str, *extra: str) -> str:
+    """A loop over `thread_idx.x`."""
+    return f"""\
+{name}:
+  %{name}.x = phi i32 [0, %row], [%{name}.next, %{name}]
+  %{name}.x.linear = add nuw nsw i32 %base, %{name}.x
+  %{name}.index = zext nneg i32 %{name}.x.linear to i64
+  %{name}.offset = mul i64 %{name}.index, %frame_size
+  %{name}.frame = getelementptr i8, ptr %frames, i64 %{name}.offset
+  call void {_call_thread(e, "@thread", f"%{name}.x", *extra)}
+  %{name}.next = add nuw nsw i32 %{name}.x, 1
+  %{name}.more = icmp slt i32 %{name}.next, %block_dim.x
+  br i1 %{name}.more, label %{name}, label %row_end{"" if name == "interior" else ", !llvm.loop !2"}"""
+
+
+def _block(e: CpuEmitter, has_probe: bool) -> str:
+    """`@block` runs one block, and returns what `@schedule` does."""
+    params = e.parameters(e.module.entry, noalias=not e.is_coroutine)
+    finish = "ret i32 -1"
+    if e.is_coroutine:
+        rows = "  br label %edge\n" + _row(e, "edge", "ptr %warps", "ptr %edge.frame")
+        finish = """%stuck = call i32 @schedule(ptr %warps, i32 %end, ptr %frames, i64 %frame_size)
+  ret i32 %stuck"""
+    elif has_probe:
+        rows = f"""\
+  %first = add i32 0, 0
+  %first.linear = add i32 %base, 0
+  %is_interior = call i1 {_call_thread(e, "@probe", "%first")}
+  br i1 %is_interior, label %interior, label %edge
+{_row(e, "interior", "i1 1")}
+{_row(e, "edge", "i1 0")}"""
+    else:
+        rows = "  br label %interior\n" + _row(e, "interior", "i1 0")
+    signature = ", ".join([*BLOCK_PARAMS, "ptr %warps", "ptr %frames", "i64 %frame_size", *params])
+    return f"""
+define internal i32 @block({signature}) #0 {{
+entry:
+  br label %row
+row:
+  %y = phi i32 [0, %entry], [%next_y, %row_end]
+  %z = phi i32 [0, %entry], [%next_z, %row_end]
+  %base = phi i32 [0, %entry], [%end, %row_end]
+{rows}
+row_end:
+  %end = add nuw nsw i32 %base, %block_dim.x
+  %below = add nuw nsw i32 %y, 1
+  %carry = icmp eq i32 %below, %block_dim.y
+  %next_y = select i1 %carry, i32 0, i32 %below
+  %step = zext i1 %carry to i32
+  %next_z = add nuw nsw i32 %z, %step
+  %more = icmp slt i32 %next_z, %block_dim.z
+  br i1 %more, label %row, label %done
+done:
+  {finish}
+}}
+!2 = distinct !{{!2, !{{!"llvm.loop.unroll.disable"}}, !{{!"llvm.loop.vectorize.width", i32 1}}}}"""
+
+
+def _load(name: str, type: str, base: str, offset: int) -> str:
+    return (
+        f"  {name}.at = getelementptr i8, ptr {base}, i32 {offset}\n"
+        f"  {name} = load {type}, ptr {name}.at, align 1"
+    )
+
+
+def _run(e: CpuEmitter) -> str:
+    loads, offset = [], 0
+    for param in e.module.entry.body.params:
+        offset = round_up(offset, param.type.size)
+        loads.append(_load(e.name(param), e.type(param.type), "%parameters", offset))
+        offset += param.type.size
+    for i, axis in enumerate(AXES):
+        loads.append(_load(f"%grid_dim.{axis}", "i32", "%launch", Launch.grid.offset + 4 * i))
+        loads.append(_load(f"%block_dim.{axis}", "i32", "%launch", Launch.block.offset + 4 * i))
+    for name, type in (("blocks", "i64"), ("chunk", "i64"), ("dynamic_shared_bytes", "i32")):
+        loads.append(_load(f"%{name}", type, "%launch", getattr(Launch, name).offset))
+    for name in ("stuck_block", "stuck_thread", "stuck_site"):
+        loads.append(
+            f"  %{name} = getelementptr i8, ptr %launch, i32 {getattr(Launch, name).offset}"
+        )
+    args = [*BLOCK_PARAMS, "ptr %warps", "ptr %frames", "i64 %frame_size"]
+    args += map(e.typed, e.module.entry.body.params)
+    loads_text = "\n".join(loads)
+    return f"""
+define void @run(ptr %parameters, ptr %launch, ptr %scratch, ptr %frames) #0 {{
+entry:
+  %warps = alloca [{_WARPS_BYTES} x i8], align 64
+  call void @llvm.memset(ptr %warps, i8 0, i64 {_WARPS_BYTES}, i1 0)
+  %frame_size = call i64 @frame_size()
+{loads_text}
+  br label %take
+take:
+  %first = atomicrmw add ptr %launch, i64 %chunk monotonic
+  %limit = add i64 %first, %chunk
+  %stop = call i64 @llvm.umin(i64 %limit, i64 %blocks)
+  %any = icmp ult i64 %first, %blocks
+  br i1 %any, label %locate, label %done
+locate:
+  %width = zext i32 %grid_dim.x to i64
+  %first_row = udiv i64 %first, %width
+  %first_column = urem i64 %first, %width
+  %row.start = trunc i64 %first_row to i32
+  %x.start = trunc i64 %first_column to i32
+  br label %each
+each:
+  %number = phi i64 [%first, %locate], [%following, %next]
+  %block_idx.x = phi i32 [%x.start, %locate], [%x.next, %next]
+  %row = phi i32 [%row.start, %locate], [%row.next, %next]
+  %block_idx.y = urem i32 %row, %grid_dim.y
+  %block_idx.z = udiv i32 %row, %grid_dim.y
+  %stuck = call i32 @block({", ".join(args)})
+  %fine = icmp slt i32 %stuck, 0
+  br i1 %fine, label %next, label %deadlock
+next:
+  %right = add i32 %block_idx.x, 1
+  %carry = icmp eq i32 %right, %grid_dim.x
+  %x.next = select i1 %carry, i32 0, i32 %right
+  %step = zext i1 %carry to i32
+  %row.next = add i32 %row, %step
+  %following = add i64 %number, 1
+  %more = icmp ult i64 %following, %stop
+  br i1 %more, label %each, label %take
+deadlock:
+  store atomic i64 %blocks, ptr %launch monotonic, align 8
+  %stuck_warp = lshr i32 %stuck, 5
+  %stuck_lane = and i32 %stuck, 31
+  %warp = getelementptr [{scheduler.WARP_BYTES} x i8], ptr %warps, i32 %stuck_warp
+  %sites = getelementptr i8, ptr %warp, i32 {scheduler.WARP["site"]}
+  %site.at = getelementptr i32, ptr %sites, i32 %stuck_lane
+  %site = load i32, ptr %site.at
+  %claim = cmpxchg ptr %stuck_site, i32 0, i32 %site monotonic monotonic
+  %is_first = extractvalue {{i32, i1}} %claim, 1
+  br i1 %is_first, label %report, label %done
+report:
+  store i64 %number, ptr %stuck_block
+  store i32 %stuck, ptr %stuck_thread
+  br label %done
+done:
+  ret void
+}}"""
+
+
+def _frame_size(e: CpuEmitter) -> str:
+    if not e.is_coroutine:
+        return "define i64 @frame_size() #0 { ret i64 0 }"
+    args = ["ptr %answer", *["i32 0"] * (len(THREAD_PARAMS) - 1), "ptr null", "ptr null"]
+    args += [f"{e.type(param.type)} poison" for param in e.module.entry.body.params]
+    return f"""
+define i64 @frame_size() noinline #0 {{
+  %answer = alloca i64
+  call void @thread({", ".join(args)})
+  %size = load i64, ptr %answer
+  %padded = add i64 %size, {FRAME_ALIGN - 1}
+  %rounded = and i64 %padded, {-FRAME_ALIGN}
+  ret i64 %rounded
+}}"""

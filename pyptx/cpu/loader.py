@@ -1,0 +1,39 @@
+"""Links a compiled kernel into this process."""
+
+from __future__ import annotations
+
+import itertools
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from pyptx.cpu import abi
+from pyptx.errors import InternalError
+from pyptx.llvm import toolchain
+
+_library_numbers = itertools.count()
+
+
+@cache
+def host_processor() -> tuple[str, str]:
+    """The processor's name and features, as LLVM spells them."""
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+@cache
+def _jit() -> Any:
+    toolchain.initialize()
+    return llvm.create_lljit_compiler(suppress_errors=True)
+
+
+class LoadedKernel:
+    def __init__(self, object_file: bytes) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(object_file).add_current_process()
+        builder.export_symbol("run").export_symbol("frame_size")
+        try:
+            self._library = builder.link(_jit(), f"kernel{next(_library_numbers)}")
+        except RuntimeError as error:
+            raise InternalError(f"could not link the kernel into this process: {error}") from error
+        self.run = abi.Run(self._library["run"])
+        self.frame_size: int = abi.FrameSize(self._library["frame_size"])()

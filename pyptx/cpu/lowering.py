@@ -1,0 +1,256 @@
+"""The rules that differ on the CPU: how one GPU thread becomes a host function or coroutine."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from pyptx.cpu.scheduler import WARP, WARP_BYTES
+from pyptx.errors import CompileError, Span
+from pyptx.ir import ops
+from pyptx.ir.nodes import Module, Op, Region, Value
+from pyptx.ir.shared_memory import lay_out_shared
+from pyptx.ir.types import F32, I64, NARROW_FLOATS
+from pyptx.llvm import arithmetic, memory
+from pyptx.llvm.emitter import Emitter, Rule
+
+AXES = "xyz"
+BLOCK_REGISTERS = [
+    *(f"{name}.{axis}" for name in ("block_idx", "block_dim", "grid_dim") for axis in AXES),
+    "dynamic_shared_bytes",
+]
+BLOCK_PARAMS = ["ptr %scratch", *(f"i32 %{name}" for name in BLOCK_REGISTERS)]
+THREAD_PARAMS = [*BLOCK_PARAMS, *(f"i32 %thread_idx.{axis}" for axis in AXES), "i32 %linear"]
+
+_READS_ATOMICALLY = (ops.ATOMIC, ops.ATOMIC_CAS, ops.ATOMIC_LOAD)
+_WARP_OPS = (ops.WARP_SYNC, ops.SHUFFLE, ops.BALLOT, ops.MATCH, ops.ACTIVE_MASK)
+
+
+def _possible_spins(region: Region, used: set[Value], in_loop: bool = False) -> set[Op]:
+    """The atomics that a thread might be repeating until another thread acts."""
+    spins = set()
+    for op in region.ops:
+        if in_loop and op.spec in _READS_ATOMICALLY and op.result in used:
+            if "lock_free" not in op.attrs and "private" not in op.attrs:
+                spins.add(op)
+        for inner in op.regions:
+            spins |= _possible_spins(inner, used, in_loop or op.spec is ops.LOOP)
+    return spins
+
+
+def _register(e: CpuEmitter, op: Op) -> str:
+    name = op.attrs["name"]
+    return e.let("and i32 %linear, 31") if name == "lane" else f"%{name}"
+
+
+def _shared(e: CpuEmitter, op: Op) -> str:
+    offset = e.shared.offsets[op.attrs["buffer"]] if op.spec is ops.SHARED else e.shared.size
+    return e.let(f"getelementptr i8, ptr %scratch, i32 {offset}")
+
+
+def _local(e: CpuEmitter, op: Op) -> str:
+    name = memory.local(e, op)
+    # To LLVM, a branch on uninitialised memory is licence to crash.
+    e.do(f"call void @llvm.memset(ptr {name}, i8 0, i64 {op.attrs['buffer'].size}, i1 0)")
+    return name
+
+
+def _math(e: CpuEmitter, op: Op) -> str:
+    name, t = op.attrs["name"], e.type(op.result.type)
+    if name in arithmetic.MATH_INTRINSICS:
+        return arithmetic.intrinsic(e, op, arithmetic.MATH_INTRINSICS[name])
+    if name == "rsqrt":
+        return e.let(f"fdiv {t} 1.0, {arithmetic.intrinsic(e, op, 'sqrt')}")
+    symbol = name + "f" * (op.result.type is F32)
+    return arithmetic.call_library(e, op, symbol, "nounwind willreturn memory(none)")
+
+
+def _compare(e: CpuEmitter, op: Op) -> str:
+    result = arithmetic.compare(e, op)
+    if "interior" not in op.attrs:
+        return result
+    return e.let(f"select i1 %interior, i1 {int(op.attrs['interior'])}, i1 {result}")
+
+
+def _yielding(rule: Rule) -> Rule:
+    def lower(e: CpuEmitter, op: Op) -> str:
+        result = str(rule(e, op))
+        if op in e.spins:
+            e.suspend("spinning", op)
+        return result
+
+    return lower
+
+
+def _shuffle(e: CpuEmitter, op: Op) -> str:
+    value, distance = e.name(op.args[1]), e.let(f"and {e.typed(op.args[2])}, 31")
+    group = e.meet(op, op.args[1])
+    step = {"up": "sub", "down": "add", "bfly": "xor"}.get(op.attrs["mode"])
+    source = e.let(f"{step} i32 %lane, {distance}") if step else distance
+    source = e.let(f"select i1 {e.let(f'icmp ult i32 {source}, 32')}, i32 {source}, i32 %lane")
+    present = e.let(f"trunc i32 {e.let(f'lshr i32 {group}, {source}')} to i1")
+    theirs = e.let(f"trunc i64 {e.let(f'load i64, {e.slot(source, 8)}')} to i32")
+    return e.let(f"select i1 {present}, i32 {theirs}, i32 {value}")
+
+
+def _vote(e: CpuEmitter, op: Op) -> str:
+    group = e.meet(op, op.args[1])
+    wanted = "1" if op.spec is ops.BALLOT else e.widen(op.args[1])
+    lanes = e.let(f"call i32 @lanes_equal({e.field('published')}, i64 {wanted})")
+    return e.let(f"and i32 {lanes}, {group}")
+
+
+def _barrier_count(e: CpuEmitter, op: Op) -> str:
+    votes, vote = e.field("votes", "%warps"), e.let(f"zext {e.typed(*op.args)} to i32")
+    total = e.let(f"add i32 {e.let(f'load i32, {votes}')}, {vote}")
+    e.do(f"store i32 {total}, {votes}")
+    e.suspend("barrier", op)
+    return e.let(f"load i32, {e.field('tally', '%warps')}")
+
+
+def _warp_sync(e: CpuEmitter, op: Op) -> None:
+    e.meet(op, None)
+
+
+def _return(e: CpuEmitter, op: Op) -> None:
+    if e.is_coroutine and e.function is e.module.entry:
+        e.do("br label %finish")
+    else:
+        memory.return_(e, op)
+
+
+def _call_address(e: CpuEmitter, op: Op) -> list[str]:
+    callee = e.let(f"inttoptr {e.typed(op.args[0])} to ptr")
+    return e.call([result.type for result in op.results], callee, e.typed(*op.args[1:]))
+
+
+def _refuse_asm(e: CpuEmitter, op: Op) -> None:
+    hint = 'put it under `if px.target.kind == "cuda":`, with plain Python in the `else`'
+    raise CompileError("inline PTX cannot run on the CPU", hint, op.span)
+
+
+class CpuEmitter(Emitter):
+    rules: ClassVar[dict[ops.OpSpec, Rule]] = {
+        **arithmetic.RULES,
+        **memory.RULES,
+        **{spec: _yielding(memory.RULES[spec]) for spec in _READS_ATOMICALLY},
+        ops.LT: _compare,
+        ops.LE: _compare,
+        ops.MATH: _math,
+        ops.REGISTER: _register,
+        ops.LOCAL: _local,
+        ops.SHARED: _shared,
+        ops.DYNAMIC_SHARED: _shared,
+        ops.ASM: _refuse_asm,
+        ops.PURE_ASM: _refuse_asm,
+        ops.CALL_ADDRESS: _call_address,
+        ops.RETURN: _return,
+        ops.CLOCK: lambda e, op: e.call([I64], "@llvm.readcyclecounter", ""),
+        ops.SLEEP: lambda e, op: None,
+        ops.STACK_POINTER: lambda e, op: e.let(
+            f"ptrtoint ptr {e.let('call ptr @llvm.stacksave()')} to i64"
+        ),
+        ops.BARRIER: lambda e, op: e.suspend("barrier", op),
+        ops.BARRIER_COUNT: _barrier_count,
+        ops.WARP_SYNC: _warp_sync,
+        ops.SHUFFLE: _shuffle,
+        ops.BALLOT: _vote,
+        ops.MATCH: _vote,
+        ops.ACTIVE_MASK: lambda e, op: e.meet(op, None),
+    }
+    soft_floats = NARROW_FLOATS
+    hidden_params = THREAD_PARAMS
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self.shared = lay_out_shared(module)
+        all_ops = list(module.walk())
+        self.spins = _possible_spins(module.entry.body, {x for op in all_ops for x in op.args})
+        self.has_warp_ops = any(op.spec in _WARP_OPS for op in all_ops)
+        has_barrier = any(op.spec in (ops.BARRIER, ops.BARRIER_COUNT) for op in all_ops)
+        self.is_coroutine = self.has_warp_ops or has_barrier or bool(self.spins)
+        self.wait_sites: list[Span | None] = []
+
+    def field(self, name: str, warp: str = "%warp") -> str:
+        return f"ptr {self.let(f'getelementptr i8, ptr {warp}, i32 {WARP[name]}')}"
+
+    def slot(self, lane: str, size: int, name: str = "published") -> str:
+        return f"ptr {self.let(f'getelementptr [{size} x i8], {self.field(name)}, i32 {lane}')}"
+
+    def widen(self, value: Value) -> str:
+        is_wide = value.type.bits == 64
+        return self.name(value) if is_wide else self.let(f"zext {self.typed(value)} to i64")
+
+    def suspend(self, mask: str, op: Op) -> None:
+        if self.function is not self.module.entry:
+            raise CompileError(
+                "on the CPU, a recursive function cannot use barriers or warp operations",
+                "write the recursion as a loop, or give it a `px.Const` depth",
+                op.span,
+            )
+        address, resume = self.field(mask), self.fresh("resume")
+        lanes = self.let(f"or i32 {self.let(f'load i32, {address}')}, %bit")
+        self.do(f"store i32 {lanes}, {address}")
+        state = self.let("call i8 @llvm.coro.suspend(token none, i1 false)")
+        self.do(f"switch i8 {state}, label %suspend [i8 0, label %{resume} i8 1, label %never]")
+        self.start_block(resume)
+
+    def meet(self, op: Op, value: Value | None) -> str:
+        """Offer `value`, wait for the lanes in the op's mask, and return those that came."""
+        self.wait_sites.append(op.span)
+        site = len(self.wait_sites)
+        if op.spec is ops.ACTIVE_MASK:
+            key = str(len(_WARP_OPS) + site << 32)
+        else:
+            key = self.let(f"or i64 {self.widen(op.args[0])}, {_WARP_OPS.index(op.spec) << 32}")
+        self.do(f"store i64 {key}, {self.slot('%lane', 8, 'key')}")
+        self.do(f"store i32 {site}, {self.slot('%lane', 4, 'site')}")
+        if value is not None:
+            self.do(f"store i64 {self.widen(value)}, {self.slot('%lane', 8, 'value')}")
+        self.suspend("waiting", op)
+        return self.let(f"load i32, {self.slot('%lane', 4, 'group')}")
+
+    def define_thread(self) -> str:
+        """`@thread`: the kernel for one thread. As a coroutine, it returns at its first wait."""
+        entry = self.module.entry
+        extra = ["ptr %warps", "ptr %frame"] if self.is_coroutine else ["i1 %interior"]
+        params = ", ".join([*THREAD_PARAMS, *extra, *self.parameters(entry)])
+        if not self.is_coroutine:
+            return self.define(entry, f"define internal void @thread({params}) alwaysinline #0")
+        text = self.define(
+            entry, f"define internal void @thread({params}) presplitcoroutine #0", [_COROUTINE_END]
+        )
+        return text.replace("  br label %start\n", _COROUTINE_START, 1)
+
+
+# Only the coroutine can know its frame's size. Given no frame, it reports that in `%scratch`.
+_COROUTINE_START = f"""\
+  %id = call token @llvm.coro.id(i32 64, ptr null, ptr null, ptr null)
+  %is_query = icmp eq ptr %frame, null
+  br i1 %is_query, label %query, label %begin
+query:
+  %size = call i64 @llvm.coro.size.i64()
+  store i64 %size, ptr %scratch
+  ret void
+begin:
+  %handle = call ptr @llvm.coro.begin(token %id, ptr %frame)
+  %lane = and i32 %linear, 31
+  %bit = shl i32 1, %lane
+  %number = lshr i32 %linear, 5
+  %warp = getelementptr [{WARP_BYTES} x i8], ptr %warps, i32 %number
+  %before = load i32, ptr %warp
+  %with_me = or i32 %before, %bit
+  store i32 %with_me, ptr %warp
+  br label %start
+"""
+
+_COROUTINE_END = """\
+finish:
+  %alive = load i32, ptr %warp
+  %without_me = xor i32 %alive, %bit
+  store i32 %without_me, ptr %warp
+  br label %suspend
+never:
+  unreachable
+suspend:
+  call void @llvm.coro.end(ptr %handle, i1 false, token none)
+  ret void"""

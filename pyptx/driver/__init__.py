@@ -1,0 +1,1 @@
+"""The CUDA driver as Python objects that own what they stand for."""

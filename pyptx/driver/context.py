@@ -1,0 +1,109 @@
+"""A GPU and its primary context, which pyptx shares with every other library in the process."""
+
+from __future__ import annotations
+
+import threading
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pyptx.driver import api
+from pyptx.driver.memory import Pool
+from pyptx.driver.stream import Stream
+from pyptx.errors import DriverError
+
+
+class MemoryInfo(NamedTuple):
+    free: int
+    total: int
+
+
+_contexts: dict[int, Context] = {}
+_lock = threading.RLock()
+
+
+def context(ordinal: int = 0) -> Context:
+    """The context of GPU number `ordinal`. It starts at the first call that needs it."""
+    with _lock:
+        if ordinal not in _contexts:
+            if not isinstance(ordinal, int) or not 0 <= ordinal < (count := api.device_count()):
+                count = api.device_count()
+                raise DriverError(
+                    f"there is no GPU {ordinal}; the driver sees {count}",
+                    "check CUDA_VISIBLE_DEVICES",
+                )
+            _contexts[ordinal] = Context(ordinal)
+        return _contexts[ordinal]
+
+
+class Context:
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self._device = api.call("cuDeviceGet", ordinal)
+        self.default_stream = Stream.borrow(self, 0)
+
+    @cached_property
+    def handle(self) -> int:
+        return int(api.call("cuDevicePrimaryCtxRetain", self._device))
+
+    @cached_property
+    def pool(self) -> Pool:
+        with _lock:
+            pool: Pool = vars(self).get("pool") or Pool(self)
+            vars(self)["pool"] = pool
+            return pool
+
+    @cached_property
+    def name(self) -> str:
+        return str(api.call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode())
+
+    @cached_property
+    def capability(self) -> int:
+        """90 for compute capability 9.0."""
+        return 10 * self.attribute("compute_capability_major") + self.attribute(
+            "compute_capability_minor"
+        )
+
+    def attribute(self, name: str) -> int:
+        """`CU_DEVICE_ATTRIBUTE_<NAME>`, as in `attribute("multiprocessor_count")`."""
+        try:
+            which = api.enum("CUdevice_attribute", f"CU_DEVICE_ATTRIBUTE_{name.upper()}")
+        except AttributeError:
+            hint = "use the part of its name after CU_DEVICE_ATTRIBUTE_"
+            raise DriverError(f"there is no device attribute {name!r}", hint) from None
+        return int(api.call("cuDeviceGetAttribute", which, self._device))
+
+    def attempt(self, name: str, *args: Any) -> tuple[Any, ...]:
+        """Call the driver in this context. A thread that has another context keeps it."""
+        current = int(api.attempt("cuCtxGetCurrent")[1] or 0)
+        if current == self.handle:
+            return api.attempt(name, *args)
+        if not current:
+            api.call("cuCtxSetCurrent", self.handle)
+            return api.attempt(name, *args)
+        api.call("cuCtxPushCurrent", self.handle)
+        try:
+            return api.attempt(name, *args)
+        finally:
+            api.attempt("cuCtxPopCurrent")
+
+    def call(self, name: str, *args: Any) -> Any:
+        """Any function of `cuda.bindings.driver`, without its status: a failure raises."""
+        result = self.attempt(name, *args)
+        if result[0]:
+            raise api.failure(name, result[0])
+        return result[1] if len(result) == 2 else result[1:]
+
+    def synchronize(self) -> None:
+        self.call("cuCtxSynchronize")
+
+    def memory_info(self) -> MemoryInfo:
+        return MemoryInfo(*self.call("cuMemGetInfo"))
+
+    def raise_limit(self, name: str, value: int) -> None:
+        """Make `CU_LIMIT_<NAME>` at least `value`."""
+        limit = api.enum("CUlimit", f"CU_LIMIT_{name.upper()}")
+        if self.call("cuCtxGetLimit", limit) < value:
+            self.call("cuCtxSetLimit", limit, value)
+
+    def __repr__(self) -> str:
+        return f"<context of GPU {self.ordinal}>"

@@ -1,0 +1,63 @@
+"""The driver's JIT linker: PTX and object code in, a cubin out."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import TYPE_CHECKING
+
+from pyptx.driver import api
+from pyptx.driver.resource import Resource
+from pyptx.errors import CompileError
+
+if TYPE_CHECKING:
+    from pyptx.driver.context import Context
+
+_LOG_BYTES = 1 << 15
+_BAD_INPUT = frozenset({1, 200, 209, 218, 222, 300, 500, 999})
+_KINDS = {b"\x7fELF": "CUBIN", b"\x50\xed\x55\xba": "FATBINARY", b"!<ar": "LIBRARY"}
+
+
+class Linker(Resource):
+    def __init__(self, context: Context, line_info: bool = False, verbose: bool = False) -> None:
+        self._logs = bytearray(_LOG_BYTES), bytearray(_LOG_BYTES)
+        options = {
+            "INFO_LOG_BUFFER": self._logs[0],
+            "INFO_LOG_BUFFER_SIZE_BYTES": _LOG_BYTES,
+            "ERROR_LOG_BUFFER": self._logs[1],
+            "ERROR_LOG_BUFFER_SIZE_BYTES": _LOG_BYTES,
+            "LOG_VERBOSE": int(verbose),
+            "GENERATE_LINE_INFO": int(line_info),
+        }
+        names = [api.enum("CUjit_option", f"CU_JIT_{name}") for name in options]
+        state = context.call("cuLinkCreate", len(names), names, list(options.values()))
+        super().__init__(context, state, "cuLinkDestroy")
+
+    @property
+    def log(self) -> str:
+        """What the linker has said so far, errors last."""
+        return "\n".join(
+            log.partition(b"\0")[0].decode(errors="replace") for log in self._logs
+        ).strip()
+
+    def add(self, code: str | bytes, name: str = "input") -> None:
+        """Add PTX text, a relocatable cubin, a fatbin or a library."""
+        data = code.encode() if isinstance(code, str) else bytes(code)
+        kind = _KINDS.get(data[:4], "PTX")
+        data += b"\0" * (kind == "PTX")
+        type = api.enum("CUjitInputType", f"CU_JIT_INPUT_{kind}")
+        self._step("cuLinkAddData", type, data, len(data), name.encode(), 0, [], [])
+
+    def complete(self) -> bytes:
+        address, size = self._step("cuLinkComplete")
+        return ctypes.string_at(address, size)
+
+    def _step(self, name: str, *args: object) -> list[int]:
+        status, *results = self.context.attempt(name, self.handle and self._handle, *args)
+        if status in _BAD_INPUT:
+            raise CompileError(
+                f"the driver could not link this code ({status.name}):\n{self.log}",
+                "fix what the log names",
+            )
+        if status:
+            raise api.failure(name, status)
+        return results

@@ -1,0 +1,88 @@
+"""Ownership: each driver object has one owner, which frees it once, at a safe moment."""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+from pyptx.driver import api
+from pyptx.errors import DriverError, Error
+
+if TYPE_CHECKING:
+    from pyptx.driver.context import Context
+
+
+class Cleanup:
+    """Runs releases, but holds them back while a graph is captured: most would end the capture."""
+
+    def __init__(self) -> None:
+        self._captures: set[object] = set()
+        self._waiting: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+
+    @property
+    def is_paused(self) -> bool:
+        return bool(self._captures)
+
+    def pause(self, reason: object) -> None:
+        self._captures.add(reason)
+
+    def resume(self, reason: object) -> None:
+        self._captures.discard(reason)
+        while self._waiting and not self._captures:
+            try:
+                release, args = self._waiting.popleft()
+            except IndexError:  # another thread took it
+                break
+            self.run(release, *args)
+
+    def run(self, release: Callable[..., object], *args: Any) -> None:
+        if self._captures:
+            self._waiting.append((release, args))
+        elif api.is_usable():
+            try:
+                release(*args)
+            except DriverError as error:
+                if error.hint is None:  # a lost context has taken its resources with it
+                    warnings.warn(
+                        f"could not free a CUDA resource: {error}", ResourceWarning, stacklevel=1
+                    )
+
+
+cleanup = Cleanup()
+
+
+def closed_error(what: str) -> Error:
+    return Error(f"this {what} was closed", "make a new one, or close it later")
+
+
+class Resource:
+    """Owns a handle until `close()`, the end of a `with` block, or garbage collection."""
+
+    def __init__(
+        self, context: Context, handle: Any, release: Callable[..., object] | str | None
+    ) -> None:
+        self.context = context
+        self._handle = handle
+        args = (
+            (context.call, release, handle) if isinstance(release, str) else (release or id, handle)
+        )
+        self._finalizer = weakref.finalize(self, cleanup.run, *args)
+        self._finalizer.atexit = False
+
+    @property
+    def handle(self) -> int:
+        if not self._finalizer.alive:
+            raise closed_error(type(self).__name__)
+        return int(self._handle)
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,111 @@
+"""Streams and events."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from pyptx.driver import api
+from pyptx.driver.resource import Resource, cleanup
+
+if TYPE_CHECKING:
+    from pyptx.driver.context import Context
+
+_NON_BLOCKING = 1
+_NO_TIMING = 2
+_LEGACY_DEFAULT = 1
+
+
+def _is_done(context: Context, name: str, handle: int) -> bool:
+    (status,) = context.attempt(name, handle)
+    if status and status != api.NOT_READY:
+        raise api.failure(name, status)
+    return not status
+
+
+class Event(Resource):
+    def __init__(self, context: Context, timing: bool = False) -> None:
+        super().__init__(
+            context, context.call("cuEventCreate", 0 if timing else _NO_TIMING), "cuEventDestroy"
+        )
+
+    def record(self, stream: Stream) -> None:
+        self.context.call("cuEventRecord", self.handle, stream.handle)
+
+    def query(self) -> bool:
+        return _is_done(self.context, "cuEventQuery", self.handle)
+
+    def synchronize(self) -> None:
+        self.context.call("cuEventSynchronize", self.handle)
+
+    def milliseconds_since(self, start: Event) -> float:
+        return float(self.context.call("cuEventElapsedTime", start.handle, self.handle))
+
+
+class Stream:
+    """A queue of work. It is destroyed when nothing refers to it, memory used on it included."""
+
+    def __init__(self, context: Context, priority: int = 0, non_blocking: bool = False) -> None:
+        handle = context.call("cuStreamCreateWithPriority", _NON_BLOCKING * non_blocking, priority)
+        self._adopt(context, int(handle), Resource(context, handle, "cuStreamDestroy"))
+
+    @classmethod
+    def borrow(cls, context: Context, handle: int, owner: object = None) -> Stream:
+        """Another library's stream. `owner` is kept alive, and must keep the handle valid."""
+        stream = cls.__new__(cls)
+        stream._adopt(context, 0 if handle == _LEGACY_DEFAULT else handle, owner)
+        return stream
+
+    def _adopt(self, context: Context, handle: int, owner: object) -> None:
+        self.context = context
+        self.handle = handle
+        self._owner = owner
+
+    def query(self) -> bool:
+        return _is_done(self.context, "cuStreamQuery", self.handle)
+
+    def synchronize(self) -> None:
+        self.context.call("cuStreamSynchronize", self.handle)
+        release_finished()
+
+    def record(self) -> Event:
+        event = Event(self.context)
+        event.record(self)
+        return event
+
+    def wait(self, other: Event | Stream) -> None:
+        """Make later work wait for an event, or for all that a stream has now."""
+        if isinstance(other, Stream):
+            if other.handle == self.handle and other.context is self.context:
+                return
+            other = other.record()
+        self.context.call("cuStreamWaitEvent", self.handle, other.handle, 0)
+
+    @property
+    def is_capturing(self) -> bool:
+        return bool(self.handle and self.context.call("cuStreamIsCapturing", self.handle))
+
+    def keep(self, things: object) -> None:
+        """Keep `things` alive until the work now in the stream is done."""
+        if not self.is_capturing:
+            _kept.append((self.record(), things))
+            release_finished()
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+_kept: deque[tuple[Event, object]] = deque()
+
+
+def release_finished() -> None:
+    """Let go of what `Stream.keep` no longer needs. A slow stream does not hold up the others."""
+    misses = 0
+    while misses < min(2, len(_kept)) and not cleanup.is_paused:
+        try:
+            entry = _kept.popleft()
+        except IndexError:  # another thread took it
+            return
+        if entry[0].context.attempt("cuEventQuery", entry[0].handle)[0] == api.NOT_READY:
+            _kept.append(entry)
+            misses += 1

@@ -1,0 +1,1 @@
+"""Python source to IR. Importing this package alone is cheap: a warm start needs little of it."""

@@ -1,0 +1,132 @@
+"""Comprehensions, and generator expressions that are consumed where they stand."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Callable
+
+from pyptx.errors import CompileError
+from pyptx.frontend import (
+    expressions,
+    flow,
+    inlining,
+    iteration,
+    loops,
+    names,
+    operators,
+    promotion,
+    statements,
+)
+from pyptx.frontend.context import Context, Label
+from pyptx.frontend.scope import bound_names
+from pyptx.frontend.values import Const, Value
+from pyptx.ir import nodes as ir
+
+Comprehension = ast.ListComp | ast.GeneratorExp
+_MAX_UNROLLED_FOLD = 64
+
+
+def collect(cx: Context, node: Comprehension) -> list[Value]:
+    """Every item. How many there are must be known at compile time."""
+    results: list[Value] = []
+    _walk(cx, node, results.append, is_static=True)
+    return results
+
+
+def try_fold(cx: Context, callee: Value, call: ast.Call) -> Value | None:
+    """`sum`, `math.prod`, `any` or `all` of a generator, which may loop and filter at run time."""
+    if not (
+        isinstance(callee, Const)
+        and call.args
+        and isinstance(node := call.args[0], ast.GeneratorExp)
+    ):
+        return None
+    extra = [
+        *call.args[1:],
+        *(keyword.value for keyword in call.keywords if keyword.arg == "start"),
+    ]
+    if len(extra) != len(call.args) - 1 + len(call.keywords):
+        return None
+    if (callee.value is any or callee.value is all) and not extra:
+        return _search(cx, node, callee.value is any)
+    if (callee.value is sum or callee.value is math.prod) and len(extra) < 2:
+        start = expressions.evaluate(cx, extra[0]) if extra else Const(int(callee.value is not sum))
+        return _accumulate(cx, node, "add" if callee.value is sum else "mul", start)
+    return None
+
+
+def _search(cx: Context, node: Comprehension, wanted: bool) -> Value:
+    found = Label()
+
+    def visit(item: Value) -> None:
+        truth = operators.truth(cx, item)
+        flow.when(
+            cx,
+            truth if wanted else cx.b.negate(truth),
+            lambda: flow.leave(cx, found, Const(wanted)),
+        )
+
+    def body() -> Value:
+        _walk(cx, node, visit, is_static=False)
+        return Const(not wanted)
+
+    return flow.block(cx, found, body)
+
+
+def _accumulate(cx: Context, node: Comprehension, operator: str, start: Value) -> Value:
+    total = inlining.new_cell(promotion.as_variable(start))
+
+    def visit(item: Value) -> None:
+        cx.write(total, (operators.binary(cx, operator, cx.items(total)[0], item),))
+
+    _walk(cx, node, visit, is_static=False)
+    return cx.state.heap.pop(total, total.initial).items[0]
+
+
+def _walk(cx: Context, node: Comprehension, visit: loops.Visit, is_static: bool) -> None:
+    frame, outer = cx.frame, cx.frame.overlay
+    first = expressions.consumed(cx, node.generators[0].iter)
+    cells = {name: inlining.new_cell() for name in bound_names(g.target for g in node.generators)}
+
+    def level(depth: int) -> None:
+        if depth == len(node.generators):
+            visit(expressions.evaluate(cx, node.elt))
+            return
+        generator = node.generators[depth]
+        iterable = expressions.consumed(cx, generator.iter) if depth else first
+
+        def each(item: Value) -> None:
+            statements.assign(cx, generator.target, item, names.bind)
+            _filter(cx, generator.ifs, lambda: level(depth + 1), is_static)
+
+        limit = (
+            iteration.static_length(iteration.items_of(cx, iterable))
+            if is_static
+            else _MAX_UNROLLED_FOLD
+        )
+        if is_static and getattr(iterable, "kind", None) == "unroll":
+            iterable = iterable.items[0]  # type: ignore[attr-defined]
+        loops.repeat(cx, iterable, each, unroll_up_to=limit)
+
+    frame.overlay = outer | cells
+    try:
+        level(0)
+    finally:
+        frame.overlay = outer
+    if not any(isinstance(inner, ast.Lambda) for inner in ast.walk(node)):
+        for cell in cells.values():
+            cx.state.heap.pop(cell, None)
+
+
+def _filter(cx: Context, tests: list[ast.expr], then: Callable[[], None], is_static: bool) -> None:
+    if not tests:
+        then()
+        return
+    test = expressions.condition(cx, tests[0])
+    if is_static and not isinstance(test, ir.Constant):
+        hint = "use `a if condition else b` for each item, or write a loop"
+        raise CompileError(
+            "a comprehension's filter must be known at compile time", hint, cx.span(tests[0])
+        )
+    flow.when(cx, test, lambda: _filter(cx, tests[1:], then, is_static))

@@ -1,0 +1,161 @@
+"""The state of one compilation: where code goes, what the names mean, and the limits."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pyptx.errors import CompileError, Span
+from pyptx.frontend.dependencies import Dependencies
+from pyptx.frontend.scope import Scope
+from pyptx.frontend.source import Definition
+from pyptx.frontend.values import Box, Contents, Value, stamp
+from pyptx.ir import nodes as ir
+from pyptx.ir.builder import Builder
+from pyptx.lang.signature import Target
+
+if TYPE_CHECKING:
+    from pyptx.frontend.outlining import Outline
+
+MAX_UNROLL = 16384  # copies of a loop body, counting the unrolled loops around it
+MAX_CALL_DEPTH = 128
+MAX_EXPANSIONS = 100_000  # inlined calls and unrolled iterations, in all
+
+
+class Unreachable(Exception):  # noqa: N818 (it is control flow, not an error)
+    """Control does not go on from here: the current region has ended."""
+
+
+class Restart(Exception):  # noqa: N818
+    """Compile again, with or without a real call for the function `node`."""
+
+    def __init__(self, node: ast.AST, real_call: bool) -> None:
+        self.node = node
+        self.real_call = real_call
+
+
+class Site(NamedTuple):
+    """A `print` or a check."""
+
+    template: list[Any]
+    span: Span | None
+
+
+class Code(NamedTuple):
+    definition: Definition
+    scope: Scope
+    function: FunctionType  # the outermost one, which has the globals and the closure
+    is_library: bool  # errors in it are reported at the user's call
+
+    @property
+    def name(self) -> str:
+        return getattr(self.definition.node, "name", "<lambda>")
+
+
+@dataclass(slots=True)
+class State:
+    variables: dict[str, Value]  # of the innermost call
+    heap: dict[Box, Contents]  # of the boxes that have changed
+
+    def copy(self) -> State:
+        return State(self.variables.copy(), self.heap.copy())
+
+    def read(self, box: Box) -> Contents:
+        return self.heap.get(box, box.initial)
+
+
+class Edge(NamedTuple):
+    """A region that ends by jumping to a label. The jump is added once all edges are known."""
+
+    region: ir.Region
+    state: State
+    value: Value
+
+
+@dataclass(slots=True, eq=False)
+class Label:
+    edges: list[Edge] = field(default_factory=list)
+    born: int = field(default_factory=stamp)
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    """One call that is being inlined."""
+
+    code: Code
+    cells: dict[str, Box]
+    call_span: Span | None
+    call: Value  # the callee and its arguments, to recognise recursion
+    check_result: Callable[[Value], Value]
+    returns: Label
+    born: int
+    loops: list[tuple[Label, Label]] = field(default_factory=list)  # for `break` and `continue`
+    overlay: dict[str, Box] = field(default_factory=dict)  # comprehension variables
+    numeric: dict[str, bool] = field(default_factory=dict)  # did it start as a Python number?
+    held: list[Value] = field(default_factory=list)  # in use, though no variable may name it
+
+
+class Context:
+    def __init__(
+        self,
+        entry: ir.Function,
+        dependencies: Dependencies,
+        options: ir.Options,
+        target: Target,
+        real_calls: dict[Any, bool],
+    ) -> None:
+        self.real_calls = real_calls
+        self.recursive_inlines = 0
+        self.small_grid = False
+        self.dependencies = dependencies
+        self.options = options
+        self.target = target
+        self.entry = self.function = entry
+        self.b = Builder(entry.body)
+        self.state = State({}, {})
+        self.frames: list[Frame] = []
+        self.labels: list[Label] = []  # all that are open
+        self.branch_depth = 0  # run-time branches and loops around this point
+        self.loop_depth = 0
+        self.static_depth = 0
+        self.unroll_factor = 1
+        self.local_accesses = 0
+        self.unset_reads: list[CompileError] = []  # errors, unless a loop turns out to set them
+        self.outlines: dict[Any, Outline] = {}
+        self.halts: list[ir.Op] = []  # the current function's returns after a failed check
+        self.hidden: dict[tuple[ir.Function, str], ir.Value] = {}
+        self.sites: list[Site] = []
+        self.buffers: dict[Any, ir.Buffer] = {}
+        self.dynamic_shared_bytes = 0  # the least that a launch must ask for
+        self.needs_stack = False
+        self._expansions = 0
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    def span(self, node: ast.AST) -> Span | None:
+        frame = self.frame
+        if frame.code.is_library and frame.call_span:
+            return frame.call_span
+        return frame.code.definition.span(node, frame.call_span)
+
+    def items(self, box: Box) -> tuple[Value, ...]:
+        return self.state.read(box).items
+
+    def write(self, box: Box, items: tuple[Value, ...]) -> None:
+        if lock := self.state.read(box).lock:
+            message, _, hint = lock.partition("\n")
+            raise CompileError(message, hint)
+        self.state.heap[box] = Contents(items)
+
+    def count_expansion(self) -> None:
+        self._expansions += 1
+        if self._expansions > MAX_EXPANSIONS:
+            raise CompileError(
+                f"the kernel needs more than {MAX_EXPANSIONS} inlined calls and unrolled iterations",
+                "use run-time loops, px.static(...) for a constant, or @px.func(inline=False)",
+            )

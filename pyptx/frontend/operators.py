@@ -1,0 +1,386 @@
+"""Python's operators, on every kind of value."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from pyptx.errors import CompileError
+from pyptx.frontend import calls, merging, structs
+from pyptx.frontend.aggregates import NotStatic, to_python
+from pyptx.frontend.context import MAX_UNROLL, Context
+from pyptx.frontend.promotion import (
+    FLOAT,
+    INT,
+    Kind,
+    coerce,
+    common_kind,
+    is_complex,
+    kind_of,
+    make_complex,
+    parts_of,
+    to_ir,
+    unify,
+)
+from pyptx.frontend.values import (
+    Box,
+    Closure,
+    Complex,
+    Const,
+    Member,
+    Number,
+    Tuple,
+    Value,
+    View,
+    constant_int,
+    describe,
+    is_a,
+    is_bool,
+    is_integer,
+    is_literal,
+    is_numeric,
+    is_real,
+    known_number,
+)
+from pyptx.ir import nodes as ir
+from pyptx.ir import ops
+from pyptx.ir.builder import constant
+from pyptx.ir.fold import divide
+from pyptx.ir.types import BOOL, F32, I64, U64, UNSIGNED
+from pyptx.lang import complex_numbers, internal, numeric, sequences
+
+SYMBOLS = {
+    **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"},
+    **{"pow": "**", "lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "xor": "^"},
+    **{"matmul": "@", "neg": "-", "pos": "+", "invert": "~", "abs": "abs()"},
+    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
+}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_SPECS = {spec.name: spec for spec in ops.ALL}
+_MAX_LITERAL_BITS = 1 << 14
+_MAX_INLINE_POWER = 64
+_LITERAL_FAILURES: dict[str, Callable[[Any, Any], Any]] = {  # where Python would raise
+    "truediv": divide,
+    "floordiv": lambda a, b: divide(a, b) if isinstance(a + b, float) else 0,
+    "mod": lambda a, b: math.nan if isinstance(a + b, float) else 0,
+    "lshift": lambda a, b: 0,
+    "rshift": lambda a, b: -(a < 0),
+    "pow": lambda a, b: -math.inf if math.copysign(1, a) < 0 and b % 2 == 1 else math.inf,
+}
+
+
+def python_operator(name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = getattr(operator, f"__{name}__")
+    return function
+
+
+def _unsupported(name: str, *operands: Value) -> CompileError:
+    hint = "check the types of the operands"
+    if any(isinstance(operand, View) for operand in operands):
+        hint = "index the array: a kernel computes with one element at a time"
+    elif all(map(is_real, operands)):
+        hint = "convert with int(), or reinterpret with px.bitcast()"
+    return CompileError(
+        f"`{SYMBOLS[name]}` cannot take {' and '.join(map(describe, operands))}", hint
+    )
+
+
+def binary(cx: Context, name: str, a: Value, b: Value) -> Value:
+    a, b = structs.as_number(cx, a), structs.as_number(cx, b)
+    if isinstance(a, Const) and isinstance(b, Const) and is_literal(a) and is_literal(b):
+        return _literals(name, a, b)
+    if is_real(a) and is_real(b) and name != "matmul":
+        return _reals(cx, name, a, b)
+    if is_numeric(a) and is_numeric(b):
+        return _complexes(cx, name, a, b)
+    result = structs.special(cx, f"__{name}__", a, b) or structs.special(cx, f"__r{name}__", b, a)
+    return result or _sequences(cx, name, a, b) or _natively(cx, name, a, b)
+
+
+def _natively(cx: Context, name: str, *operands: Value) -> Value:
+    try:
+        objects = [to_python(cx, operand) for operand in operands]
+    except NotStatic:
+        raise _unsupported(name, *operands) from None
+    if name == "mul" and any(isinstance(n, int) and n > MAX_UNROLL for n in objects):
+        raise CompileError(f"cannot repeat more than {MAX_UNROLL} times", "use a smaller count")
+    return calls.call_natively(cx, python_operator(name), objects, {})
+
+
+def _literals(name: str, a: Const, b: Const) -> Value:
+    x, y = a.value, b.value
+    if isinstance(x, int) and isinstance(y, int):
+        growth = {"lshift": y, "pow": (abs(x) - 1).bit_length() * y, "mul": y.bit_length()}
+        if x and x.bit_length() + growth.get(name, 0) > _MAX_LITERAL_BITS:
+            raise CompileError("this integer is too large", "kernels compute with at most 64 bits")
+    try:
+        result = python_operator(name)(x, y)
+    except TypeError:
+        raise _unsupported(name, a, b) from None
+    except (ArithmeticError, ValueError) as error:
+        if is_complex(a) or is_complex(b):
+            return Const(complex(math.nan, math.nan))
+        if isinstance(error, OverflowError) and name != "pow":
+            raise CompileError(str(error), "kernels compute with at most 64 bits") from None
+        return Const(_LITERAL_FAILURES[name](x, y))
+    left_the_reals = isinstance(result, complex) and is_real(a) and is_real(b)
+    return Const(math.nan if left_the_reals else result)
+
+
+def _reals(cx: Context, name: str, a: Value, b: Value) -> Value:
+    integers = is_integer(a) and is_integer(b)
+    if name in ("and", "or", "xor", "lshift", "rshift") and not integers:
+        raise _unsupported(name, a, b)
+    if name in ("lshift", "rshift"):
+        return _shift(cx, ops.SHL if name == "lshift" else ops.SHR, a, b)
+    if name == "pow":
+        return _power(cx, a, b)
+    if name in ("and", "or", "xor") and is_bool(a) and is_bool(b):
+        return Number(cx.b.apply(_SPECS[name], to_ir(cx, a, BOOL), to_ir(cx, b, BOOL)))
+    if name == "truediv" and integers:
+        a, b = coerce(cx, a, FLOAT), coerce(cx, b, FLOAT)
+    x, y = unify(cx, [a, b])
+    if x.type.is_float and name in ("truediv", "floordiv", "mod"):
+        wide = [Number(to_ir(cx, n, F32)) if n.type.is_narrow_float else n for n in (x, y)]
+        if name == "truediv":
+            result: Value = Number(cx.b.apply(ops.DIV, wide[0].ir, wide[1].ir))
+        else:
+            result = calls.call_function(cx, getattr(numeric, f"float_{name}"), *wide)
+        return coerce(cx, result, kind_of(x))
+    return Number(cx.b.apply(_SPECS[name], x.ir, y.ir), x.weak, x.variable)
+
+
+def _shift(cx: Context, spec: ops.OpSpec, a: Value, b: Value) -> Value:
+    (x,), count = unify(cx, [a]), known_number(b)
+    bits = x.type.bits
+    if count is not None:
+        amount: ir.Value = constant(count if 0 <= count < bits else bits, x.type)
+    else:
+        assert isinstance(b, Number)
+        amount = b.ir
+        if b.type.bits > bits:  # truncating could turn a huge count into a small one
+            amount = cx.b.apply(ops.MIN, cx.b.convert(amount, UNSIGNED[b.type.bits]), bits)
+    return Number(cx.b.apply(spec, x.ir, cx.b.convert(amount, x.type)), x.weak, x.variable)
+
+
+def _power(cx: Context, a: Value, b: Value) -> Value:
+    exponent = known_number(b)
+    if is_integer(a) and is_integer(b) and exponent is not None and exponent < 0:
+        a = coerce(cx, a, FLOAT)
+    x, y = unify(cx, [a, b])
+    if exponent is not None and exponent in (
+        (0, 1, 2) if x.type.is_float else range(_MAX_INLINE_POWER)
+    ):
+        return _repeated_product(cx, x, int(exponent))
+    if x.type.is_int:
+        return calls.call_function(cx, numeric.power_by_squaring, x, y)
+    if exponent in (3, 4) and not x.type.is_narrow_float:  # within the error of `pow` itself
+        return _repeated_product(cx, x, int(exponent))
+    return calls.call_function(cx, internal.c_math, Const("pow"), x, y)
+
+
+def _repeated_product(cx: Context, x: Value, count: int) -> Value:
+    if count < 2:
+        return x if count else calls.call_function(cx, internal.like, Const(1), x)
+    half = _repeated_product(cx, binary(cx, "mul", x, x), count // 2)
+    return binary(cx, "mul", half, x) if count % 2 else half
+
+
+def _complexes(cx: Context, name: str, a: Value, b: Value) -> Value:
+    if name not in ("add", "sub", "mul", "truediv", "pow"):
+        raise _unsupported(name, a, b)
+    parts = [*parts_of(a), *parts_of(b)]
+    x, y = (make_complex(cx, *parts_of(value), parts) for value in (a, b))
+    if name == "pow" and (exponent := known_number(b)) in range(
+        -_MAX_INLINE_POWER, _MAX_INLINE_POWER
+    ):
+        product = _repeated_product(cx, x, abs(int(exponent.real)))
+        return product if exponent.real >= 0 else binary(cx, "truediv", Const(1), product)
+    if name == "mul" and is_real(a):
+        x, y, b = y, x, a
+    if name in ("mul", "truediv") and is_real(b):
+        return make_complex(cx, binary(cx, name, x.real, y.real), binary(cx, name, x.imag, y.real))
+    return calls.call_function(cx, getattr(complex_numbers, name), x, y)
+
+
+def _sequences(cx: Context, name: str, a: Value, b: Value) -> Value | None:
+    if name == "mul" and is_integer(a):
+        a, b = b, a
+    left, right = structs.sequence_items(cx, a), structs.sequence_items(cx, b)
+    if left is None:
+        return None
+    if name == "add" and right is not None and isinstance(a, Tuple) == isinstance(b, Tuple):
+        times = 1
+    elif name == "mul" and is_integer(b):
+        times, right = constant_int(b, "the count of a repetition"), ()
+    else:
+        return None
+    if (len(left) + len(right)) * times > MAX_UNROLL:
+        hint = "use px.local(...) for that many values"
+        raise CompileError(f"a tuple or list can have at most {MAX_UNROLL} items", hint)
+    items = (left + right) * max(times, 0) if left + right else ()
+    return Tuple(items) if isinstance(a, Tuple) else structs.new_list(items)
+
+
+def unary(cx: Context, name: str, a: Value) -> Value:
+    a = structs.as_number(cx, a)
+    if isinstance(a, Complex) and name != "invert":
+        if name == "abs":
+            return calls.call_function(cx, math.hypot, a.real, a.imag)
+        return make_complex(cx, unary(cx, name, a.real), unary(cx, name, a.imag))
+    if isinstance(a, Const) and is_bool(a):
+        a = Const(int(a.value))
+    if not isinstance(a, Number):
+        return structs.special(cx, f"__{name}__", a) or _natively(cx, name, a)
+    (x,) = unify(cx, [a])
+    result, single = x.ir, x.single
+    if name == "invert":
+        if x.type.is_float:
+            raise _unsupported(name, a)
+        result = cx.b.apply(ops.XOR, result, -1)
+    elif name == "neg" and x.type.is_int:
+        result = cx.b.apply(ops.SUB, 0, result)
+    elif name != "pos":
+        result, single = (
+            cx.b.apply(_SPECS[name], result),
+            single and cx.b.apply(_SPECS[name], single),
+        )
+    return Number(result, x.weak, x.variable, single)
+
+
+def boolean(value: ir.Value) -> Value:
+    return Const(bool(value.value)) if isinstance(value, ir.Constant) else Number(value)
+
+
+def truth(cx: Context, value: Value) -> ir.Value:
+    value = structs.as_number(cx, value)
+    if isinstance(value, Number):
+        return to_ir(cx, value, BOOL)
+    if isinstance(value, Complex):
+        return cx.b.apply(ops.OR, truth(cx, value.real), truth(cx, value.imag))
+    if isinstance(value, Const) and (value.value is None or is_literal(value)):
+        return constant(bool(value.value), BOOL)
+    if isinstance(value, View) or is_a(value, "text"):
+        hint = "test an element, its length, or `is not None`"
+        raise CompileError(f"{describe(value)} is neither true nor false", hint)
+    if result := structs.special(cx, "__bool__", value) or structs.special(cx, "__len__", value):
+        return truth(cx, result)
+    if (items := structs.sequence_items(cx, value)) is not None:
+        return constant(bool(items), BOOL)
+    if is_a(value, "range") or is_a(value, "keywords"):
+        return truth(cx, calls.call_function(cx, len, value))
+    if isinstance(value, Const):
+        return truth(cx, calls.call_natively(cx, bool, [value.value], {}))
+    return constant(True, BOOL)
+
+
+def negation(cx: Context, value: Value) -> Value:
+    return boolean(cx.b.negate(truth(cx, value)))
+
+
+def compare(cx: Context, name: str, a: Value, b: Value) -> Value:
+    is_equality = name in ("eq", "ne")
+    if is_equality and isinstance(a if isinstance(a, Member) else b, Member):
+        if merging.enum_class(a) is merging.enum_class(b):
+            return _with_sense(cx, name, identical(cx, a, b))
+    a, b = structs.as_number(cx, a), structs.as_number(cx, b)
+    if is_real(a) and is_real(b):
+        return boolean(_compare_reals(cx, name, a, b))
+    if is_numeric(a) and is_numeric(b) and is_equality:
+        same = [
+            _compare_reals(cx, "eq", *pair) for pair in zip(parts_of(a), parts_of(b), strict=True)
+        ]
+        return _with_sense(cx, name, boolean(cx.b.apply(ops.AND, *same)))
+    result = structs.special(cx, f"__{name}__", a, b)
+    if result := result or structs.special(cx, f"__{_MIRRORED[name]}__", b, a):
+        return result
+    if name == "ne" and (result := structs.special(cx, "__eq__", a, b)):
+        return negation(cx, result)
+    if pair := structs.comparable_items(cx, a, b, is_equality):
+        if is_equality:
+            return _with_sense(cx, name, calls.call_function(cx, sequences.equal, *pair))
+        return calls.call_function(cx, sequences.ordered, *pair, Const(python_operator(name)))
+    is_opaque = any(isinstance(x, View) or is_a(x, "text") or is_a(x, "range") for x in (a, b))
+    if is_equality and not is_opaque and not (isinstance(a, Const) and isinstance(b, Const)):
+        if not (
+            hasattr(getattr(a, "value", 0), "shape") or hasattr(getattr(b, "value", 0), "shape")
+        ):
+            return _with_sense(cx, name, identical(cx, a, b))
+    return _natively(cx, name, a, b)
+
+
+def _with_sense(cx: Context, name: str, equal: Value) -> Value:
+    return equal if name == "eq" else negation(cx, equal)
+
+
+def _compare_reals(cx: Context, name: str, a: Value, b: Value) -> ir.Value:
+    if name in ("gt", "ge"):
+        name, a, b = _MIRRORED[name], b, a
+    x, y, spec = known_number(a), known_number(b), _SPECS[name]
+    integers = is_integer(a) and is_integer(b)
+    if (is_literal(a) and is_literal(b)) or (integers and None not in (x, y)):
+        return constant(python_operator(name)(x, y), BOOL)
+    if not integers:
+        return cx.b.apply(spec, *(number.ir for number in unify(cx, [a, b])))
+    types = [kind_of(value).type for value, known in ((a, x), (b, y)) if known is None]
+    if len(types) == 1:  # a constant outside the other's range decides the matter
+        type, known = I64 if types[0] is BOOL else types[0], y if x is None else x
+        if not type.min <= known <= type.max:
+            return constant(python_operator(name)(x or 0, y or 0), BOOL)
+    elif U64 in types and any(t.is_signed for t in types):
+        signed = to_ir(cx, a if types[0].is_signed else b, I64)
+        if_negative = python_operator(name)(*((-1, 0) if types[0].is_signed else (0, -1)))
+        otherwise = cx.b.apply(spec, to_ir(cx, a, U64), to_ir(cx, b, U64))
+        return cx.b.select(cx.b.apply(ops.LT, signed, 0), if_negative, otherwise)
+    else:
+        type = exact_kind([a, b]).type
+    return cx.b.apply(spec, to_ir(cx, a, type), to_ir(cx, b, type))
+
+
+def exact_kind(values: list[Value]) -> Kind:
+    """The common type, but `int` where that would wrap one of the integers."""
+    kind = common_kind(values)
+    if kind.type.is_float or kind.type is U64:
+        return kind
+    for value in values:
+        number = known_number(value)
+        low, high = (
+            (number, number)
+            if number is not None
+            else (kind_of(value).type.min, kind_of(value).type.max)
+        )
+        if kind.type is BOOL or low < kind.type.min or high > kind.type.max:
+            return INT
+    return kind
+
+
+def identical(cx: Context, a: Value, b: Value) -> Value:
+    """`a is b`."""
+    if merging.enum_class(a) is not None and merging.enum_class(a) is merging.enum_class(b):
+        if not (isinstance(a, Const) and isinstance(b, Const)):
+            return boolean(cx.b.apply(ops.EQ, merging.member_index(a), merging.member_index(b)))
+    if isinstance(a, Const) and isinstance(b, Const):
+        return Const(merging.same_constant(a, b))
+    if is_bool(a) and is_bool(b):
+        return compare(cx, "eq", a, b)
+    if isinstance(a, Box) and isinstance(b, Box) and a is not b:
+        if cx.state.read(a).lock and cx.state.read(b).lock:
+            raise CompileError("cannot tell whether these are one object", "compare with `==`")
+    elif a is not b and not isinstance(a, Closure):
+        if type(a) is type(b) or (
+            is_numeric(a) and is_numeric(b) and not is_bool(a) and not is_bool(b)
+        ):
+            raise CompileError(f"`is` cannot compare {describe(a)} with another", "use `==`")
+    return Const(a is b)
+
+
+def contains(cx: Context, container: Value, item: Value) -> Value:
+    if result := structs.special(cx, "__contains__", container, item):
+        return boolean(truth(cx, result))
+    if is_a(container, "range") and is_integer(item):
+        return calls.call_function(cx, sequences.range_contains, container, item)
+    if isinstance(container, Const) and isinstance(item, Const):
+        return calls.call_natively(cx, operator.contains, [container.value, item.value], {})
+    return calls.call_function(cx, sequences.contains, container, item)

@@ -1,0 +1,203 @@
+"""Real calls, for recursion and for `@px.func(inline=False)`.
+
+Whether a function needs one, or cannot have one, may only show halfway through it. The
+compilation then starts again with that decision made.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from pyptx.errors import CompileError
+from pyptx.frontend import flow, inlining, promotion, reports
+from pyptx.frontend.aggregates import leaves, reachable, rebuild, shape_of
+from pyptx.frontend.context import Context, Restart, State, Unreachable
+from pyptx.frontend.merging import ALIASED
+from pyptx.frontend.values import Box, Closure, Contents, Tuple, Value, View, stamp
+from pyptx.ir import nodes as ir
+from pyptx.ir import ops
+from pyptx.ir.builder import Builder, constant
+from pyptx.ir.types import BOOL, I64, PTR, U64
+from pyptx.lang.compile_time import ConstAnnotation
+
+_MAX_INLINE_RECURSION = 48  # levels; deeper recursion on constants is left to run time
+_MAX_INLINE_RECURSIVE_CALLS = 2000
+_MAX_PASSES = 12
+_HIDDEN = {"log": PTR, "kernel": U64, "stack": I64}
+_COPIED = (
+    "a recursive function gets a copy of this object, so it cannot change it"
+    "\nreturn the new value instead, or keep it in an array"
+)
+
+
+@dataclass
+class Outline:
+    function: ir.Function
+    result: Value | None = None  # a model of it; None until a base case has been seen
+    can_fail: bool = True  # if so, the last result says whether it did
+    is_open: bool = True
+    recurses: bool = False
+
+
+def wants_call(cx: Context, callee: Closure, bound: dict[str, Value]) -> bool:
+    node = callee.code.definition.node
+    if node in cx.real_calls or callee.code.is_library:
+        return cx.real_calls.get(node, False)
+    if earlier := [frame.call for frame in cx.frames if frame.code.definition.node is node]:
+        cx.recursive_inlines += 1
+        key = _exact_key(cx, Tuple((callee, *bound.values())))
+        if (
+            len(earlier) > _MAX_INLINE_RECURSION
+            or cx.recursive_inlines > _MAX_INLINE_RECURSIVE_CALLS
+            or any(_exact_key(cx, call) == key for call in earlier[-2:])
+        ):
+            raise Restart(node, real_call=True)
+    return callee.no_inline
+
+
+def _exact_key(cx: Context, call: Value) -> Hashable:
+    known = [getattr(leaf, "value", None) for leaf in leaves(cx.state, call)]
+    return shape_of(cx.state, call), tuple(known)
+
+
+def call(cx: Context, callee: Closure, bound: dict[str, Value]) -> Value:
+    node = callee.code.definition.node
+    must = node in cx.real_calls
+    values = [
+        _at_run_time(x)
+        if must and not isinstance(callee.annotations.get(name), ConstAnnotation)
+        else x
+        for name, x in bound.items()
+    ]
+    package = Tuple((callee, *values))
+    key = (id(callee.code.function), shape_of(cx.state, package))
+    if key not in cx.outlines:
+        try:
+            _build(cx, key, package, list(bound), must)
+        except CompileError:
+            if must:
+                raise
+            raise Restart(node, real_call=False) from None  # inlining may work, or explain why not
+    return _emit_call(cx, cx.outlines[key], package)
+
+
+def _at_run_time(value: Value) -> Value:
+    if isinstance(value, Tuple):
+        return replace(value, items=tuple(map(_at_run_time, value.items)))
+    return promotion.at_run_time(value)
+
+
+def _emit_call(cx: Context, outline: Outline, package: Value) -> Value:
+    b = cx.b
+    if cx.function is cx.entry:
+        cx.hidden[cx.entry, "stack"] = b.value(ops.STACK_POINTER, [], I64)
+    if outline.is_open:
+        outline.recurses = cx.needs_stack = True
+        used = b.apply(
+            ops.SUB, cx.hidden[cx.function, "stack"], b.value(ops.STACK_POINTER, [], I64)
+        )
+        limit = cx.target.stack_bytes
+        reports.check(
+            cx, b.apply(ops.LT, used, limit), [f"recursion needs more than {limit} bytes of stack"]
+        )
+    if outline.result is None:
+        flow.dead_end(cx)
+    args = [*leaves(cx.state, package), *(cx.hidden[cx.function, name] for name in _HIDDEN)]
+    types = [leaf.type for leaf in leaves(cx.state, outline.result)] + [BOOL] * outline.can_fail
+    op = b.emit(ops.CALL, args, types, function=outline.function)
+    if outline.can_fail:
+        flow.when(cx, op.results[-1], lambda: reports.halt(cx))
+    results = iter(op.results)
+    is_shared = _has_locked_box(cx.state, outline.result)
+    for box in reachable(cx.state, [package]) if is_shared else ():
+        if isinstance(box, Box) and box.names:
+            cx.state.heap[box] = Contents(cx.items(box), cx.state.read(box).lock or ALIASED)
+    return rebuild(
+        cx.state, outline.result, lambda _: next(results), lock=ALIASED if is_shared else None
+    )
+
+
+def _has_locked_box(state: State, value: Value) -> bool:
+    return any(isinstance(x, Box) and state.read(x).lock for x in reachable(state, [value]))
+
+
+def _build(cx: Context, key: Hashable, package: Tuple, names: list[str], must: bool) -> None:
+    """Compile the callee, again and again until the type of its result stops changing."""
+    callee = package.items[0]
+    assert isinstance(callee, Closure)
+    outline = cx.outlines[key] = Outline(ir.Function(callee.code.name))
+    finished = dict(cx.outlines)
+    for _ in range(_MAX_PASSES):
+        cx.outlines, assumed = dict(finished), outline.result
+        outline.result = _compile_once(cx, outline, package, names)
+        if outline.result is None:
+            hint = "give it a base case that returns without recursing"
+            raise CompileError(f"{callee.code.name}() can never return", hint)
+        if not outline.recurses or (
+            assumed and shape_of(cx.state, assumed) == shape_of(cx.state, outline.result)
+        ):
+            break
+    else:
+        hint = "annotate the type of its result"
+        raise CompileError(f"the type that {callee.code.name}() returns keeps changing", hint)
+    outline.is_open = False
+    for op in outline.function.body.walk():
+        waits = (
+            op.spec.effect in (ops.Effect.ORDER, ops.Effect.COLLECTIVE)
+            and "private" not in op.attrs
+        )
+        if op.spec is ops.SHARED and must and op.attrs["buffer"] not in cx.buffers.values():
+            raise CompileError(
+                "a recursive function cannot call px.shared", "pass the array in", op.span
+            )
+        if not must and (
+            waits or op.spec is ops.SHARED or _has_locked_box(cx.state, outline.result)
+        ):
+            raise Restart(callee.code.definition.node, real_call=False)
+
+
+def _compile_once(cx: Context, outline: Outline, package: Tuple, names: list[str]) -> Value | None:
+    function, born = outline.function, stamp()
+    function.body = ir.Region()
+
+    def parameter(model: ir.Value) -> ir.Value:
+        function.body.params.append(ir.Value(model.type))
+        return function.body.params[-1]
+
+    copy = rebuild(cx.state, package, parameter, lock=_COPIED)
+    assert isinstance(copy, Tuple)
+    callee, *args = copy.items
+    assert isinstance(callee, Closure)
+    cx.hidden.update(
+        {(function, name): parameter(ir.Value(type)) for name, type in _HIDDEN.items()}
+    )
+    saved = cx.function, cx.b, cx.state, cx.labels, cx.halts, cx.loop_depth, cx.unset_reads
+    cx.function, cx.b, cx.state = function, Builder(function.body), State({}, {})
+    cx.labels, cx.halts, cx.loop_depth, cx.unset_reads = [], [], 0, []
+    cx.b.span, result = saved[1].span, None
+    with suppress(Unreachable):
+        result = inlining.expand(cx, callee, dict(zip(names, args, strict=True)))
+        result = _finish(cx, outline, _at_run_time(result) if outline.recurses else result, born)
+    cx.function, cx.b, cx.state, cx.labels, cx.halts, cx.loop_depth, cx.unset_reads = saved
+    return result
+
+
+def _finish(cx: Context, outline: Outline, result: Value, born: int) -> Value:
+    if any(isinstance(x, View) and x.born > born for x in reachable(cx.state, [result])):
+        raise CompileError(
+            "a recursive function cannot return its own px.local array", "pass the array in"
+        )
+    values = leaves(cx.state, result)
+    outline.can_fail = bool(cx.halts) or outline.recurses
+    returned = cx.b.emit(ops.RETURN, [*values, *[constant(False, BOOL)] * outline.can_fail])
+    outline.function.results = [value.type for value in returned.args]
+    for halt in cx.halts:
+        halt.args = [*(constant(0, value.type) for value in values), constant(True, BOOL)]
+    return rebuild(
+        cx.state,
+        result,
+        lambda x: ir.Value(x.type),
+        lock=ALIASED if _has_locked_box(cx.state, result) else None,
+    )

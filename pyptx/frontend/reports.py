@@ -1,0 +1,186 @@
+"""`print`, `assert` and the other run-time checks: code that writes records to the log."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NoReturn
+
+from pyptx.errors import CompileError
+from pyptx.frontend import calls, flow, messages, structs, threads
+from pyptx.frontend.aggregates import is_static, rebuild
+from pyptx.frontend.context import Context, Site, Unreachable
+from pyptx.frontend.rules import rule
+from pyptx.frontend.values import (
+    Box,
+    Complex,
+    Compound,
+    Const,
+    Member,
+    Number,
+    Tuple,
+    Value,
+    describe,
+    is_none,
+)
+from pyptx.ir import nodes as ir
+from pyptx.ir import ops
+from pyptx.ir.builder import constant
+from pyptx.ir.types import I64, U64, UNSIGNED
+
+_ATOMIC = {"order": "relaxed", "scope": "device", "space": "global", "private": True}
+_CONVERTERS = {"s": str, "r": repr, "a": ascii}
+
+
+def text(parts: Sequence[Value | str]) -> Value:
+    """The concatenation of what `str` gives for each part."""
+    values = [Const(part) if isinstance(part, str) else part for part in parts]
+    strings = [x.value for x in values if isinstance(x, Const) and type(x.value) is str]
+    return (
+        Const("".join(strings)) if len(strings) == len(values) else Compound("text", tuple(values))
+    )
+
+
+def field(cx: Context, value: Value, spec: Value, conversion: str) -> Value:
+    """`{value!conversion:spec}`."""
+    if isinstance(value, Const) and is_static(cx, spec):
+        value = (
+            calls.call_natively(cx, _CONVERTERS[conversion], [value.value], {})
+            if conversion
+            else value
+        )
+        return calls.try_natively(cx, format, [value, spec], {}) or value
+    result = Compound("field", (rebuild(cx.state, value, lambda x: x), spec), conversion)
+    words: list[ir.Value] = []
+    template = _template(cx, result, words)
+    try:
+        shown = messages.render(template, (_known_word(word) for word in words))
+    except (TypeError, ValueError) as error:
+        raise CompileError(
+            f"cannot format {describe(value)}: {error}", "change the format"
+        ) from None
+    return (
+        Const(shown)
+        if is_static(cx, value) and is_static(cx, spec)
+        else Compound("text", (result,))
+    )
+
+
+def _known_word(word: ir.Value) -> int:
+    return word.value if isinstance(word, ir.Constant) else 0
+
+
+@rule(str)
+def _str(cx: Context, value: Value = Const(""), /) -> Value:
+    return field(cx, value, Const(""), "s")
+
+
+@rule(repr)
+def _repr(cx: Context, value: Value, /) -> Value:
+    return field(cx, value, Const(""), "r")
+
+
+@rule(format)
+def _format(cx: Context, value: Value, spec: Value = Const(""), /) -> Value:
+    return field(cx, value, spec, "")
+
+
+def _template(cx: Context, value: Value, words: list[ir.Value]) -> messages.Template:
+    if isinstance(value, Const):
+        if type(value.value) is str:
+            return ["string", value.value]
+        shown = [calls.call_natively(cx, show, [value.value], {}) for show in (str, repr)]
+        return ["object", *(x.value for x in shown if isinstance(x, Const))]
+    if isinstance(value, Number):
+        bits = (
+            cx.b.bitcast(value.ir, UNSIGNED[value.type.bits]) if value.type.is_float else value.ir
+        )
+        words.append(cx.b.convert(bits, U64))
+        return ["number", value.type.name]
+    if isinstance(value, Member):
+        words.append(cx.b.convert(value.index, U64))
+        return ["member", *([str(member), repr(member)] for member in value.cls)]
+    if isinstance(value, Complex):
+        return ["complex", _template(cx, value.real, words), _template(cx, value.imag, words)]
+    if custom := structs.special(cx, "__str__", value) or structs.special(cx, "__repr__", value):
+        return _template(cx, custom, words)
+    if isinstance(value, (Tuple, Box)) and (names := structs.field_names(value)):
+        fields = [
+            [name, _template(cx, structs.get_field(cx, value, name), words)] for name in names
+        ]
+        return ["struct", value.cls.__name__ if value.cls else "", *fields]
+    if (items := structs.sequence_items(cx, value)) is not None:
+        return [
+            "tuple" if isinstance(value, Tuple) else "list",
+            *(_template(cx, x, words) for x in items),
+        ]
+    if isinstance(value, Compound) and value.kind in ("text", "field"):
+        parts = [_template(cx, item, words) for item in value.items]
+        return [value.kind, *parts, *[value.detail] * (value.kind == "field")]
+    raise CompileError(
+        f"a kernel cannot print {describe(value)}", "print numbers, tuples or structs"
+    )
+
+
+def _record(cx: Context, message: Value, position: Sequence[ir.Value] = ()) -> list[ir.Value]:
+    words = [cx.b.apply(ops.OR, cx.hidden[cx.function, "kernel"], len(cx.sites)), *position]
+    cx.sites.append(Site(_template(cx, message, words), cx.b.span))
+    if len(words) > messages.MAX_RECORD:
+        raise CompileError(
+            f"a message can hold at most {messages.MAX_RECORD - 7} numbers", "split it up"
+        )
+    return words
+
+
+def _word(cx: Context, index: int) -> ir.Value:
+    return cx.b.offset(cx.hidden[cx.function, "log"], index, 8)
+
+
+def _write(cx: Context, start: ir.Value, words: list[ir.Value]) -> None:
+    for i, word in enumerate(words):
+        cx.b.emit(ops.STORE, [cx.b.offset(start, i, 8), word], align=8)
+
+
+@rule(print)
+def _print(
+    cx: Context,
+    *values: Value,
+    sep: Value = Const(None),
+    end: Value = Const(None),
+    flush: Value | None = None,
+) -> None:
+    between, last = (usual if is_none(x) else x for x, usual in ((sep, " "), (end, "\n")))
+    parts = list(itertools.chain.from_iterable((between, value) for value in values))
+    b, words = cx.b, _record(cx, text([*parts[1:], last]))
+    size = constant(len(words), U64)
+    start = b.value(ops.ATOMIC, [_word(cx, messages.CURSOR), size], U64, name="add", **_ATOMIC)
+    address = b.offset(_word(cx, messages.RECORDS), b.convert(start, I64), 8)
+    fits = b.apply(ops.LE, start, messages.CAPACITY - len(words))
+    flow.when(cx, fits, lambda: _write(cx, address, words))
+
+
+def halt(cx: Context) -> NoReturn:
+    cx.halts.append(cx.b.emit(ops.RETURN))
+    raise Unreachable
+
+
+def fail(cx: Context, message: Value) -> NoReturn:
+    """End this thread, and have the next synchronisation raise a KernelError."""
+    b = cx.b
+    registers = [f"{name}.{axis}" for name in ("block_idx", "thread_idx") for axis in "xyz"]
+    words = _record(cx, message, [b.convert(threads.register(cx, name), U64) for name in registers])
+    flag = [_word(cx, messages.FAILED), constant(1, U64)]
+    is_first = b.apply(ops.EQ, b.value(ops.ATOMIC, flag, U64, name="exchange", **_ATOMIC), 0)
+    flow.when(cx, is_first, lambda: _write(cx, _word(cx, messages.FAILURE), words))
+    halt(cx)
+
+
+def check(cx: Context, condition: ir.Value, parts: Sequence[Value | str]) -> None:
+    flow.when(cx, cx.b.negate(condition), lambda: fail(cx, text(parts)))
+
+
+def require(cx: Context, condition: ir.Value, problem: str, hint: str) -> None:
+    """Like `check`, but a compile error if it is sure to fail."""
+    if ir.is_constant(condition, False):
+        raise CompileError(problem, hint)
+    check(cx, condition, [problem])

@@ -1,0 +1,121 @@
+"""What a function's text says about its names: which are local or captured, and where live."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from pyptx.frontend.source import FunctionNode
+
+Names = frozenset[str]
+_NOTHING: Names = frozenset()
+
+
+def parameter_names(args: ast.arguments) -> list[str]:
+    every = [*args.posonlyargs, *args.args, *args.kwonlyargs, args.vararg, args.kwarg]
+    return [arg.arg for arg in every if arg]
+
+
+def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """Each binding in `nodes` of a name in their own scope."""
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Load):
+                yield node.id
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            yield node.name
+        elif isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif not isinstance(node, ast.Lambda):
+            if isinstance(node, (ast.MatchAs, ast.MatchStar)) and node.name:
+                yield node.name
+            pending += ast.iter_child_nodes(node)
+
+
+def mentioned_names(node: ast.AST) -> Names:
+    return frozenset(n.id for n in ast.walk(node) if isinstance(n, ast.Name))
+
+
+class Scope:
+    def __init__(self, node: FunctionNode) -> None:
+        body: list[ast.AST] = [*node.body] if isinstance(node.body, list) else [node.body]
+        inner = [n for statement in body for n in ast.walk(statement)]
+        declared = {name for n in body if isinstance(n, ast.Nonlocal) for name in n.names}
+        nested = [n for n in inner if isinstance(n, FunctionNode)]
+        self.bindings = Counter([*parameter_names(node.args), *bound_names(body)])
+        for function in nested:
+            for n in ast.walk(function):
+                if isinstance(n, ast.Nonlocal):
+                    self.bindings.update(name for name in n.names if name in self.bindings)
+        self.locals = frozenset(self.bindings.keys() - declared)
+        self.captured = self.locals & _NOTHING.union(*map(mentioned_names, nested))
+        self.free = frozenset(n.id for n in inner if isinstance(n, ast.Name)) - self.locals
+        self.yields = next((n for n in inner if isinstance(n, (ast.Yield, ast.YieldFrom))), None)
+        self.live_after: dict[ast.stmt, Names] = {}
+        self.live_at_head: dict[ast.stmt, Names] = {}
+        self.assigned_in: dict[ast.stmt, Names] = {}
+        self._reads_cache: dict[ast.AST, Names] = {}
+        if isinstance(node.body, list):
+            self._live(node.body, _NOTHING, (_NOTHING, _NOTHING), final=True)
+
+    def _reads(self, node: ast.AST) -> Names:
+        if node not in self._reads_cache:
+            names = (n for n in ast.walk(node) if isinstance(n, ast.Name))
+            self._reads_cache[node] = frozenset(n.id for n in names if isinstance(n.ctx, ast.Load))
+        return self._reads_cache[node]
+
+    def _live(
+        self, body: list[ast.stmt], live: Names, loop: tuple[Names, Names], final: bool
+    ) -> Names:
+        """The names live before `body`. `loop` has those live after a `break` and a `continue`."""
+        for node in reversed(body):
+            if isinstance(node, (ast.If, ast.Match, ast.For, ast.While)):
+                self.live_after[node] = live
+            if isinstance(node, ast.If):
+                arms = [self._live(arm, live, loop, final) for arm in (node.body, node.orelse)]
+                live = self._reads(node.test).union(*arms)
+            elif isinstance(node, ast.Match):
+                arms = [self._live(case.body, live, loop, final) for case in node.cases]
+                tests = [self._reads(n) for c in node.cases for n in (c.pattern, c.guard) if n]
+                live = live.union(self._reads(node.subject), *arms, *tests)
+            elif isinstance(node, (ast.For, ast.While)):
+                live = self._live_in_loop(node, live, loop, final)
+            elif isinstance(node, (ast.Break, ast.Continue)):
+                live = loop[isinstance(node, ast.Continue)]
+            elif isinstance(node, ast.Return):
+                live = self._reads(node)
+            elif isinstance(node, ast.AugAssign):
+                live = live | mentioned_names(node)
+            else:
+                targets = node.targets if isinstance(node, ast.Assign) else []
+                if isinstance(node, ast.AnnAssign) and node.value:
+                    targets = [node.target]
+                live = live.difference(*map(_always_bound, targets)) | self._reads(node)
+        return live
+
+    def _live_in_loop(
+        self, node: ast.For | ast.While, after: Names, outer: tuple[Names, Names], final: bool
+    ) -> Names:
+        header = node.target if isinstance(node, ast.For) else node.test
+        head = self._live(node.orelse, after, outer, final) | self._reads(header)
+        head |= self._live(node.body, head, (after, head), False) - _always_bound(header)
+        if final:  # going round again makes nothing more live at the head
+            self.live_at_head[node] = head
+            self.assigned_in[node] = frozenset(bound_names([header, *node.body]))
+            self._live(node.body, head, (after, head), True)
+        return head | self._reads(node.iter) if isinstance(node, ast.For) else head
+
+
+def _always_bound(target: ast.AST) -> Names:
+    if isinstance(target, ast.Name) and isinstance(target.ctx, ast.Store):
+        return frozenset({target.id})
+    return _NOTHING.union(*map(_always_bound, getattr(target, "elts", ())))
+
+
+@lru_cache(maxsize=1024)
+def scope_of(node: FunctionNode) -> Scope:
+    return Scope(node)

@@ -1,0 +1,311 @@
+"""Structs, lists and enums: making them, their fields and their special methods."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import inspect
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from pyptx.errors import CompileError
+from pyptx.frontend import binding, calls, promotion
+from pyptx.frontend.context import Context
+from pyptx.frontend.dependencies import MISSING, is_library
+from pyptx.frontend.values import (
+    UNSET,
+    Box,
+    Compound,
+    Conflict,
+    Const,
+    Contents,
+    Member,
+    Tuple,
+    Value,
+    describe,
+    is_numeric,
+    wrap,
+)
+from pyptx.ir import ops
+from pyptx.lang.layout import field_annotations, is_struct_class
+from pyptx.lang.types import ScalarType, scalar_type
+
+CAPTURED = (
+    "a global or captured object cannot be changed by a kernel"
+    "\nmake a new one in the kernel, or pass an array and write to that"
+)
+ARGUMENT = (
+    "a struct argument is a copy, so the host would never see this change"
+    "\nbuild a new one with dataclasses.replace(...), or pass an array of structs"
+)
+LOADED = (
+    "this struct is a copy of an array element, so the change would be lost"
+    "\nassign through the array, as in `a[i].x = v`, or build one with dataclasses.replace(...)"
+)
+
+
+def new_list(items: Sequence[Value]) -> Box:
+    return Box(list, (), Contents(tuple(map(promotion.as_variable, items))))
+
+
+def sequence_items(cx: Context, value: Value) -> tuple[Value, ...] | None:
+    """The items of a tuple or a list."""
+    value = unpack(cx, value)
+    if isinstance(value, Box) and value.cls is list:
+        return cx.items(value)
+    return value.items if isinstance(value, Tuple) else None
+
+
+def sized_type(annotation: Any) -> ScalarType | None:
+    """The type that an annotation converts to. `int` and `float` convert nothing, as in Python."""
+    is_python = any(annotation is cls for cls in (int, float, complex, bool))
+    return None if is_python or isinstance(annotation, str) else scalar_type(annotation)
+
+
+def as_field(cx: Context, cls: Any, name: str, value: Value) -> Value:
+    annotation = field_annotations(cls).get(name) if is_struct_class(cls) else None
+    if scalar := sized_type(annotation):
+        return promotion.convert(cx, as_number(cx, value), scalar)
+    return value
+
+
+def capture(cx: Context, value: Any) -> Value:
+    """`wrap`, which also converts a NamedTuple's fields as their annotations say."""
+    if not isinstance(value, tuple):
+        return wrap(value)
+    items = [capture(cx, item) for item in value]
+    if not hasattr(value, "_fields"):
+        return Tuple(tuple(items))
+    fields = zip(value._fields, items, strict=True)
+    return Tuple(tuple(as_field(cx, type(value), n, item) for n, item in fields), type(value))
+
+
+def unpack(cx: Context, value: Value) -> Value:
+    """A captured list, dataclass or NumPy record as a box that cannot be changed."""
+    if not isinstance(value, Const):
+        return value
+    thing, cls, read = value.value, type(value.value), cx.dependencies.read
+    if isinstance(thing, list):
+        items = [capture(cx, item) for item in read("content", thing)]
+        return Box(list, (), Contents(tuple(items), CAPTURED))
+    if isinstance(thing, np.void) and thing.dtype.names:
+        items = [capture(cx, tuple(x) if isinstance(x, np.ndarray) else x) for x in thing]  # type: ignore[attr-defined]
+        return Box(None, thing.dtype.names, Contents(tuple(items), CAPTURED))
+    if is_struct_class(cls):
+        names = tuple(field_annotations(cls))
+        items = [as_field(cx, cls, n, capture(cx, read("attribute", thing, n))) for n in names]
+        return Box(cls, names, Contents(tuple(items), CAPTURED))
+    return value
+
+
+def as_run_time_data(cx: Context, value: Const) -> Value:
+    from pyptx.frontend.merging import member_index
+
+    if isinstance(value.value, enum.Enum):
+        return Member(type(value.value), member_index(value))
+    return promotion.at_run_time(unpack(cx, value))
+
+
+def as_number(cx: Context, value: Value) -> Value:
+    """A run-time `IntEnum` member as its integer; anything else as it is."""
+    if isinstance(value, Member) and issubclass(value.cls, int):
+        return member_attribute(cx, value, "value")
+    return value
+
+
+def member_attribute(cx: Context, member: Member, name: str) -> Value:
+    options = [capture(cx, cx.dependencies.read("attribute", m, name)) for m in member.cls]
+    return pick(cx, options, member.index)
+
+
+def pick(cx: Context, options: Sequence[Value], index: Any) -> Value:
+    """The option at a run-time index. It is a copy, so it cannot be changed."""
+    from pyptx.frontend.merging import ALIASED, choose
+
+    result = options[-1]
+    for i, option in enumerate(options[:-1]):
+        result = choose(cx, cx.b.apply(ops.EQ, index, i), option, result, ALIASED)
+    return result
+
+
+def class_of(value: Value) -> Any:
+    """The user's class that `value` belongs to, if it has one."""
+    if isinstance(value, Const):
+        cls = type(value.value)
+    else:
+        cls = value.cls if isinstance(value, (Box, Tuple, Member)) else None
+    return None if cls is None or is_library(cls) else cls
+
+
+def written_method(cx: Context, cls: Any, name: str) -> FunctionType | None:
+    """A method that the user wrote, rather than one that Python supplies or generates."""
+    method = cx.dependencies.read("attribute", cls, name)
+    if not isinstance(method, FunctionType) or is_library(method) or _is_generated(method):
+        return None
+    return method
+
+
+def _is_generated(method: FunctionType) -> bool:
+    return method.__code__.co_qualname.startswith("__create_fn__")
+
+
+def special(cx: Context, name: str, receiver: Value, *args: Value) -> Value | None:
+    """The result of a special method, or None if there is none or it gives NotImplemented."""
+    if (cls := class_of(receiver)) is None or not (method := written_method(cx, cls, name)):
+        return None
+    result = calls.call_function(cx, method, receiver, *args)
+    return None if isinstance(result, Const) and result.value is NotImplemented else result
+
+
+def comparable_items(
+    cx: Context, a: Value, b: Value, is_equality: bool
+) -> tuple[Tuple, Tuple] | None:
+    """The two tuples that Python would compare in place of `a` and `b`."""
+    a, b = unpack(cx, a), unpack(cx, b)
+    if isinstance(a, Tuple) and isinstance(b, Tuple):
+        return a, b
+    if not (isinstance(a, Box) and isinstance(b, Box) and (a.cls, a.names) == (b.cls, b.names)):
+        return None
+    if a.cls in (list, None):
+        return Tuple(cx.items(a)), Tuple(cx.items(b))
+    if not (a.cls.__dataclass_params__.eq if is_equality else a.cls.__dataclass_params__.order):
+        return None
+    names = [field.name for field in dataclasses.fields(a.cls) if field.compare]
+    return Tuple(tuple(get_field(cx, a, n) for n in names)), Tuple(
+        tuple(get_field(cx, b, n) for n in names)
+    )
+
+
+def field_names(value: Value) -> tuple[str, ...]:
+    if isinstance(value, Tuple):
+        return tuple(getattr(value.cls, "_fields", ()))
+    return value.names if isinstance(value, Box) else ()
+
+
+def get_field(cx: Context, struct: Box | Tuple, name: str) -> Value:
+    items = cx.items(struct) if isinstance(struct, Box) else struct.items
+    value = items[field_names(struct).index(name)]
+    if value is UNSET:
+        raise CompileError(f"field `{name}` has not been set", "set it when the struct is made")
+    if isinstance(value, Conflict):
+        raise CompileError(f"field `{name}`: {value.message}", value.hint)
+    return value
+
+
+def set_attribute(cx: Context, owner: Value, name: str, value: Value) -> None:
+    owner, cls = unpack(cx, owner), class_of(owner)
+    member = cx.dependencies.read("attribute", cls, name) if cls else None
+    if isinstance(member, property) and member.fset:
+        calls.call_function(cx, member.fset, owner, value)
+        return
+    if not isinstance(owner, Box):
+        hint = "use `._replace(...)`" if field_names(owner) else CAPTURED.partition("\n")[2]
+        raise CompileError(f"cannot set `{name}` of {describe(owner)}", hint)
+    if name not in owner.names:
+        raise CompileError(
+            f"{describe(owner)} has no field `{name}`", "declare the field in its class"
+        )
+    if cls and cls.__dataclass_params__.frozen:
+        raise CompileError(f"{cls.__name__} is frozen", "use dataclasses.replace(...)")
+    if cls and written_method(cx, cls, "__setattr__"):
+        raise CompileError(f"{cls.__name__} overrides `__setattr__`", "use a property instead")
+    items = list(cx.items(owner))
+    items[owner.names.index(name)] = promotion.as_variable(as_field(cx, cls, name, value))
+    cx.write(owner, tuple(items))
+
+
+def construct(cx: Context, cls: Any, args: list[Value], keywords: dict[str, Value]) -> Value:
+    names = tuple(field_annotations(cls))
+    if issubclass(cls, tuple):
+        if "__new__" in vars(cls) and "_fields" not in vars(cls):
+            raise CompileError(
+                f"{cls.__name__} overrides `__new__`", "use a function that builds one"
+            )
+        given = _bind_fields(cx, cls, cls.__new__, args, keywords)
+        return Tuple(tuple(as_field(cx, cls, name, given[name]) for name in names), cls)
+    if initializer := written_method(cx, cls, "__init__"):
+        box = Box(cls, names, Contents((UNSET,) * len(names)))
+        calls.call(cx, Const(initializer), [box, *args], keywords)
+        return box
+    given = _bind_fields(cx, cls, cls.__init__, args, keywords)
+    items = []
+    for field in dataclasses.fields(cls):
+        value = given.pop(field.name, UNSET)
+        if not field.init or (isinstance(value, Const) and repr(value.value) == "<factory>"):
+            value = _default(cx, cls, field)
+        value = value if value is UNSET else as_field(cx, cls, field.name, value)
+        items.append(value if cls.__dataclass_params__.frozen else promotion.as_variable(value))
+    box = Box(cls, names, Contents(tuple(items)))
+    special(cx, "__post_init__", box, *given.values())
+    return box
+
+
+def _default(cx: Context, cls: Any, field: dataclasses.Field[Any]) -> Value:
+    read = cx.dependencies.read
+    field = read("item", read("attribute", cls, "__dataclass_fields__"), field.name)
+    if field.default_factory is not dataclasses.MISSING:
+        return calls.call_function(cx, read("attribute", field, "default_factory"))
+    return (
+        UNSET
+        if field.default is dataclasses.MISSING
+        else capture(cx, read("attribute", field, "default"))
+    )
+
+
+def _bind_fields(
+    cx: Context, cls: Any, maker: Any, args: list[Value], keywords: dict[str, Value]
+) -> dict[str, Value]:
+    maker = cx.dependencies.read("attribute", cls, maker.__name__)
+    if not isinstance(maker, FunctionType):
+        raise CompileError(f"{cls.__name__} has no `__init__`", "remove `init=False`, or write one")
+    bound = binding.bind_function(cx, maker, [UNSET, *args], keywords, cls.__name__)
+    return {name: bound[name] for name in binding.parameters_of(maker.__code__).names[1:]}
+
+
+def replaced(cx: Context, struct: Value, changes: dict[str, Value]) -> Value:
+    """`dataclasses.replace` and a NamedTuple's `_replace`."""
+    struct = unpack(cx, struct)
+    names = field_names(struct)
+    if not isinstance(struct, (Box, Tuple)) or not names or changes.keys() - set(names):
+        wrong = next(iter(changes.keys() - set(names)), None)
+        problem = f"has no field `{wrong}`" if names else "is not a struct"
+        raise CompileError(
+            f"{describe(struct)} {problem}", "name fields of a dataclass or NamedTuple"
+        )
+    if isinstance(struct, Box) and struct.cls:
+        names = tuple(field.name for field in dataclasses.fields(struct.cls) if field.init)
+    fields = {name: changes.get(name) or get_field(cx, struct, name) for name in names}
+    if struct.cls is None:
+        return Box(None, names, Contents(tuple(fields.values())))
+    return construct(cx, struct.cls, [], fields)
+
+
+def class_attribute(cx: Context, owner: Value, name: str) -> Value | None:
+    """A method, property or class constant, reached through an instance."""
+    if (cls := class_of(owner)) is None:
+        return None
+    if (member := cx.dependencies.read("attribute", cls, name)) is MISSING:
+        return None
+    if isinstance(member, property) and member.fget:
+        return calls.call_function(cx, member.fget, owner)
+    is_static = isinstance(inspect.getattr_static(cls, name, None), staticmethod)
+    if isinstance(member, FunctionType) and not is_static:
+        return Compound("method", (Const(member), owner))
+    return capture(cx, member)
+
+
+def enum_member(cx: Context, cls: type[enum.Enum], value: Value) -> Value:
+    """`Color(x)` for a run-time `x`."""
+    from pyptx.frontend import operators, reports
+
+    if not is_numeric(value):
+        raise CompileError(f"cannot make {describe(value)} a {cls.__name__}", "pass a number")
+    index: Any = promotion.to_int(cx, Const(-1), "")
+    for i, member in enumerate(cls):
+        equal = operators.truth(cx, operators.compare(cx, "eq", value, wrap(member.value)))
+        index = cx.b.select(equal, i, index)
+    reports.check(cx, cx.b.apply(ops.LE, 0, index), [value, f" is not a valid {cls.__name__}"])
+    return Member(cls, index)

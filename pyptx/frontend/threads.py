@@ -1,0 +1,175 @@
+"""Rules for where a thread is, and for what threads do together."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyptx.errors import CompileError
+from pyptx.frontend import operators, promotion, structs
+from pyptx.frontend.aggregates import leaves, rebuild, require_data, zero_like
+from pyptx.frontend.context import Context
+from pyptx.frontend.rules import rule
+from pyptx.frontend.values import Number, Value, constant_choice, is_none
+from pyptx.ir import nodes as ir
+from pyptx.ir import ops
+from pyptx.ir.builder import constant
+from pyptx.ir.types import BOOL, I32, I64, PTR, U8, U32, U64, UNSIGNED
+from pyptx.lang import internal, threads, warp
+from pyptx.lang.signature import MAX_BLOCK, MAX_GRID, SMALL_GRID
+
+SCOPES = ("block", "cluster", "device", "system")
+_WARP_SIZE = 32
+
+
+def register(cx: Context, name: str) -> ir.Value:
+    """A coordinate, as an i64."""
+    kind, _, axis = name.partition(".")
+    if kind in ("thread_idx", "block_dim"):
+        extent = min(MAX_BLOCK["xyz".index(axis)], cx.options.max_threads or MAX_BLOCK[0])
+    elif kind in ("block_idx", "grid_dim"):
+        extent = SMALL_GRID - 1 if axis == "x" and cx.small_grid else MAX_GRID["xyz".index(axis)]
+    else:
+        extent = _WARP_SIZE if kind == "lane" else cx.target.shared_limit + 1
+    low = int(kind.endswith("_dim"))
+    return cx.b.convert(
+        cx.b.value(ops.REGISTER, [], I32, name=name, low=low, high=extent - 1 + low), I64
+    )
+
+
+def coordinate(cx: Context, name: str, axis: str) -> Value:
+    if not name.startswith("global"):
+        return Number(register(cx, f"{name}.{axis}"), weak=True)
+    blocks = register(cx, f"{'block_idx' if name == 'global_idx' else 'grid_dim'}.{axis}")
+    value = cx.b.apply(ops.MUL, blocks, register(cx, f"block_dim.{axis}"))
+    if name == "global_idx":
+        value = cx.b.apply(ops.ADD, value, register(cx, f"thread_idx.{axis}"))
+    return Number(value, weak=True)
+
+
+def _mask(cx: Context, mask: Value) -> ir.Value:
+    return constant(U32.max, U32) if is_none(mask) else _word(cx, mask, "`mask`")
+
+
+def _word(cx: Context, value: Value, what: str) -> ir.Value:
+    return cx.b.convert(promotion.to_int(cx, value, what), U32)
+
+
+rule(threads.lane_id)(lambda cx: Number(register(cx, "lane"), weak=True))
+rule(threads.clock)(lambda cx: Number(cx.b.value(ops.CLOCK, [], I64), weak=True))
+rule(warp.active_mask)(lambda cx: Number(cx.b.value(ops.ACTIVE_MASK, [], U32)))
+
+
+@rule(threads.sync_threads)
+def _sync_threads(cx: Context) -> None:
+    cx.b.emit(ops.BARRIER)
+
+
+@rule(threads.sync_count)
+def _sync_count(cx: Context, predicate: Value) -> Value:
+    return Number(cx.b.value(ops.BARRIER_COUNT, [operators.truth(cx, predicate)], I32))
+
+
+@rule(threads.sync_warp)
+def _sync_warp(cx: Context, mask: Value) -> None:
+    cx.b.emit(ops.WARP_SYNC, [_mask(cx, mask)])
+
+
+@rule(threads.fence)
+def _fence(cx: Context, scope: Value) -> None:
+    cx.b.emit(ops.FENCE, scope=constant_choice(scope, "`scope`", SCOPES))
+
+
+@rule(threads.nanosleep)
+def _nanosleep(cx: Context, nanoseconds: Value) -> None:
+    cx.b.emit(ops.SLEEP, [_word(cx, nanoseconds, "the time")])
+
+
+@rule(warp.ballot)
+def _ballot(cx: Context, predicate: Value, mask: Value) -> Value:
+    return Number(cx.b.value(ops.BALLOT, [_mask(cx, mask), operators.truth(cx, predicate)], U32))
+
+
+def _data(cx: Context, value: Value, what: str) -> Value:
+    """A copy of `value` in which every number is a run-time one."""
+    value = rebuild(cx.state, value, lambda x: x, lambda c: structs.as_run_time_data(cx, c))
+    require_data(cx, value, what)
+    return value
+
+
+def _bits(cx: Context, value: ir.Value) -> ir.Value:
+    """`value` as a u32 or a u64."""
+    word = value if value.type is BOOL else cx.b.bitcast(value, UNSIGNED[value.type.bits])
+    return cx.b.convert(word, U64 if value.type.bits == 64 else U32)
+
+
+@rule(warp.match)
+def _match(cx: Context, value: Value, mask: Value) -> Value:
+    lanes, result = _mask(cx, mask), None
+    for leaf in leaves(cx.state, _data(cx, value, "px.warp.match")):
+        same = cx.b.value(ops.MATCH, [lanes, _bits(cx, leaf)], U32)
+        result = cx.b.apply(ops.AND, result, same) if result else same
+    if result is None:
+        raise CompileError("px.warp.match needs at least one number", "pass a number")
+    return Number(result)
+
+
+@rule(internal.shuffle_words)
+def _shuffle(cx: Context, mode: Any, value: Value, lane: Value, mask: Value) -> Value:
+    b, lanes, source = cx.b, _mask(cx, mask), _word(cx, lane, "a lane")
+
+    def move(word: ir.Value) -> ir.Value:
+        return b.value(ops.SHUFFLE, [lanes, b.convert(word, U32), source], U32, mode=mode.value)
+
+    def shuffle(leaf: ir.Value) -> ir.Value:
+        bits, type = _bits(cx, leaf), leaf.type
+        moved = move(bits)
+        if type.bits == 64:
+            high = b.convert(move(b.apply(ops.SHR, bits, 32)), U64)
+            moved = b.apply(ops.OR, b.convert(moved, U64), b.apply(ops.SHL, high, 32))
+        return (
+            b.convert(moved, BOOL)
+            if type is BOOL
+            else b.bitcast(b.convert(moved, UNSIGNED[type.bits]), type)
+        )
+
+    return rebuild(cx.state, _data(cx, value, "a warp operation"), shuffle)
+
+
+rule(internal.zero_like)(lambda cx, value: zero_like(cx.state, value))
+
+
+def _slots(cx: Context, slot: Value, values: list[ir.Value]) -> list[ir.Value]:
+    """Where each of `values` is stashed. All values with the same sizes use one buffer."""
+    sizes, index = [value.type.size for value in values], promotion.to_int(cx, slot, "a slot")
+    buffer = cx.buffers.setdefault(tuple(sizes), ir.Buffer(_WARP_SIZE * sum(sizes), 16))
+    base = cx.b.value(ops.SHARED, [], PTR, buffer=buffer)
+    starts = [cx.b.offset(base, sum(sizes[:i]), _WARP_SIZE) for i in range(len(sizes))]
+    return [
+        cx.b.offset(start, index, size, small=True)
+        for start, size in zip(starts, sizes, strict=True)
+    ]
+
+
+@rule(internal.stash)
+def _stash(cx: Context, slot: Value, value: Value) -> None:
+    values = leaves(cx.state, _data(cx, value, "a block operation"))
+    for pointer, leaf in zip(_slots(cx, slot, values), values, strict=True):
+        cx.b.emit(
+            ops.STORE,
+            [pointer, cx.b.convert(leaf, U8) if leaf.type is BOOL else leaf],
+            align=leaf.type.size,
+        )
+
+
+@rule(internal.unstash)
+def _unstash(cx: Context, slot: Value, model: Value) -> Value:
+    model = _data(cx, model, "a block operation")
+    pointers = iter(_slots(cx, slot, leaves(cx.state, model)))
+
+    def load(leaf: ir.Value) -> ir.Value:
+        type = U8 if leaf.type is BOOL else leaf.type
+        return cx.b.convert(
+            cx.b.value(ops.LOAD, [next(pointers)], type, align=type.size), leaf.type
+        )
+
+    return rebuild(cx.state, model, load)

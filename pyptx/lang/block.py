@@ -1,0 +1,108 @@
+"""Reductions and scans across a block. Values may be numbers, tuples or structs.
+
+Every thread that has not exited must make the call. The calls synchronise the block themselves.
+"""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from typing import Any
+
+from pyptx.lang import atomic, warp
+from pyptx.lang.bits import ffs
+from pyptx.lang.compile_time import Const, unroll
+from pyptx.lang.internal import block_word, choose, stash, unstash, zero_like
+from pyptx.lang.threads import block_dim, lane_id, sync_count, sync_threads, warp_id
+from pyptx.lang.types import u32
+
+__all__ = ["all", "any", "max", "min", "reduce", "scan", "sum"]
+
+
+def any(predicate: Any) -> Any:
+    """Whether `predicate` is true in some thread."""
+    return sync_count(predicate) != 0
+
+
+def all(predicate: Any) -> Any:
+    """Whether `predicate` is true in every thread."""
+    return sync_count(not predicate) == 0
+
+
+def sum(value: Any) -> Any:
+    """The sum of `value` over the block, in every thread."""
+    return _combine_warps(warp.sum(value), operator.add)
+
+
+def min(value: Any) -> Any:
+    """The smallest `value`, in every thread."""
+    return reduce(value, builtins.min)
+
+
+def max(value: Any) -> Any:
+    """The largest `value`, in every thread."""
+    return reduce(value, builtins.max)
+
+
+def reduce(value: Any, op: warp._Combine) -> Any:
+    """All threads' values combined in thread order, in every thread. `op` must be associative."""
+    return _combine_warps(warp.reduce(value, op), op)
+
+
+def scan(
+    value: Any,
+    op: warp._Combine = operator.add,
+    exclusive: Const[bool] = False,
+    initial: Any = None,
+) -> Any:
+    """The values of the threads up to this one, combined in order after `initial`.
+
+    An `exclusive` scan leaves this thread out; the first then gets `initial`, or else zero.
+    """
+    lanes = warp.ballot(True)
+    result = warp._scan(value, op, lanes)
+    earlier = _publish(result, lanes) & u32((1 << warp_id()) - 1)
+    prefix = zero_like(result)
+    if earlier != 0:
+        prefix = _fold(earlier, op, result)
+        result = op(prefix, result)
+    sync_threads()
+    is_empty = False
+    if exclusive:
+        below = warp._lane_below(lanes)
+        result = choose(below >= 0, warp.shuffle(result, below, lanes), prefix)
+        is_empty = below < 0 and earlier == 0
+    if initial is None:
+        return choose(True, result, result)
+    return choose(is_empty, initial, op(initial, result))
+
+
+def _combine_warps(value: Any, op: warp._Combine) -> Any:
+    total = _fold(_publish(value, warp.ballot(True)), op, value)
+    sync_threads()  # the next call reuses the slots
+    return total
+
+
+def _publish(value: Any, lanes: Any) -> Any:
+    """Stash the last live lane's `value` for each warp. Returns a bit for each warp that did."""
+    is_last = lane_id() == warp._highest_lane(lanes)
+    if is_last:
+        stash(warp_id(), value)
+    warps = (block_dim.x * block_dim.y * block_dim.z + 31) // 32
+    if sync_count(is_last) == warps:
+        return u32((1 << warps) - 1)
+    present = block_word()  # some warps have exited: find out which
+    atomic.store(present, 0, 0, scope="block")
+    sync_threads()
+    atomic.or_(present, 0, 1 << warp_id(), scope="block")
+    sync_threads()
+    return present[0]
+
+
+def _fold(warps: Any, op: warp._Combine, model: Any) -> Any:
+    first = ffs(warps) - 1
+    total = unstash(first, model)
+    for slot in unroll(range(first + 1, warp._highest_lane(warps) + 1), by=1):
+        if warps >> slot & 1:
+            total = op(total, unstash(slot, model))
+    return total

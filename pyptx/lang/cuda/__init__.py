@@ -1,0 +1,1 @@
+"""Words that only NVIDIA GPUs understand."""

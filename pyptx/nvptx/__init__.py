@@ -1,0 +1,1 @@
+"""The NVIDIA back end: IR to PTX, through LLVM."""

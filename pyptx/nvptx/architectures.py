@@ -1,0 +1,70 @@
+"""Which GPUs pyptx targets, and which PTX version suits a GPU and a driver."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pyptx.errors import CompileError, DriverError
+
+
+class Architecture(NamedTuple):
+    first_ptx: int  # as 10 * major + minor
+    shared_bytes: int  # the most that one block can have
+
+
+ARCHITECTURES = {
+    75: Architecture(63, 64 << 10),
+    80: Architecture(70, 163 << 10),
+    86: Architecture(71, 99 << 10),
+    87: Architecture(74, 163 << 10),
+    89: Architecture(78, 99 << 10),
+    90: Architecture(78, 227 << 10),
+    100: Architecture(86, 227 << 10),
+    103: Architecture(88, 227 << 10),
+    110: Architecture(90, 227 << 10),
+    120: Architecture(87, 99 << 10),
+    121: Architecture(88, 99 << 10),
+}
+MAX_STATIC_SHARED = 48 << 10
+
+# The newest PTX that each CUDA release reads, for the releases that changed it.
+_DRIVER_PTX = {
+    12000: 80,
+    12010: 81,
+    12020: 82,
+    12030: 83,
+    12040: 84,
+    12050: 85,
+    12070: 86,
+    12080: 87,
+    12090: 88,
+    13000: 90,
+}
+
+
+def capability(arch: str) -> int:
+    """90 for "sm_90" and "sm_90a"."""
+    known = {f"sm_{n}{suffix}": n for n in ARCHITECTURES for suffix in ("", "a" * (n >= 90))}
+    if not isinstance(arch, str) or arch not in known:
+        raise CompileError(
+            f"unknown architecture {arch!r}", f"use 'cpu' or one of {', '.join(known)}"
+        )
+    return known[arch]
+
+
+def architecture_for(device_capability: int) -> str:
+    """The newest architecture whose PTX runs on a GPU of this compute capability."""
+    usable = [n for n in ARCHITECTURES if n <= device_capability]
+    if not usable:
+        raise DriverError(
+            f"this GPU has compute capability {device_capability / 10}; pyptx needs 7.5 or later",
+            "set PYPTX_DEVICE=cpu to run kernels on the CPU",
+        )
+    return f"sm_{max(usable)}"
+
+
+def ptx_version(arch: str, driver_version: int | None) -> int:
+    """The driver's own PTX version, or the oldest that serves if it is absent or predates `arch`."""
+    oldest = max(ARCHITECTURES[capability(arch)].first_ptx, min(_DRIVER_PTX.values()))
+    readable = [ptx for release, ptx in _DRIVER_PTX.items() if release <= (driver_version or 0)]
+    return max([oldest, *readable])

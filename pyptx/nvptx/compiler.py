@@ -1,0 +1,49 @@
+"""Compiles a module to PTX."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+from pyptx.errors import Span
+from pyptx.ir.expand import expand_atomics, expand_narrow_floats
+from pyptx.ir.nodes import Module
+from pyptx.llvm import toolchain
+from pyptx.nvptx import libdevice
+from pyptx.nvptx.architectures import capability
+from pyptx.nvptx.lowering import ASM_MARKER, NvptxEmitter, entry_name, has_native_atomic
+
+
+class Ptx(NamedTuple):
+    text: str
+    llvm: str
+    entry: str
+    hosted_shared: int  # static shared bytes that a launch must add to the dynamic ones
+    libdevice: str | None  # the file that was linked
+    asm_spans: list[Span | None]
+
+    def asm_at(self, line: int) -> Span | None:
+        """The `asm` call that wrote this line of the PTX, if one did."""
+        for text in reversed(self.text.splitlines()[:line]):
+            if ASM_MARKER in text:
+                return self.asm_spans[int(text.partition(ASM_MARKER)[2])]
+        return None
+
+
+def compile_ptx(
+    module: Module, arch: str, ptx_version: int, memo: libdevice.Memo, with_text: bool
+) -> Ptx:
+    expand_atomics(module, partial(has_native_atomic, capability=capability(arch)))
+    expand_narrow_floats(module, NvptxEmitter.soft_floats)
+    emitter = NvptxEmitter(module, capability(arch))
+    machine = toolchain.target_machine("nvptx64-nvidia-cuda", arch, f"+ptx{ptx_version}")
+    llvm_module = toolchain.parse(emitter.text(), machine)
+    library = None
+    if emitter.libdevice:
+        library = libdevice.locate(next(iter(emitter.libdevice.values())))
+        libdevice.link(llvm_module, library, emitter.libdevice, machine, memo)
+    toolchain.optimize(llvm_module, machine, vectorize=False)
+    llvm_text = str(llvm_module) if with_text else ""
+    text = machine.emit_assembly(llvm_module)
+    name = entry_name(module.entry.name)
+    return Ptx(text, llvm_text, name, emitter.hosted_shared, library, emitter.asm_spans)

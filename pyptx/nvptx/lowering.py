@@ -1,0 +1,222 @@
+"""The rules that differ on NVIDIA GPUs.
+
+LLVM ends the process on an intrinsic that the target lacks, so only ones that every supported
+architecture has appear here unguarded.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import ClassVar
+
+from pyptx.errors import Span
+from pyptx.ir import ops
+from pyptx.ir.nodes import Module, Op
+from pyptx.ir.shared_memory import lay_out_shared
+from pyptx.ir.types import BF16, BOOL, F8E4M3, F8E5M2, F16, F32, F64, Type
+from pyptx.llvm import arithmetic, memory
+from pyptx.llvm.emitter import Emitter, Rule, escape
+from pyptx.nvptx.architectures import MAX_STATIC_SHARED
+
+_REGISTERS = {"thread_idx": "tid", "block_idx": "ctaid", "block_dim": "ntid", "grid_dim": "nctaid"}
+_PLAIN_REGISTERS = {"lane": "laneid", "dynamic_shared_bytes": "dynamic_smem_size"}
+_FAST_MATH = frozenset({"exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan"})
+_PTX_SCOPES = {"block": "cta", "cluster": "cluster", "device": "gpu", "system": "sys"}
+ASM_MARKER = "// pyptx asm "
+
+
+def has_native_atomic(name: str, type: Type, capability: int) -> bool:
+    if type.is_float and name == "add":
+        return type in (F16, F32, F64) or (type is BF16 and capability >= 90)
+    return type.bits >= 32 and (type.is_int or name == "exchange")
+
+
+def entry_name(name: str) -> str:
+    """A kernel's name as a PTX identifier. The prefix keeps it clear of reserved words."""
+    return "px_" + re.sub(r"[^A-Za-z0-9_]", lambda match: f"_{ord(match[0]):x}", name)
+
+
+def _register(e: NvptxEmitter, op: Op) -> str:
+    name, _, axis = op.attrs["name"].partition(".")
+    register = f"{_REGISTERS[name]}.{axis}" if axis else _PLAIN_REGISTERS[name]
+    bounds = f"range(i32 {op.attrs['low']}, {op.result.type.wrap(op.attrs['high'] + 1)})"
+    value = e.let(f"call {bounds} i32 @llvm.nvvm.read.ptx.sreg.{register}()")
+    if name == "dynamic_shared_bytes" and e.hosted_shared:
+        return e.let(f"sub i32 {value}, {e.hosted_shared}")
+    return value
+
+
+def _shared(e: NvptxEmitter, op: Op) -> str:
+    buffer = op.attrs.get("buffer")
+    if buffer and not e.hosted_shared:
+        name = f"@pyptx_shared_{list(e.shared.offsets).index(buffer)}"
+        storage = f"internal addrspace(3) global [{buffer.size} x i8] undef, align {buffer.align}"
+        offset = 0
+    else:
+        name = "@pyptx_dynamic_shared"
+        storage = f"external addrspace(3) global [0 x i8], align {e.shared.align}"
+        offset = e.shared.offsets[buffer] if buffer else e.hosted_shared
+    e.globals[name] = f"{name} = {storage}"
+    base = f"addrspacecast (ptr addrspace(3) {name} to ptr)"
+    return f"getelementptr (i8, ptr {base}, i32 {offset})" if offset else base
+
+
+def _math(e: NvptxEmitter, op: Op) -> str:
+    name, type = op.attrs["name"], op.result.type
+    if name in arithmetic.MATH_INTRINSICS:
+        return arithmetic.intrinsic(e, op, arithmetic.MATH_INTRINSICS[name])
+    fast = e.module.options.fastmath and type is F32 and name in _FAST_MATH
+    symbol = f"__nv_{'fast_' * fast}{name}{'f' * (type is F32)}"
+    e.libdevice.setdefault(symbol, op.span)
+    return arithmetic.call_library(e, op, symbol)
+
+
+def _convert(e: NvptxEmitter, op: Op) -> str:
+    source, target = op.args[0].type, op.result.type
+    if source not in (F32, F64) or not target.is_int or target.bits < 32:
+        return arithmetic.convert(e, op)
+    # The instruction saturates, but only from f32 to 32 bits does it turn NaN into 0.
+    name = f"{'f' if source is F32 else 'd'}2{'u' * (not target.is_signed)}"
+    t, value = e.type(target), e.typed(*op.args)
+    result = e.let(f"call {t} @llvm.nvvm.{name}{'i' if target.bits == 32 else 'll'}.rz({value})")
+    if source is F32 and target.bits == 32:
+        return result
+    return e.let(f"select i1 {e.let(f'fcmp uno {value}, 0.0')}, {t} 0, {t} {result}")
+
+
+def _atomic(e: NvptxEmitter, op: Op) -> str:
+    order, scope = op.attrs["order"], e.scope(op)
+    if order == "relaxed" and scope != "system":
+        return memory.atomic(e, op)
+    # LLVM drops the order and the scope of an `atomicrmw`.
+    name, type = op.attrs["name"], op.result.type
+    if name in ("exchange", "and", "or", "xor"):
+        instruction = f"{name[:4]}.b{type.bits}"
+    elif type.is_float:
+        instruction = f"add{'.noftz' * type.is_narrow_float}.{type}"
+    else:
+        instruction = f"{name}.{'s' if type.is_signed and name != 'add' else 'u'}{type.bits}"
+    if order == "seq_cst":
+        e.do(f"fence {e.scopes[scope]} seq_cst")
+        order = "acq_rel"
+    pointer, space = e.typed(op.args[0]), ""
+    if op.attrs["space"] == "shared":  # a global pointer needs no conversion to be generic
+        pointer, space = e.shared_address(pointer), ".shared"
+    text = f"atom.{order}.{_PTX_SCOPES[scope]}{space}.{instruction} $0, [$1], $2;"
+    letter = _constraint(type)
+    constraints = f"={letter},{'r' if space else 'l'},{letter},~{{memory}}"
+    callee = f'asm sideeffect "{text}", "{constraints}"'
+    return e.call([type], callee, f"{pointer}, {e.typed(op.args[1])}")[0]
+
+
+def _constraint(type: Type) -> str:
+    if type is BOOL:
+        return "b"
+    return {F32: "f", F64: "d"}.get(type) or {16: "h", 32: "r", 64: "l"}[type.bits]
+
+
+def _asm(e: NvptxEmitter, op: Op) -> list[str]:
+    """`tied` maps an operand to the result that shares its register."""
+    constraints = [f"={_constraint(result.type)}" for result in op.results]
+    constraints += [
+        str(op.attrs["tied"].get(i, _constraint(x.type))) for i, x in enumerate(op.args)
+    ]
+    text = f"{ASM_MARKER}{len(e.asm_spans)}\n\t{op.attrs['text']}"
+    e.asm_spans.append(op.span)
+    volatile = op.spec is ops.ASM
+    callee = (
+        f'asm {"sideeffect " * volatile}"{escape(text.encode())}", '
+        f'"{",".join(constraints + ["~{memory}"] * volatile)}"'
+    )
+    attributes = " convergent nounwind" if volatile else " nounwind willreturn memory(none)"
+    return e.call([result.type for result in op.results], callee, e.typed(*op.args), attributes)
+
+
+def _shuffle(e: NvptxEmitter, op: Op) -> str:
+    mode = op.attrs["mode"]
+    last_lane = 0 if mode == "up" else 31
+    return e.let(f"call i32 @llvm.nvvm.shfl.sync.{mode}.i32({e.typed(*op.args)}, i32 {last_lane})")
+
+
+def _nvvm(name: str) -> Rule:
+    return lambda e, op: e.call(
+        [result.type for result in op.results], f"@llvm.nvvm.{name}", e.typed(*op.args)
+    )
+
+
+def _stack_pointer(e: NvptxEmitter, op: Op) -> str:
+    return e.let(
+        f"""zext i32 {e.let('call i32 asm sideeffect "stacksave.u32 $0;", "=r"()')} to i64"""
+    )
+
+
+class NvptxEmitter(Emitter):
+    rules: ClassVar[dict[ops.OpSpec, Rule]] = {
+        **arithmetic.RULES,
+        **memory.RULES,
+        ops.MATH: _math,
+        ops.CONVERT: _convert,
+        ops.REGISTER: _register,
+        ops.SHARED: _shared,
+        ops.DYNAMIC_SHARED: _shared,
+        ops.ATOMIC: _atomic,
+        ops.ASM: _asm,
+        ops.PURE_ASM: _asm,
+        ops.STACK_POINTER: _stack_pointer,
+        ops.CLOCK: _nvvm("read.ptx.sreg.clock64"),
+        ops.SLEEP: _nvvm("nanosleep"),
+        ops.BARRIER: lambda e, op: e.do("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)"),
+        ops.BARRIER_COUNT: lambda e, op: e.let(
+            f"call i32 @llvm.nvvm.barrier.cta.red.popc.aligned.all(i32 0, {e.typed(*op.args)})"
+        ),
+        ops.WARP_SYNC: _nvvm("bar.warp.sync"),
+        ops.SHUFFLE: _shuffle,
+        ops.BALLOT: _nvvm("vote.ballot.sync"),
+        ops.MATCH: lambda e, op: _nvvm(f"match.any.sync.i{op.args[1].type.bits}")(e, op),
+        ops.ACTIVE_MASK: _nvvm("activemask"),
+    }
+    soft_floats = frozenset({F8E4M3, F8E5M2})
+    constant_space = 4
+
+    def __init__(self, module: Module, capability: int) -> None:
+        super().__init__(module)
+        self.shared = lay_out_shared(module)
+        # Static buffers past PTX's limit move to the front of dynamic shared memory.
+        self.hosted_shared = self.shared.size if self.shared.size > MAX_STATIC_SHARED else 0
+        self.libdevice: dict[str, Span | None] = {}
+        self.asm_spans: list[Span | None] = []
+        self._has_clusters = capability >= 90
+        self.scopes = {
+            "block": 'syncscope("block")',
+            "cluster": f'syncscope("{"cluster" if self._has_clusters else "block"}")',
+            "device": 'syncscope("device")',
+            "system": "",
+        }
+
+    def scope(self, op: Op) -> str:
+        scope: str = op.attrs["scope"]
+        return "block" if scope == "cluster" and not self._has_clusters else scope
+
+    def shared_address(self, pointer: str) -> str:
+        shared = self.let(f"addrspacecast {pointer} to ptr addrspace(3)")
+        return f"i32 {self.let(f'ptrtoint ptr addrspace(3) {shared} to i32')}"
+
+    def text(self) -> str:
+        entry, options = self.module.entry, self.module.options
+        common = "convergent"
+        if options.fastmath:
+            common += ' "denormal-fp-math-f32"="preserve-sign,preserve-sign"'
+            self.globals["ftz"] = (
+                '!llvm.module.flags = !{!1}\n!1 = !{i32 4, !"nvvm-reflect-ftz", i32 1}'
+            )
+        bounds = {
+            "maxntid": options.max_threads,
+            "minctasm": options.min_blocks,
+            "maxnreg": options.max_registers,
+        }
+        attributes = " ".join(f'"nvvm.{name}"="{n}"' for name, n in bounds.items() if n)
+        params = ", ".join(self.parameters(entry, noalias=True))
+        signature = f"@{entry_name(entry.name)}({params}) nounwind {common} {attributes}"
+        functions = [self.define(entry, f"define ptx_kernel void {signature}")]
+        functions += [self.define_callee(f, common) for f in self.module.functions[1:]]
+        return "\n".join([*functions, *self.globals.values()]) + "\n"

@@ -1,0 +1,1 @@
+"""Kernels, arrays and devices on the host: specialising, caching and launching."""

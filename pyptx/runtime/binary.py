@@ -1,0 +1,72 @@
+"""A compiled kernel as plain data, and its form in the cache."""
+
+from __future__ import annotations
+
+import json
+import os
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from pyptx.errors import Span
+from pyptx.frontend.dependencies import Dependencies
+
+StoredSpan = list[list[Any]]  # from the innermost call outwards
+
+
+class Binary(NamedTuple):
+    code: bytes  # a cubin or an object file; empty if no device was there to link it
+    entry: str
+    written: list[int]  # the numbers of the arrays that it may write
+    sites: list[tuple[list[Any], StoredSpan]]  # the template and position of each print and check
+    has_log: bool
+    shared_bytes: int
+    dynamic_shared_bytes: int  # the least that a launch must ask for
+    needs_stack: bool
+    details: dict[str, Any]  # the back end's own
+    texts: dict[str, str]  # "ptx", and "ir" and "llvm" if they were asked for
+    files: dict[str, list[int]]  # that were linked in, with the `file_version` of each
+
+    def encode(self, steps: object) -> bytes:
+        return json.dumps([steps, *self[1:]]).encode() + b"\n" + self.code
+
+    @classmethod
+    def decode(cls, payload: bytes) -> tuple[Any, Binary]:
+        header, _, code = payload.partition(b"\n")
+        steps, *fields = json.loads(header)
+        return steps, cls(code, *fields)
+
+    def is_current(self) -> bool:
+        return all(file_version(path) == version for path, version in self.files.items())
+
+
+def file_version(path: str) -> list[int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _files(dependencies: Dependencies) -> list[str | None]:
+    return [
+        x.__code__.co_filename if isinstance(x, FunctionType) else None
+        for x in dependencies.objects
+    ]
+
+
+def store_span(span: Span | None, dependencies: Dependencies) -> StoredSpan:
+    """File names are no part of the cache's key, so a file is stored as one of its functions."""
+    files, stored = _files(dependencies), []
+    while span:
+        stored.append([files.index(span.file) if span.file in files else span.file, *span[1:5]])
+        span = span.caller
+    return stored
+
+
+def load_span(stored: StoredSpan, dependencies: Dependencies) -> Span | None:
+    files, span = _files(dependencies), None
+    for file, line, start, stop, text in reversed(stored):
+        span = Span(
+            files[file] or "?" if isinstance(file, int) else file, line, start, stop, text, span
+        )
+    return span

@@ -1,0 +1,125 @@
+"""Finds the binary for a function and a signature: in memory, on disk, or by compiling.
+
+What is known before compiling (the function, the signature, the options, the target and the
+compiler) names a group. An entry in it records the reads that its compilation made, and is named
+by them and by what they gave. Making those reads again tells whether it still applies.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pyptx.frontend.dependencies import Dependencies
+from pyptx.ir.nodes import Options
+from pyptx.lang.signature import Signature
+from pyptx.runtime import locks, store
+from pyptx.runtime.binary import Binary, store_span
+from pyptx.runtime.devices.base import Compiler
+
+_MAX_GROUPS = 1024
+_MAX_IN_GROUP = 64
+
+
+class Found(NamedTuple):
+    binary: Binary
+    dependencies: Dependencies
+    was_compiled: bool
+
+
+_groups: OrderedDict[str, dict[str, tuple[Any, Binary]]] = OrderedDict()
+
+
+def obtain(
+    roots: Sequence[Any],
+    signature: Signature,
+    options: Options,
+    compiler: Compiler,
+    with_texts: bool = False,
+) -> Found:
+    with locks.compiling:
+        known = (
+            compiler.key,
+            options,
+            signature,
+            Dependencies(roots).digest,
+            bool(sys.flags.optimize),
+        )
+        group = store.digest(store.compiler_fingerprint() + repr(known))
+        entries = _groups[group] = _groups.pop(group, {})
+        while len(_groups) > _MAX_GROUPS:
+            _groups.popitem(last=False)
+        found = _search(group, entries, list(entries), roots) or _search(
+            group, entries, store.names(group), roots
+        )
+        if found and (not with_texts or "ir" in found.binary.texts):
+            return found
+        binary, dependencies = _compile(roots, signature, options, compiler, with_texts)
+        name = _name(dependencies)
+        _remember(entries, name, (dependencies.steps, binary))
+        store.write(group, name, binary.encode(dependencies.steps))
+        return Found(binary, dependencies, True)
+
+
+def _name(dependencies: Dependencies) -> str:
+    return f"{store.digest(repr(dependencies.steps))}-{dependencies.digest}"
+
+
+def _remember(entries: dict[str, tuple[Any, Binary]], name: str, entry: tuple[Any, Binary]) -> None:
+    entries[name] = entry
+    if len(entries) > _MAX_IN_GROUP:
+        del entries[next(iter(entries))]
+
+
+def _search(
+    group: str, entries: dict[str, tuple[Any, Binary]], names: list[str], roots: Sequence[Any]
+) -> Found | None:
+    def entry(name: str) -> tuple[Any, Binary] | None:
+        if name not in entries and (payload := store.read(group, name)):
+            _remember(entries, name, Binary.decode(payload))
+        return entries.get(name)
+
+    replayed = set()
+    for name in names:
+        if (reads := name.partition("-")[0]) not in replayed and (sample := entry(name)):
+            replayed.add(reads)
+            dependencies = Dependencies.replay(roots, sample[0])
+            if (
+                (wanted := _name(dependencies)) in names
+                and (match := entry(wanted))
+                and match[1].is_current()
+            ):
+                return Found(match[1], dependencies, False)
+    return None
+
+
+def _compile(
+    roots: Sequence[Any],
+    signature: Signature,
+    options: Options,
+    compiler: Compiler,
+    with_texts: bool,
+) -> tuple[Binary, Dependencies]:
+    from pyptx.frontend import entry
+    from pyptx.ir.text import to_text
+
+    with entry.room_to_compile():
+        result = entry.translate(roots, signature, options, compiler.target)
+        texts = {"ir": to_text(result.module)} if with_texts else {}
+        output = compiler.compile(result.module, result.dependencies, with_texts)
+    binary = Binary(
+        output.code,
+        output.entry,
+        result.written,
+        [(site.template, store_span(site.span, result.dependencies)) for site in result.sites],
+        result.has_log,
+        result.shared_bytes,
+        result.dynamic_shared_bytes,
+        result.needs_stack,
+        output.details,
+        texts | output.texts,
+        output.files,
+    )
+    return binary, result.dependencies

@@ -1,0 +1,171 @@
+"""Devices, and which one is current."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import warnings
+from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self
+
+from pyptx.driver import api
+from pyptx.errors import DriverError, Error
+
+if TYPE_CHECKING:
+    from pyptx.runtime.devices.base import Backend
+
+current_device_variable: ContextVar[Device | None] = ContextVar("pyptx device", default=None)
+current_stream_variable: ContextVar[Any] = ContextVar("pyptx stream", default=None)
+_outer: ContextVar[tuple[Any, ...]] = ContextVar("pyptx scopes", default=())
+_devices: dict[str, Device] = {}
+_lock = threading.RLock()
+
+
+def enter_scope(device: Device, stream: Any) -> None:
+    _outer.set((current_device_variable.get(), current_stream_variable.get(), _outer.get()))
+    current_device_variable.set(device)
+    current_stream_variable.set(stream)
+
+
+def leave_scope() -> None:
+    device, stream, outer = _outer.get()
+    current_device_variable.set(device)
+    current_stream_variable.set(stream)
+    _outer.set(outer)
+
+
+class Device:
+    """`Device("cuda:0")` or `Device("cpu")`; `Device()` is the current one.
+
+    Inside `with device:`, new arrays go there, and so do launches that have no device array.
+    """
+
+    _backend: Backend
+
+    def __new__(cls, name: str | Device | None = None) -> Device:
+        if name is None:
+            return current_device_variable.get() or _default_device()
+        if isinstance(name, Device):
+            return name
+        if not (
+            isinstance(name, str) and (match := re.fullmatch(r"cpu|cuda(?::([0-9]{1,6}))?", name))
+        ):
+            raise Error(f"there is no device {name!r}", 'use "cpu", "cuda" or "cuda:N"')
+        key = name if name == "cpu" else f"cuda:{int(match[1] or 0)}"
+        with _lock:
+            if key not in _devices:
+                device = super().__new__(cls)
+                device._backend = _open(key)
+                _devices[key] = device
+            return _devices[key]
+
+    @property
+    def kind(self) -> str:
+        """Either "cuda" or "cpu"."""
+        return self._backend.kind
+
+    @property
+    def index(self) -> int:
+        return self._backend.index
+
+    @property
+    def name(self) -> str:
+        """The hardware's name, as in "NVIDIA H200"."""
+        return self._backend.name
+
+    @property
+    def arch(self) -> str:
+        """What `px.target.arch` is on this device."""
+        return self._backend.compiler.target.arch
+
+    @property
+    def max_shared_bytes(self) -> int:
+        """The most shared memory that one block can have."""
+        return self._backend.compiler.target.shared_limit
+
+    def synchronize(self) -> None:
+        """Wait for all work, show what kernels printed, and raise KernelError if one failed."""
+        self._backend.synchronize()
+
+    def __enter__(self) -> Self:
+        stream = current_stream_variable.get()
+        enter_scope(self, stream if stream and stream.device is self else None)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        leave_scope()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Device, (str(self),)
+
+    def __str__(self) -> str:
+        return self.kind if self.kind == "cpu" else f"{self.kind}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"px.Device({str(self)!r})"
+
+
+def _open(name: str) -> Backend:
+    if name == "cpu":
+        from pyptx.runtime.devices.cpu import CpuBackend
+
+        return CpuBackend()
+    from pyptx.runtime.devices.cuda import CudaBackend
+
+    return CudaBackend(int(name.partition(":")[2]))
+
+
+def _why_no_gpu() -> str | None:
+    try:
+        return None if Device("cuda:0").arch else "its architecture is unknown"
+    except DriverError as error:
+        return error.message
+
+
+@cache
+def _default_device() -> Device:
+    if name := os.environ.get("PYPTX_DEVICE"):
+        try:
+            return Device(name)
+        except Error as error:
+            raise type(error)(f"PYPTX_DEVICE={name}: {error.message}", error.hint) from None
+    if (reason := _why_no_gpu()) is None:
+        return Device("cuda:0")
+    message = (
+        f"pyptx is running kernels on the CPU: {reason}. Set PYPTX_DEVICE=cpu to silence this."
+    )
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return Device("cpu")
+
+
+def is_available() -> bool:
+    """Whether there is a CUDA GPU that pyptx can use. It never raises."""
+    try:
+        return api.device_count() > 0 and _why_no_gpu() is None
+    except Exception:
+        return False
+
+
+def devices() -> list[Device]:
+    """Every GPU, and then the CPU."""
+    count = api.device_count() if is_available() else 0
+    return [*(Device(f"cuda:{index}") for index in range(count)), Device("cpu")]
+
+
+def synchronize() -> None:
+    """`Device.synchronize` for every device that is in use."""
+    for device in list(_devices.values()):
+        if device.kind == "cpu" or (api.is_usable() and device._backend.is_started):
+            device.synchronize()
+
+
+def current_queue(device: Device) -> Any:
+    """The back end's form of the `with` stream if that is on `device`, else of the default one."""
+    stream = current_stream_variable.get()
+    return (
+        stream._queue
+        if stream is not None and stream.device is device
+        else device._backend.default_queue
+    )

@@ -1,0 +1,1 @@
+"""One adapter for each back end, behind the interface in `base`."""

@@ -1,0 +1,1 @@
+"""The launch path in machine code, which is itself written in pyptx."""

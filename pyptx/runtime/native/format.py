@@ -1,0 +1,41 @@
+"""The tables that Python writes and the native launcher reads. All are arrays of i64."""
+
+from __future__ import annotations
+
+import enum
+
+MAX_OBJECTS = 256  # arguments, and the items of those that are groups
+MAX_ARRAYS = 32
+MAX_RANK = 8
+PARAMETER_BYTES = 4096
+
+# The launcher's `self`: CPython's functions, the driver's, and a few objects.
+Api = enum.IntEnum(
+    "Api",
+    "PyBytes_AsString PyContextVar_Get PyDict_GetItemWithError PyErr_Clear PyEval_RestoreThread "
+    "PyEval_SaveThread PyFloat_AsDouble PyList_GetItem PyLong_AsLongLongAndOverflow PyObject_GetAttr "
+    "PyObject_GetBuffer PyBuffer_Release PyObject_IsTrue PyObject_RichCompareBool PyObject_Type "
+    "PyObject_Vectorcall PyTuple_GetItem PyTuple_Size Py_DecRef Py_IncRef cuCtxGetCurrent cuLaunchKernel "
+    "none record_name make_record protect stream_variable",
+    start=0,
+)
+
+# A configuration is a tuple of these, and its first item has the words below.
+WORDS, PLANS, FALLBACK, STREAM = range(4)
+GRID, BLOCK, SHARED, THREADS, SMALL_GRID, SUGGESTED = 0, 3, 6, 7, 8, 9
+
+# A plan is this header, then the steps, then the guards, then one word of overlaps for each array.
+Plan = enum.IntEnum(
+    "Plan",
+    "count context function small_grid suggested max_threads min_shared max_shared hosted_shared "
+    "size log_offset log_address log_number steps guards",
+    start=0,
+)
+
+# A step checks one object and packs it. The object is an argument, or an item of an earlier one.
+Step = enum.IntEnum("Step", "kind parent place type offset a b c d", start=0)
+Kind = enum.IntEnum("Kind", "same equal integer real scalar array tensor tuple struct")
+GUARD_WORDS = 4
+
+# A px.Array's record, which ends with its parameters. A stream's record is a context and a handle.
+Record = enum.IntEnum("Record", "key streams low high words parameters", start=0)

@@ -1,0 +1,308 @@
+"""The launcher. It is compiled by pyptx, and runs as a C function of CPython's.
+
+It tries each plan of a kernel, and launches with the first that fits the arguments. Whatever is
+unusual, every error included, it leaves to the Python path.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyptx.driver.memory import KNOWN_STREAMS
+from pyptx.frontend.dependencies import ATTRIBUTE_GUARD, ITEM_GUARD
+from pyptx.lang.bits import bitcast
+from pyptx.lang.compile_time import Const
+from pyptx.lang.internal import array_at, call_c
+from pyptx.lang.memory import address, local
+from pyptx.lang.signature import SMALL, VECTOR_BYTES
+from pyptx.lang.types import f32, f64, i32, i64, u8
+from pyptx.runtime.layout import survey
+from pyptx.runtime.native import format
+from pyptx.runtime.native.format import Api, Kind, Plan, Record, Step
+
+_PLAN_WORDS, _STEP_WORDS = len(Plan), len(Step)
+_UNBOUNDED = 1 << 20
+_NO_STREAM = -1
+
+
+def _words(at: Any) -> Any:
+    return array_at(at, _UNBOUNDED, i64)
+
+
+def _at(array: Any) -> Any:
+    return i64(address(array))
+
+
+def _contents(api: Any, data: Any) -> Any:
+    return _words(call_c(api[Api.PyBytes_AsString], i64, data))
+
+
+def _item(api: Any, items: Any, index: Any) -> Any:
+    return call_c(api[Api.PyTuple_GetItem], i64, items, i64(index))
+
+
+def _drop(api: Any, thing: Any) -> None:
+    call_c(api[Api.Py_DecRef], None, thing)
+
+
+def _settle(api: Any, result: Any) -> Any:
+    """A new reference as a borrowed one, for an object that something else keeps alive."""
+    if result:
+        _drop(api, result)
+    else:
+        call_c(api[Api.PyErr_Clear], None)
+    return result
+
+
+def _attribute(api: Any, thing: Any, name: Any) -> Any:
+    return _settle(api, call_c(api[Api.PyObject_GetAttr], i64, thing, name))
+
+
+def _call(api: Any, function: Any, args: Any, count: Any, names: Any) -> Any:
+    return call_c(api[Api.PyObject_Vectorcall], i64, function, i64(args), i64(count), i64(names))
+
+
+def launch(self: Any, args: Any, count: Any, names: Any, bytes_offset: Const[int]) -> Any:
+    """`args` has the configuration, and then the kernel's arguments."""
+    api, configuration = _words(self + bytes_offset), _words(args)[0]
+    if not names:
+        plans = call_c(
+            api[Api.PyList_GetItem], i64, _item(api, configuration, format.PLANS), i64(0)
+        )
+        call_c(api[Api.Py_IncRef], None, plans)  # another thread may replace them
+        result = _NO_STREAM
+        for i in range(call_c(api[Api.PyTuple_Size], i64, plans)):
+            plan = _contents(api, _item(api, _item(api, plans, i), 0))
+            if plan[Plan.count] == count - 1:
+                result = _attempt(api, configuration, plan, args + 8)
+                if result != _NO_STREAM:
+                    break
+        _drop(api, plans)
+        if result != _NO_STREAM:
+            return i64(result)
+    return _call(api, _item(api, configuration, format.FALLBACK), args + 8, count - 1, names)
+
+
+def _attempt(api: Any, configuration: Any, plan: Any, args: Any) -> Any:
+    """Launch and give the call's result, or give _NO_STREAM if the plan does not apply."""
+    words = _contents(api, _item(api, configuration, format.WORDS))
+    if (
+        words[format.SMALL_GRID] != plan[Plan.small_grid]
+        or words[format.THREADS] > plan[Plan.max_threads]
+        or words[format.SUGGESTED] not in (0, plan[Plan.suggested])
+        or not plan[Plan.min_shared] <= words[format.SHARED] <= plan[Plan.max_shared]
+    ):
+        return _NO_STREAM
+    parameters = local(format.PARAMETER_BYTES, u8)
+    arrays = local((format.MAX_ARRAYS, 3), i64)  # first byte, last byte, known streams
+    count, tensor_stream = _pack(api, plan, _words(args), parameters, arrays)
+    guards = _words(_at(plan) + 8 * (_PLAN_WORDS + _STEP_WORDS * plan[Plan.steps]))
+    overlaps = _words(_at(guards) + 8 * format.GUARD_WORDS * plan[Plan.guards])
+    if count < 0 or not _overlap_as_planned(arrays, count, overlaps):
+        return _NO_STREAM
+    if not _guards_hold(api, guards, plan[Plan.guards]):
+        return _NO_STREAM
+    stream = _choose_stream(api, configuration, plan, tensor_stream)
+    if stream == _NO_STREAM or not _are_known_on(arrays, count, stream):
+        return _NO_STREAM
+    if not _start(api, plan, words, parameters, stream):
+        return _NO_STREAM
+    if stream and tensor_stream != _NO_STREAM:
+        return _call(api, api[Api.protect], args, plan[Plan.count], 0)
+    call_c(api[Api.Py_IncRef], None, api[Api.none])
+    return api[Api.none]
+
+
+def _choose_stream(api: Any, configuration: Any, plan: Any, tensor_stream: Any) -> Any:
+    found = local(1, i64)
+    found[0] = _item(api, configuration, format.STREAM)
+    if found[0] == api[Api.none]:
+        call_c(api[Api.PyContextVar_Get], i32, api[Api.stream_variable], i64(0), _at(found))
+        if _settle(api, found[0]) == api[Api.none]:
+            return max(tensor_stream, 0)
+    record = _attribute(api, found[0], api[Api.record_name]) if found[0] else 0
+    if record in (0, api[Api.none]) or _contents(api, record)[0] != plan[Plan.context]:
+        return _NO_STREAM
+    handle = _contents(api, record)[1]
+    return handle if tensor_stream in (_NO_STREAM, handle) else _NO_STREAM
+
+
+def _are_known_on(arrays: Any, count: Any, stream: Any) -> Any:
+    for i in range(count):
+        known = _words(arrays[i, 2])
+        if arrays[i, 2] and not any(known[j] == stream + 1 for j in range(KNOWN_STREAMS)):
+            return False
+    return True
+
+
+def _overlap_as_planned(arrays: Any, count: Any, overlaps: Any) -> Any:
+    for j in range(count):
+        found = 0
+        for i in range(j):
+            found |= (max(arrays[i, 0], arrays[j, 0]) < min(arrays[i, 1], arrays[j, 1])) << i
+        if found != overlaps[j]:
+            return False
+    return True
+
+
+def _guards_hold(api: Any, guards: Any, count: Any) -> Any:
+    for at in range(0, count * format.GUARD_WORDS, format.GUARD_WORDS):
+        kind, subject, key, expected = guards[at], guards[at + 1], guards[at + 2], guards[at + 3]
+        if kind == ITEM_GUARD:
+            found = call_c(api[Api.PyDict_GetItemWithError], i64, subject, key)
+        elif kind == ATTRIBUTE_GUARD:
+            found = _attribute(api, subject, key)
+        else:
+            found = _settle(api, _call(api, subject, 0, 0, 0))
+        if found != expected:
+            call_c(api[Api.PyErr_Clear], None)
+            return False
+    return True
+
+
+def _start(api: Any, plan: Any, words: Any, parameters: Any, stream: Any) -> Any:
+    extra = local(7, i64)
+    call_c(api[Api.cuCtxGetCurrent], i32, _at(extra) + 48)
+    if extra[6] != plan[Plan.context]:
+        return False
+    if plan[Plan.log_address]:
+        log = _words(_at(parameters) + plan[Plan.log_offset])
+        log[0], log[1] = plan[Plan.log_address], plan[Plan.log_number]
+    extra[0], extra[1], extra[2], extra[3], extra[4] = 1, _at(parameters), 2, _at(extra) + 40, 0
+    extra[5] = plan[Plan.size]
+    extents = [i32(words[i]) for i in range(format.SHARED)]
+    shared = i32(words[format.SHARED] + plan[Plan.hosted_shared])
+    thread = call_c(api[Api.PyEval_SaveThread], i64)
+    status = call_c(
+        api[Api.cuLaunchKernel],
+        i32,
+        plan[Plan.function],
+        *extents,
+        shared,
+        i64(stream),
+        i64(0),
+        _at(extra),
+    )
+    call_c(api[Api.PyEval_RestoreThread], None, thread)
+    return status == 0
+
+
+def _pack(api: Any, plan: Any, args: Any, parameters: Any, arrays: Any) -> Any:
+    """Run the steps. Gives the number of arrays, or -1, and the stream that tensors are on."""
+    objects, count, stream = local(format.MAX_OBJECTS, i64), 0, _NO_STREAM
+    for i in range(plan[Plan.steps]):
+        step = _words(_at(plan) + 8 * (_PLAN_WORDS + _STEP_WORDS * i))
+        kind, parent, target = (
+            step[Step.kind],
+            step[Step.parent],
+            _at(parameters) + step[Step.offset],
+        )
+        if parent < 0:
+            thing = args[step[Step.place]]
+        elif step[Step.place] < format.MAX_OBJECTS:
+            thing = _item(api, objects[parent], step[Step.place])
+        else:
+            thing = _attribute(api, objects[parent], step[Step.place])
+        objects[i] = thing
+        if not thing or _settle(api, call_c(api[Api.PyObject_Type], i64, thing)) != step[Step.type]:
+            return -1, stream
+        if kind == Kind.array:
+            fits = _pack_array(api, step, thing, target, arrays[count])
+            count += 1
+        elif kind == Kind.tensor:
+            fits = _pack_tensor(step, thing, target, arrays[count])
+            count += 1
+            if fits and stream == _NO_STREAM:
+                stream = _current_stream(step)
+                fits = stream != _NO_STREAM
+        else:
+            fits = _pack_other(api, step, thing, target)
+        if not fits:
+            call_c(api[Api.PyErr_Clear], None)
+            return -1, stream
+    return count, stream
+
+
+def _store_integer(target: Any, value: Any, size: Any) -> None:
+    for i in range(size):
+        array_at(target, 8, u8)[i] = value >> 8 * i
+
+
+def _pack_other(api: Any, step: Any, thing: Any, target: Any) -> Any:
+    kind, a, b = step[Step.kind], step[Step.a], step[Step.b]
+    if kind == Kind.integer:  # from a to b, in c bytes; d is 1 if it must not be small
+        overflow = local(1, i32)
+        value = call_c(api[Api.PyLong_AsLongLongAndOverflow], i64, thing, _at(overflow))
+        _store_integer(target, value, step[Step.c])
+        return not overflow[0] and a <= value <= b and not (step[Step.d] and 0 <= value < SMALL)
+    if kind == Kind.real:  # a and b say whether it goes as an f64, and as an f32
+        number = call_c(api[Api.PyFloat_AsDouble], f64, thing)
+        _store_integer(target, bitcast(number, i64), 8 * a)
+        _store_integer(target + 8 * a, bitcast(f32(number), i32), 4 * b)
+        return True
+    if kind == Kind.scalar:  # NumPy's, of a bytes
+        view = local(16, i64)
+        if call_c(api[Api.PyObject_GetBuffer], i32, thing, _at(view), i32(0)):
+            return False
+        for i in range(a):
+            array_at(target, a, u8)[i] = array_at(view[0], a, u8)[i]
+        call_c(api[Api.PyBuffer_Release], None, _at(view))
+        return True
+    if kind == Kind.tuple:
+        return call_c(api[Api.PyTuple_Size], i64, thing) == a
+    if kind == Kind.equal:
+        return call_c(api[Api.PyObject_RichCompareBool], i32, thing, a, i32(b)) == 1
+    return kind == Kind.struct or thing == a
+
+
+def _pack_array(api: Any, step: Any, thing: Any, target: Any, extent: Any) -> Any:
+    data = _attribute(api, thing, api[Api.record_name])
+    if data == api[Api.none]:
+        argument = local(1, i64)
+        argument[0] = thing
+        data = _settle(api, _call(api, api[Api.make_record], _at(argument), 1, 0))
+    if not data or (record := _contents(api, data))[Record.key] != step[Step.a]:
+        return False
+    for i in range(record[Record.words]):
+        _words(target)[i] = record[Record.parameters + i]
+    extent[0], extent[1], extent[2] = (
+        record[Record.low],
+        record[Record.high],
+        record[Record.streams],
+    )
+    return True
+
+
+def tensor_key(ndim: Any, unit_axis: Any, contiguous: Any, is_aligned: Any, small: Any) -> Any:
+    return ndim << 16 | (unit_axis + 1) << 8 | contiguous << 2 | is_aligned << 1 | small
+
+
+def _pack_tensor(step: Any, thing: Any, target: Any, extent: Any) -> Any:
+    """a is DLPack's exchange table, b the device, c the type, and d the `tensor_key`."""
+    tensor = local(6, i64)  # data, device, rank and type, shape, strides, byte offset
+    if call_c(_words(step[Step.a])[5], i32, thing, _at(tensor)):
+        return False
+    ndim, data, itemsize = tensor[2] & 0xFFFFFFFF, tensor[0] + tensor[5], step[Step.c] >> 11 & 31
+    if tensor[1] != step[Step.b] or tensor[2] >> 32 != step[Step.c] or ndim != step[Step.d] >> 16:
+        return False
+    if not data or not tensor[4] or data & (itemsize - 1):
+        return False
+    shape, steps = _words(tensor[3]), local(format.MAX_RANK, i64)
+    for axis in range(ndim):
+        steps[axis] = _words(tensor[4])[axis]
+    unit_axis, contiguous, small, bits, low, high = survey(shape, steps, ndim, 1)
+    is_aligned = (data | bits * itemsize) % VECTOR_BYTES == 0
+    if tensor_key(ndim, unit_axis, contiguous, is_aligned, small) != step[Step.d] or high <= 0:
+        return False  # one element may be the lazily negated imaginary part of a conjugate
+    _words(target)[0], size = data, 4 if small else 8
+    for axis in range(ndim):
+        _store_integer(target + 8 + size * axis, shape[axis], size)
+        _store_integer(target + 8 + size * (ndim + axis), steps[axis], size)
+    extent[0], extent[1], extent[2] = data + low * itemsize, data + (high + 1) * itemsize, 0
+    return True
+
+
+def _current_stream(step: Any) -> Any:
+    stream, device = local(1, i64), step[Step.b]
+    failed = call_c(_words(step[Step.a])[6], i32, i32(device), i32(device >> 32), _at(stream))
+    return _NO_STREAM if failed else stream[0]

@@ -1,0 +1,336 @@
+"""Writes down a launch that succeeded, so that the native launcher can repeat ones like it."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import itertools
+import struct
+import sys
+from collections.abc import Callable, Iterator
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from pyptx.driver import api
+from pyptx.frontend.dependencies import CALL_GUARD, MISSING
+from pyptx.ir.types import I64
+from pyptx.lang import types
+from pyptx.lang.signature import (
+    SMALL,
+    SMALL_GRID,
+    VECTOR_BYTES,
+    ArrayArg,
+    ConstArg,
+    GroupArg,
+    NumberArg,
+    Signature,
+)
+from pyptx.runtime import dlpack, launch
+from pyptx.runtime.array import Array
+from pyptx.runtime.device import Device, current_stream_variable
+from pyptx.runtime.geometry import Geometry
+from pyptx.runtime.layout import facts
+from pyptx.runtime.native import format
+from pyptx.runtime.native.format import Kind, Plan
+from pyptx.runtime.reflection import Leaf, Reflection
+from pyptx.runtime.variants import Variant
+
+_LAUNCHES_BEFORE_LOADING = 16  # a process that launches less would never earn the time back
+_MAX_PLANS = 8
+_EQUAL = 2  # CPython's Py_EQ
+
+_launcher: Callable[..., None] | None = None
+_launch_count = itertools.count(1).__next__
+_keys: dict[object, int] = {}
+_next_key = itertools.count(1).__next__
+
+
+def _pack(words: list[int]) -> bytes:
+    return struct.pack(f"{len(words)}q", *words)
+
+
+def make_record(array: Array) -> bytes:
+    found = facts(array._layout, array._address % VECTOR_BYTES)
+    key = _keys.get(kind := (found.argument, array._device, array._readonly)) or _keys.setdefault(
+        kind, _next_key()
+    )
+    extent = [array._address + found.low, array._address + found.high]
+    header = [
+        key,
+        array._memory.known_streams(),
+        *extent,
+        1 + len(found.packed) // 8,
+        array._address,
+    ]
+    array._record = _pack(header) + found.packed
+    return array._record
+
+
+def _protect(*args: Any) -> None:
+    """After a launch on a stream of PyTorch's other than its default one."""
+    torch, stream = sys.modules["torch"], None
+    for arg in args:
+        if isinstance(arg, torch.Tensor):
+            arg.record_stream(stream := stream or torch.cuda.current_stream(arg.device))
+
+
+def _load() -> None:
+    global _launcher
+    from pyptx.runtime.native import loading
+
+    if loading.is_supported():
+        functions = {name: api.address_of(name) for name in ("cuCtxGetCurrent", "cuLaunchKernel")}
+        _launcher = loading.load(functions, OBJECTS)
+
+
+OBJECTS = {
+    "none": None,
+    "record_name": "_record",
+    "make_record": make_record,
+    "protect": _protect,
+    "stream_variable": current_stream_variable,
+}
+
+
+def configuration(
+    geometry: Geometry, suggested: int, holder: list[Any], fallback: Any, stream: Any
+) -> tuple[Any, ...]:
+    threads = sys.maxsize if 0 in geometry.grid else geometry.threads
+    words = [
+        *geometry.grid,
+        *geometry.block,
+        min(geometry.shared, SMALL),
+        threads,
+        geometry.grid[0] < SMALL_GRID,
+        suggested,
+    ]
+    return _pack(words), holder, fallback, stream
+
+
+class Plans:
+    """The plans of one kernel."""
+
+    def __init__(self) -> None:
+        self._holder: list[tuple[tuple[bytes, object], ...]] = [()]
+
+    def launcher(
+        self, geometry: Geometry, suggested: int, fallback: Callable[..., None], stream: Any = None
+    ) -> Callable[..., None]:
+        if _launcher is None or not self._holder[0]:
+            return MethodType(self._before_native, (geometry, suggested, fallback, stream))
+        return MethodType(
+            _launcher, configuration(geometry, suggested, self._holder, fallback, stream)
+        )
+
+    def _before_native(self, settings: tuple[Any, ...], /, *args: Any, **keywords: Any) -> None:
+        (self.launcher(*settings) if self._holder[0] else settings[2])(*args, **keywords)
+
+    def consider(
+        self,
+        variant: Variant,
+        signature: Signature,
+        reflection: Reflection,
+        device: Device,
+        geometry: Geometry,
+        suggested: int,
+    ) -> bool:
+        """Make a plan of this launch, if that looks worthwhile. Returns whether it is the first."""
+        if device.kind != "cuda":
+            return False
+        if _launch_count() == _LAUNCHES_BEFORE_LOADING:
+            _load()
+        if _launcher is None:
+            return False
+        variant.launches += 1
+        if variant.launches < 2 or (variant.launches > 16 and variant.launches % 64):
+            return False  # it is new, or something about it keeps defeating its plans
+        if (plan := build(variant, signature, reflection, device, geometry, suggested)) is None:
+            return False
+        earlier = self._holder[0]
+        self._holder[0] = (
+            plan,
+            *[other for other in earlier if other[0] != plan[0]][: _MAX_PLANS - 1],
+        )
+        return not earlier
+
+
+def build(
+    variant: Variant,
+    signature: Signature,
+    reflection: Reflection,
+    device: Device,
+    geometry: Geometry,
+    suggested: int,
+) -> tuple[bytes, object] | None:
+    """The plan's words, and the objects whose addresses are among them."""
+    if (
+        not 0 < len(reflection.arrays) <= format.MAX_ARRAYS
+        or len(reflection.leaves) > format.MAX_OBJECTS
+    ):
+        return None
+    kept: list[object] = [variant]
+    steps: list[list[int]] = []
+    leaves = iter(reflection.leaves)
+    if not all(
+        _add_steps(steps, kept, leaves, -1, place, device) for place in range(len(signature.args))
+    ):
+        return None
+    program: Any = variant.program
+    size = len(reflection.data)
+    log = launch.log_parameters(variant, device, size)
+    header = dict.fromkeys(Plan.__members__, 0) | {
+        "count": len(signature.args),
+        "context": program.function.module.context.handle,
+        "function": program.function.handle,
+        "small_grid": signature.small_grid,
+        "suggested": suggested,
+        "max_threads": program.max_threads,
+        "min_shared": variant.binary.dynamic_shared_bytes,
+        "max_shared": device.max_shared_bytes - variant.binary.shared_bytes,
+        "hosted_shared": program.hosted_shared,
+        "size": size + len(log),
+        "steps": len(steps),
+        "guards": len(variant.dependencies.guards),
+    }
+    if log:
+        header["log_offset"] = size + len(log) - 16
+        header["log_address"], header["log_number"] = struct.unpack("2q", log[-16:])
+    words = [*header.values(), *itertools.chain.from_iterable(steps)]
+    for guard in variant.dependencies.guards:
+        expected = True if guard.kind == CALL_GUARD else guard.expected
+        words += [
+            guard.kind,
+            id(guard.subject),
+            id(guard.key),
+            0 if expected is MISSING else id(expected),
+        ]
+    words += [
+        sum(1 << i for i, other in signature.overlaps if other == j)
+        for j in range(len(reflection.arrays))
+    ]
+    return _pack(words), kept
+
+
+def _add_steps(
+    steps: list[list[int]],
+    kept: list[object],
+    leaves: Iterator[Leaf],
+    parent: int,
+    place: int,
+    device: Device,
+) -> bool:
+    leaf, number = next(leaves), len(steps)
+    if (details := _details(leaf, device, is_argument=parent < 0)) is None:
+        return False
+    kept += [type(leaf.value), leaf.value if isinstance(leaf.argument, ConstArg) else None]
+    steps.append(
+        [
+            details[0],
+            parent,
+            place,
+            id(type(leaf.value)),
+            leaf.offset,
+            *details[1:],
+            *[0] * (5 - len(details)),
+        ]
+    )
+    if not isinstance(group := leaf.argument, GroupArg):
+        return True
+    kept += (names := [sys.intern(name) for name in group.names])
+    places = range(len(group.items)) if details[0] == Kind.tuple else map(id, names)
+    return all(_add_steps(steps, kept, leaves, number, inner, device) for inner in places)
+
+
+def _details(leaf: Leaf, device: Device, is_argument: bool) -> list[int] | None:
+    value, argument = leaf.value, leaf.argument
+    if isinstance(argument, ConstArg):
+        return (
+            [Kind.equal, id(value), _EQUAL] if type(value) in (int, str) else [Kind.same, id(value)]
+        )
+    if isinstance(argument, NumberArg):
+        return _number(value, argument)
+    if isinstance(argument, GroupArg):
+        if isinstance(value, tuple):
+            return [Kind.tuple, len(value)]
+        is_stored = dataclasses.is_dataclass(value) and all(
+            name in getattr(value, "__dict__", ()) for name in argument.names
+        )
+        return [Kind.struct] if is_stored else None
+    if type(value) is Array:
+        return [Kind.array, struct.unpack_from("q", make_record(value))[0]]
+    return _tensor(value, argument, device) if is_argument else None
+
+
+def _number(value: Any, argument: NumberArg) -> list[int] | None:
+    scalar, type_ = argument.type, argument.type._ir
+    if scalar._parts == 1 and type(value) in (float, int) and scalar in (types.f32, types.f64):
+        is_exact = type(value) is float  # an int might be rounded twice
+        return (
+            [Kind.real, scalar is types.f64, scalar is types.f32 or argument.weak]
+            if is_exact
+            else None
+        )
+    if (
+        isinstance(value, (int, np.integer))
+        and not type_.is_float
+        and not (scalar is types.u64 and type(value) is int and value > I64.max)
+    ):
+        could_be_small = type_.is_signed and type_.bits >= 32
+        low, high = (0, SMALL - 1) if argument.small else (type_.min, min(type_.max, I64.max))
+        return [
+            Kind.integer,
+            low,
+            high,
+            4 if argument.small and argument.weak else type_.size,
+            could_be_small and not argument.small,
+        ]
+    is_raw = (
+        isinstance(value, np.generic)
+        and type(value) is scalar.dtype.type
+        and scalar.dtype.kind in "bfc"
+    )
+    return (
+        [Kind.scalar, scalar.itemsize]
+        if is_raw and not argument.weak and type(value).__module__ == "numpy"
+        else None
+    )
+
+
+def _tensor(value: Any, argument: ArrayArg, device: Device) -> list[int] | None:
+    """A PyTorch tensor is read through DLPack's C table, which does not show its lazy sign bits.
+
+    Those occur only on complex tensors and their strided parts, which are left to Python.
+    """
+    from pyptx.runtime.native.launcher import tensor_key
+
+    torch, scalar = sys.modules.get("torch"), argument.element
+    if not torch or type(value) not in (torch.Tensor, torch.nn.Parameter) or not value.is_cuda:
+        return None
+    capsule = getattr(type(value), "__dlpack_c_exchange_api__", None)
+    if (
+        type(capsule).__name__ != "PyCapsule"
+        or not isinstance(scalar, types.ScalarType)
+        or scalar._parts == 2
+    ):
+        return None
+    if (
+        argument.unit_axis < 0
+        or argument.ndim > format.MAX_RANK
+        or argument.align != scalar.itemsize
+    ):
+        return None
+    table = dlpack.capsule_pointer(capsule, dlpack.capsule_name(capsule))
+    words = struct.unpack("2i6q", ctypes.string_at(table, 56))
+    if words[0] != 1 or not all(words[-2:]):
+        return None
+    code, bits = dlpack.type_code(scalar)
+    key = tensor_key(
+        argument.ndim,
+        argument.unit_axis,
+        argument.contiguous,
+        argument.vector_aligned,
+        argument.small,
+    )
+    return [Kind.tensor, table, dlpack.CUDA | device.index << 32, code | bits << 8 | 1 << 16, key]

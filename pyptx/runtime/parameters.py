@@ -1,0 +1,60 @@
+"""A kernel's parameters on the host: binding a call to them, and reading their annotations."""
+
+from __future__ import annotations
+
+import inspect
+from types import FunctionType
+from typing import Any
+
+from pyptx.errors import CompileError, LaunchError
+from pyptx.frontend.dependencies import annotation_of
+from pyptx.lang.layout import evaluate_annotation
+from pyptx.runtime.reflection import Reflection, reflect
+
+
+class Parameters:
+    def __init__(self, function: FunctionType, namespace: dict[str, Any]) -> None:
+        """`namespace` has the locals around the definition, which postponed annotations may name."""
+        self.code = code = function.__code__
+        self._function = function
+        self._namespace = namespace
+        count = code.co_argcount + code.co_kwonlyargcount
+        self._has_rest = bool(code.co_flags & inspect.CO_VARARGS)
+        self.names = code.co_varnames[: count + self._has_rest]
+        # The number of positional arguments that need no binding.
+        self.plain_count = -1 if self._has_rest or code.co_kwonlyargcount else count
+        self._annotations: list[Any] | None = None
+
+    def _annotation(self, name: str) -> Any:
+        written = self._function.__annotations__.get(name)
+        annotation = evaluate_annotation(written, self._function.__globals__ | self._namespace)
+        if isinstance(annotation, str) and isinstance(
+            annotation := annotation_of(self._function, name), str
+        ):
+            hint = "make its names importable where the kernel is defined, or remove the annotation"
+            raise CompileError(
+                f"cannot evaluate the annotation `{annotation}` of parameter `{name}`", hint
+            )
+        return annotation
+
+    def bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """One value for each of `names`."""
+        if self.code.co_flags & inspect.CO_VARKEYWORDS:
+            raise CompileError("a kernel cannot have a `**` parameter", "name each parameter")
+        if len(args) == self.plain_count and not keywords:
+            return args
+        try:
+            bound = inspect.signature(self._function, follow_wrapped=False).bind(*args, **keywords)
+        except TypeError as error:
+            name = self._function.__name__
+            raise LaunchError(
+                f"{name}(): {error}", f"its parameters are ({', '.join(self.names)})"
+            ) from None
+        bound.apply_defaults()
+        return tuple(bound.arguments[name] for name in self.names)
+
+    def reflect(self, values: tuple[Any, ...], accepts_types: bool = False) -> Reflection:
+        if self._annotations is None:
+            named = self.names[: len(self.names) - self._has_rest]
+            self._annotations = [*map(self._annotation, named), *[None] * self._has_rest]
+        return reflect(values, self._annotations, self.names, accepts_types)

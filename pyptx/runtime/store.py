@@ -1,0 +1,144 @@
+"""Checksummed files in a private folder of bounded size. Any fault here is only a cache miss."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+_FORMAT = "v1"
+_MAGIC = b"pyptx cache 1\n"
+_DEFAULT_LIMIT = 1 << 30
+_SWEEPS_PER_LIMIT = 20  # the folder is measured about this often while that many bytes are written
+
+
+def digest(data: str | bytes) -> str:
+    raw = data if isinstance(data, bytes) else data.encode(errors="backslashreplace")
+    return hashlib.blake2b(raw, digest_size=16).hexdigest()
+
+
+@cache
+def compiler_fingerprint() -> str:
+    """Covers pyptx's own source, and the versions of what it compiles with."""
+    import llvmlite
+    import numpy
+
+    package = os.path.dirname(os.path.dirname(__file__))
+    state = hashlib.blake2b(
+        f"{sys.version} {sys.platform} {llvmlite.__version__} {numpy.__version__}".encode()
+    )
+    for folder, inner, names in os.walk(package):
+        inner[:] = sorted(name for name in inner if name not in ("__pycache__", "kernels"))
+        for name in sorted(name for name in names if name.endswith((".py", ".pyc"))):
+            with open(os.path.join(folder, name), "rb") as file:
+                state.update(name.encode() + file.read())
+    return state.hexdigest()
+
+
+def _limit() -> int:
+    text = os.environ.get("PYPTX_CACHE_SIZE") or str(_DEFAULT_LIMIT)
+    if match := re.fullmatch(r"(\d+) *([KMG]?)(?:i?B)?", text.strip(), re.IGNORECASE):
+        return int(match[1]) << 10 * " KMG".index(match[2].upper() or " ")
+    _warn_once(f"PYPTX_CACHE_SIZE={text!r} is not a size such as 500M; using the default")
+    return _DEFAULT_LIMIT
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _platform_folder() -> str:
+    if sys.platform == "win32":
+        return os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/AppData/Local")
+    if sys.platform == "darwin":
+        return os.path.expanduser("~/Library/Caches")
+    return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+
+
+def _root() -> str:
+    """The folder. It holds machine code, so it is refused if anyone else can write to it."""
+    base = os.environ.get("PYPTX_CACHE_DIR") or os.path.join(_platform_folder(), "pyptx")
+    root = os.path.join(os.path.expanduser(base), _FORMAT)
+    if not _limit():
+        raise OSError("the cache is off")
+    os.makedirs(root, 0o700, exist_ok=True)
+    status = os.stat(root)
+    if hasattr(os, "geteuid") and (status.st_uid != os.geteuid() or status.st_mode & 0o022):
+        _warn_once(f"{root} is not private to this user, so pyptx will not cache kernels in it")
+        raise OSError("the cache is not private")
+    return root
+
+
+def names(group: str) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(os.path.join(_root(), group)) if "." not in name)
+    except OSError:
+        return []
+
+
+def _checksum(group: str, name: str, payload: bytes) -> bytes:
+    return _MAGIC + digest(f"{group}/{name}".encode() + payload).encode()
+
+
+def read(group: str, name: str) -> bytes | None:
+    try:
+        with open(path := os.path.join(_root(), group, name), "rb") as file:
+            header, payload = file.read(len(_MAGIC) + 32), file.read()
+    except OSError:
+        return None
+    if header != _checksum(group, name, payload):
+        return None
+    with suppress(OSError):
+        os.utime(path)  # the entries used longest ago go first
+    return payload
+
+
+def write(group: str, name: str, payload: bytes) -> None:
+    with suppress(OSError):
+        folder = os.path.join(root := _root(), group)
+        os.makedirs(folder, 0o700, exist_ok=True)
+        temporary = os.path.join(folder, f"{os.urandom(8).hex()}.tmp")
+        try:
+            with open(temporary, "xb") as file:
+                file.write(_checksum(group, name, payload) + payload)
+            os.replace(temporary, os.path.join(folder, name))
+        finally:
+            with suppress(OSError):
+                os.unlink(temporary)
+        if int.from_bytes(os.urandom(8)) % _limit() < len(payload) * _SWEEPS_PER_LIMIT:
+            _sweep(root)
+
+
+def _sweep(root: str) -> None:
+    files = []
+    for folder, _, inner in os.walk(root):
+        for path in (os.path.join(folder, name) for name in inner):
+            with suppress(OSError):
+                files.append(((status := os.stat(path)).st_mtime_ns, status.st_size, path))
+    excess = sum(size for _, size, _ in files) - _limit() * 3 // 4
+    for _, size, path in sorted(files):
+        if excess <= 0:
+            break
+        excess -= size
+        with suppress(OSError):
+            os.unlink(path)
+            os.rmdir(os.path.dirname(path))
+
+
+_memos: dict[str, bytes] = {}
+
+
+def memo(key: str, make: Callable[[], bytes]) -> bytes:
+    """The bytes stored under `key`, which are made if there are none."""
+    if key not in _memos:
+        name = digest(compiler_fingerprint() + key)
+        if (data := read("parts", name)) is None:
+            write("parts", name, data := make())
+        _memos[key] = data
+    return _memos[key]
