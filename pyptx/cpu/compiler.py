@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 
 from pyptx.cpu.grid import module_text
 from pyptx.cpu.loader import host_processor
-from pyptx.cpu.lowering import CpuEmitter
+from pyptx.cpu.lowering import BareEmitter, CpuEmitter
 from pyptx.errors import Span
 from pyptx.ir.expand import expand_atomics, expand_narrow_floats
 from pyptx.ir.nodes import Module
@@ -40,7 +40,7 @@ def compile_kernel(module: Module, with_text: bool) -> HostCode:
 
 def compile_function(module: Module) -> bytes | None:
     """The entry function as bare machine code that runs at any address, if it can be had."""
-    emitter, machine, entry = CpuEmitter(module), _machine("", ""), module.entry
+    emitter, machine, entry = BareEmitter(module), _machine("", ""), module.entry
     signature = (
         f"{emitter.tuple_type(entry.results)} @entry({', '.join(emitter.parameters(entry))})"
     )

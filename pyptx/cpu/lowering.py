@@ -217,12 +217,21 @@ class CpuEmitter(Emitter):
         if not self.is_coroutine:
             return self.define(entry, f"define internal void @thread({params}) alwaysinline #0")
         text = self.define(
-            entry, f"define internal void @thread({params}) presplitcoroutine #0", [_COROUTINE_END]
+            entry,
+            f"define internal void @thread({params}) presplitcoroutine noinline #0",
+            [_COROUTINE_END],
         )
         return text.replace("  br label %start\n", _COROUTINE_START, 1)
 
 
+class BareEmitter(CpuEmitter):
+    """For pyptx's own code that is never linked, and so cannot call `memset`."""
+
+    rules: ClassVar[dict[ops.OpSpec, Rule]] = {**CpuEmitter.rules, ops.LOCAL: memory.local}
+
+
 # Only the coroutine can know its frame's size. Given no frame, it reports that in `%scratch`.
+# LLVM takes the frame for a fresh allocation, and drops all stores to it unless it escapes.
 _COROUTINE_START = f"""\
   %id = call token @llvm.coro.id(i32 64, ptr null, ptr null, ptr null)
   %is_query = icmp eq ptr %frame, null
@@ -237,6 +246,8 @@ begin:
   %bit = shl i32 1, %lane
   %number = lshr i32 %linear, 5
   %warp = getelementptr [{WARP_BYTES} x i8], ptr %warps, i32 %number
+  %escape = getelementptr i8, ptr %warp, i32 {WARP["handle"]}
+  store ptr %handle, ptr %escape
   %before = load i32, ptr %warp
   %with_me = or i32 %before, %bit
   store i32 %with_me, ptr %warp

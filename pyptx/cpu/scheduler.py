@@ -19,6 +19,7 @@ WARP = {
     "spinning": 16,
     "votes": 20,
     "tally": 24,
+    "handle": 32,
     "group": 64,
     "site": 192,
     "key": 320,

@@ -100,9 +100,10 @@ _READERS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def _module_of(subject: Any) -> str:
-    name = (
-        subject.__name__ if isinstance(subject, ModuleType) else _attribute(subject, "__module__")
-    )
+    if isinstance(subject, FunctionType):  # `functools.wraps` makes `__module__` lie
+        name = subject.__globals__.get("__name__")
+    else:
+        name = _attribute(subject, "__name__" if isinstance(subject, ModuleType) else "__module__")
     return name if isinstance(name, str) else ""
 
 
@@ -170,7 +171,7 @@ def describe(value: Any, child: Callable[[Any], str] | None = None) -> str:
         return _describe_class(value, child)
     if isinstance(value, FunctionType):
         code = "" if is_builtin_to_pyptx(value) else _function_digest(value)
-        module = _module_of(value) if is_library(value) else ""
+        module = value.__module__ if is_library(value) else ""
         return f"def {module}.{value.__qualname__} {code} {hasattr(value, NO_INLINE)}"
     if isinstance(value, MethodType):
         return f"method({child(value.__func__)}, {child(value.__self__)})"

@@ -50,6 +50,7 @@ from pyptx.ir.builder import constant
 from pyptx.ir.fold import divide
 from pyptx.ir.types import BOOL, F32, I64, U64, UNSIGNED
 from pyptx.lang import complex_numbers, internal, numeric, sequences
+from pyptx.lang.threads import Dim3
 
 SYMBOLS = {
     **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"},
@@ -104,6 +105,8 @@ def _natively(cx: Context, name: str, *operands: Value) -> Value:
         objects = [to_python(cx, operand) for operand in operands]
     except NotStatic:
         raise _unsupported(name, *operands) from None
+    if any(isinstance(thing, Dim3) for thing in objects):
+        raise _unsupported(name, *operands)
     if name == "mul" and any(isinstance(n, int) and n > MAX_UNROLL for n in objects):
         raise CompileError(f"cannot repeat more than {MAX_UNROLL} times", "use a smaller count")
     return calls.call_natively(cx, python_operator(name), objects, {})

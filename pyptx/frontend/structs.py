@@ -31,6 +31,7 @@ from pyptx.frontend.values import (
 )
 from pyptx.ir import ops
 from pyptx.lang.layout import field_annotations, is_struct_class
+from pyptx.lang.signature import ArrayBase
 from pyptx.lang.types import ScalarType, scalar_type
 
 CAPTURED = (
@@ -137,7 +138,7 @@ def class_of(value: Value) -> Any:
         cls = type(value.value)
     else:
         cls = value.cls if isinstance(value, (Box, Tuple, Member)) else None
-    return None if cls is None or is_library(cls) else cls
+    return None if cls is None or is_library(cls) or issubclass(cls, ArrayBase) else cls
 
 
 def written_method(cx: Context, cls: Any, name: str) -> FunctionType | None:

@@ -232,8 +232,8 @@ def shape_from(cx: Context, value: Value) -> list[ir.Value]:
 
 def reshape(cx: Context, view: View, first: Value, /, *others: Value) -> View:
     b, shape = cx.b, shape_from(cx, Tuple((first, *others)) if others else first)
-    if len(view.shape) == 1:
-        step: ir.Value = view.strides[0]
+    if len(view.shape) < 2:
+        step: ir.Value = view.strides[0] if view.shape else constant(0)
     elif view.contiguous:
         step = constant(view.element.itemsize // view.unit)
     else:

@@ -89,6 +89,16 @@ class Array(ArrayBase):
         return self._device
 
     @property
+    def is_contiguous(self) -> bool:
+        """In C order."""
+        return self._layout.is_contiguous
+
+    @property
+    def address(self) -> int:
+        """Of the first element, on the device. It is valid while the array is alive."""
+        return self._address
+
+    @property
     def T(self) -> Array:  # noqa: N802 (NumPy's name)
         return self.transpose()
 
@@ -122,6 +132,19 @@ class Array(ArrayBase):
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self.numpy().item()
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __getitem__(self, index: Any) -> Any:
         """A view; or, with an integer for every axis, that element, which waits for the device."""

@@ -1,0 +1,1 @@
+"""pyptx against its peers, in one run: `python -m benchmarks [name ...]`."""

@@ -1,0 +1,21 @@
+import importlib
+import sys
+
+import pyptx as px
+
+ON_GPU = ["versus_cuda", "library", "launch", "compile_time"]
+ANYWHERE = ["cpu", "scaling"]
+
+
+def main() -> None:
+    names = sys.argv[1:] or ON_GPU * px.is_available() + ANYWHERE
+    if unknown := set(names) - {*ON_GPU, *ANYWHERE}:
+        sys.exit(f"unknown benchmark {min(unknown)}; choose from {', '.join(ON_GPU + ANYWHERE)}")
+    print("; ".join(device.name for device in px.devices()))
+    for name in names:
+        module = importlib.import_module(f"benchmarks.{name}")
+        print(f"\n== {name}: {(module.__doc__ or '').splitlines()[0]}", flush=True)
+        module.main()
+
+
+main()

@@ -1,0 +1,42 @@
+"""Timers. Rivals take turns, so that clock drift hits all of them alike; the median is reported."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+Work = Callable[[], object]
+
+
+def on_gpu(*rivals: Work, rounds: int = 9, seconds: float = 0.02) -> list[float]:
+    """Seconds of GPU time for one call of each, from events around a batch on the default stream."""
+    import cupy
+
+    def batch(work: Work, count: int) -> float:
+        start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+        work()  # the host runs ahead while this one occupies the GPU
+        start.record()
+        for _ in range(count):
+            work()
+        stop.record()
+        stop.synchronize()
+        return float(cupy.cuda.get_elapsed_time(start, stop)) / 1e3 / count
+
+    counts = [max(3, int(seconds / min(batch(work, 20) for _ in range(2)))) for work in rivals]
+    samples = [[batch(*pair) for pair in zip(rivals, counts, strict=True)] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def on_host(
+    *rivals: Work, count: int = 1, rounds: int = 9, between: Work = lambda: None
+) -> list[float]:
+    """Seconds of wall time for one call of each."""
+
+    def batch(work: Work) -> float:
+        between()
+        start = time.perf_counter()
+        for _ in range(count):
+            work()
+        return (time.perf_counter() - start) / count
+
+    samples = [[batch(work) for work in rivals] for _ in range(rounds + 1)][1:]
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
