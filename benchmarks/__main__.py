@@ -3,7 +3,7 @@ import sys
 
 import pyptx as px
 
-ON_GPU = ["versus_cuda", "library", "launch", "compile_time"]
+ON_GPU = ["versus_cuda", "library", "launch", "runtime", "compile_time"]
 ANYWHERE = ["cpu", "scaling"]
 
 

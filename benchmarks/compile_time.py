@@ -16,7 +16,8 @@ RECIPES = {
     "pyptx": (
         "import pyptx as px",
         "a, b = px.asarray(host), px.asarray(host)",
-        "@px.kernel\ndef f(a, b, n):\n    i = px.global_idx.x\n    if i < n:\n        b[i] = a[i] * K + 1",
+        "@px.kernel\ndef f(a, b, n):\n    i = px.global_idx.x\n    if i < n:\n        b[i] = "
+        "a[i] * K + 1",
         "f[4, 256](a, b, 1024); result = b.numpy()",
     ),
     "CuPy": (
@@ -36,7 +37,8 @@ RECIPES = {
     "numba-cuda": (
         "np.row_stack = np.vstack; from numba import cuda",
         "a, b = cuda.to_device(host), cuda.to_device(host)",
-        "@cuda.jit(cache=True)\ndef f(a, b, n):\n    i = cuda.grid(1)\n    if i < n:\n        b[i] = a[i] * K + 1",
+        "@cuda.jit(cache=True)\ndef f(a, b, n):\n    i = cuda.grid(1)\n    if i < n:\n        "
+        "b[i] = a[i] * K + 1",
         "f[4, 256](a, b, 1024); result = b.copy_to_host()",
     ),
 }
@@ -48,7 +50,10 @@ times, start = [], time.perf_counter()
 import numpy as np
 host = np.arange(1024, dtype=np.float32)
 """
-END_OF_KERNEL = "times.append(time.perf_counter() - start)\nassert (result == host * K + 1).all()\nstart = time.perf_counter()"
+END_OF_KERNEL = (
+    "times.append(time.perf_counter() - start)\nassert (result == host * K + 1).all()\nstart = "
+    "time.perf_counter()"
+)
 
 
 def script(library: str, factors: range) -> str:

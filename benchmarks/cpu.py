@@ -58,7 +58,8 @@ def gemm() -> None:
     environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
     theirs = float(subprocess.check_output([sys.executable, "-c", SIMULATED], env=environment))
     print(
-        f"16x16 GEMM of size {SIZE}: {ours * 1e3:.2f} ms, simulator {theirs * 1e3:.0f} ms: {theirs / ours:.0f}x"
+        f"16x16 GEMM of size {SIZE}: {ours * 1e3:.2f} ms, simulator {theirs * 1e3:.0f} ms: "
+        f"{theirs / ours:.0f}x"
     )
 
 

@@ -20,7 +20,8 @@ def sgemm(m: int, n: int, k: int) -> None:
     ours, theirs = timing.on_gpu(lambda: kernels.sgemm(*views), lambda: torch.matmul(a, b, out=c))
     work = 2 * m * n * k / 1e12
     print(
-        f"sgemm {m}x{n}x{k}: {work / ours:.1f} TFLOP/s, cuBLAS {work / theirs:.1f}: {theirs / ours:.3f}x"
+        f"sgemm {m}x{n}x{k}: {work / ours:.1f} TFLOP/s, cuBLAS {work / theirs:.1f}: "
+        f"{theirs / ours:.3f}x"
     )
 
 

@@ -12,16 +12,18 @@ BODIES = {
     "loops": "    for k in range(n):\n        x = x * a[k] + {k}\n",
 }
 PROGRAM = """\
-import resource, time, pyptx as px
+import re, time, pyptx as px
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
 types = px.Array[px.f32, 1], int
 px.kernel(lambda a, n: None).compile(*types, arch="sm_80")
 @px.kernel
 def run(a, n):
     i, x = px.global_idx.x, a[0]
 {body}    a[i] = x
-before, start = resource.getrusage(0).ru_maxrss, time.perf_counter()
+before, start = peak(), time.perf_counter()
 run.compile(*types, arch="sm_80")
-print(time.perf_counter() - start, (resource.getrusage(0).ru_maxrss - before) / 1024)
+print(time.perf_counter() - start, peak() - before)
 """
 
 

@@ -30,7 +30,8 @@ def compare(case: Case, module: cupy.cuda.Module) -> float:
     )  # chaos magnifies rounding
     ours, theirs = timing.on_gpu(*rivals)
     print(
-        f"{name:14} pyptx {ours * 1e6:8.1f} us   C++ {theirs * 1e6:8.1f} us   speed {theirs / ours:.3f}x"
+        f"{name:14} pyptx {ours * 1e6:8.1f} us   C++ {theirs * 1e6:8.1f} us   speed "
+        f"{theirs / ours:.3f}x"
     )
     return theirs / ours
 

@@ -50,7 +50,10 @@ class Call:
             return
         seen = px.asarray(out, device="cpu" if _on_host(out) else None)
         if seen.shape != shape or seen.dtype != dtype:
-            problem = f"`out` must be {dtype!r} of shape {shape}, not {seen.dtype!r} of shape {seen.shape}"
+            problem = (
+                f"`out` must be {dtype!r} of shape {shape}, not {seen.dtype!r} of shape "
+                f"{seen.shape}"
+            )
             self.require(False, problem, "leave `out` out to get a new array")
         if any(_overlap(seen, x) for x in self.inputs):
             yield (temporary := px.empty(shape, dtype, self.device))

@@ -29,7 +29,7 @@ class Tiling(NamedTuple):
         return self.rows * self.columns // (self.thread_rows * self.thread_columns)
 
 
-_LARGE = Tiling(128, 128, 8, 16, 8)
+_LARGE = Tiling(128, 128, 16, 16, 8)
 _SMALL = Tiling(64, 64, 16, 4, 8)
 
 

@@ -8,7 +8,7 @@ from support import ARCHITECTURES, assemble
 
 import pyptx as px
 from pyptx.runtime import cache
-from pyptx.runtime.devices.cuda import CudaCompiler
+from pyptx.runtime.devices.cuda_compiler import CudaCompiler
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -14,7 +14,8 @@ NOT_READY = 600
 # After one of these, every later call in the process fails too.
 _FATAL = frozenset({214, 700, 702, 710, 714, 715, 716, 717, 718, 719})
 _LOST_HINT = (
-    "the CUDA context is lost, so this process cannot use the GPU again. The fault may come from an "
+    "the CUDA context is lost, so this process cannot use the GPU again. The fault may come from "
+    "an "
     "earlier launch: run with CUDA_LAUNCH_BLOCKING=1 to see which, and under compute-sanitizer "
     "with PYPTX_LINEINFO=1 to find the line"
 )

@@ -17,15 +17,16 @@ class MemoryInfo(NamedTuple):
     total: int
 
 
+_ALREADY_ENABLED = 704
 _contexts: dict[int, Context] = {}
 _lock = threading.RLock()
 
 
-def context(ordinal: int = 0) -> Context:
+def get_context(ordinal: int = 0) -> Context:
     """The context of GPU number `ordinal`. It starts at the first call that needs it."""
     with _lock:
         if ordinal not in _contexts:
-            if not isinstance(ordinal, int) or not 0 <= ordinal < (count := api.device_count()):
+            if not isinstance(ordinal, int) or not 0 <= ordinal < api.device_count():
                 count = api.device_count()
                 raise DriverError(
                     f"there is no GPU {ordinal}; the driver sees {count}",
@@ -99,11 +100,28 @@ class Context:
     def memory_info(self) -> MemoryInfo:
         return MemoryInfo(*self.call("cuMemGetInfo"))
 
-    def raise_limit(self, name: str, value: int) -> None:
-        """Make `CU_LIMIT_<NAME>` at least `value`."""
-        limit = api.enum("CUlimit", f"CU_LIMIT_{name.upper()}")
-        if self.call("cuCtxGetLimit", limit) < value:
-            self.call("cuCtxSetLimit", limit, value)
+    def limit(self, name: str) -> int:
+        """`CU_LIMIT_<NAME>`."""
+        return int(self.call("cuCtxGetLimit", api.enum("CUlimit", f"CU_LIMIT_{name.upper()}")))
+
+    def set_limit(self, name: str, value: int) -> None:
+        self.call("cuCtxSetLimit", api.enum("CUlimit", f"CU_LIMIT_{name.upper()}"), value)
+
+    def can_access(self, peer: Context) -> bool:
+        return peer is self or bool(api.call("cuDeviceCanAccessPeer", self._device, peer._device))
+
+    def enable_peer_access(self, peer: Context) -> None:
+        """Let this GPU's kernels and copies reach the memory of `peer` directly."""
+        if not self.can_access(peer):
+            raise DriverError(
+                f"GPU {self.ordinal} has no direct path to GPU {peer.ordinal}",
+                "copy the arrays instead",
+            )
+        if peer is not self:
+            (status,) = self.attempt("cuCtxEnablePeerAccess", peer.handle, 0)
+            if status and status != _ALREADY_ENABLED:
+                raise api.failure("cuCtxEnablePeerAccess", status)
+            peer.pool.share_with(self)
 
     def __repr__(self) -> str:
         return f"<context of GPU {self.ordinal}>"

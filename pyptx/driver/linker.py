@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import TYPE_CHECKING
 
-from pyptx.driver import api
+from pyptx.driver import api, images
 from pyptx.driver.resource import Resource
 from pyptx.errors import CompileError
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 _LOG_BYTES = 1 << 15
 _BAD_INPUT = frozenset({1, 200, 209, 218, 222, 300, 500, 999})
-_KINDS = {b"\x7fELF": "CUBIN", b"\x50\xed\x55\xba": "FATBINARY", b"!<ar": "LIBRARY"}
 
 
 class Linker(Resource):
@@ -42,10 +41,12 @@ class Linker(Resource):
     def add(self, code: str | bytes, name: str = "input") -> None:
         """Add PTX text, a relocatable cubin, a fatbin or a library."""
         data = code.encode() if isinstance(code, str) else bytes(code)
-        kind = _KINDS.get(data[:4], "PTX")
+        kind = images.kind_of(data)
         data += b"\0" * (kind == "PTX")
         type = api.enum("CUjitInputType", f"CU_JIT_INPUT_{kind}")
-        self._step("cuLinkAddData", type, data, len(data), name.encode(), 0, [], [])
+        self._step(
+            "cuLinkAddData", type, data, len(data), name.encode("ascii", "replace"), 0, [], []
+        )
 
     def complete(self) -> bytes:
         address, size = self._step("cuLinkComplete")

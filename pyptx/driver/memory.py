@@ -26,13 +26,23 @@ class Memory:
     This class borrows them from `owner`; subclasses own them.
     """
 
-    __slots__ = ("__weakref__", "_home", "_known", "_others", "_owner", "address", "nbytes")
+    __slots__ = (
+        "__weakref__",
+        "_home",
+        "_known",
+        "_others",
+        "_owner",
+        "address",
+        "is_exported",
+        "nbytes",
+    )
+    closings = 0  # how often any memory was closed on purpose, which graphs watch
 
     def __init__(self, address: int, nbytes: int, home: Stream, owner: object) -> None:
         self.address = address
         self.nbytes = nbytes
         self._home: Stream | None = home  # where its contents were made; None once closed
-        self._others: dict[int, Stream] | None = None
+        self._others: dict[tuple[int, int], Stream] | None = None
         self._known: Any = None
         self._owner: Any = owner
 
@@ -48,11 +58,14 @@ class Memory:
 
     def use_on(self, stream: Stream) -> None:
         """Declare work on `stream`. The first time, it waits for what the home stream has."""
-        key = id(stream.context) ^ stream.handle
-        if key == id(self.home.context) ^ self.home.handle or key in (self._others or ()):
+        if self.home and stream.capture:
+            stream.capture.use(self)
+            return
+        key = id(stream.context), stream.handle
+        if stream.is_same(self.home) or key in (self._others or ()):
             return
         if stream.is_capturing:
-            return  # the work runs later, on whatever stream the graph is launched on
+            return  # into another library's graph, which cannot wait for work outside it
         stream.wait(self.home)
         self._others = {**(self._others or {}), key: stream}
         if self._known is not None:
@@ -100,6 +113,10 @@ class Memory:
         self.home.synchronize()
 
     def close(self) -> None:
+        Memory.closings += 1
+        self._discard()
+
+    def _discard(self) -> None:
         if (home := self._home) is None:
             return
         self._home = None
@@ -108,7 +125,7 @@ class Memory:
         others, self._others, owner, self._owner = self._others, None, self._owner, None
         cleanup.run(_release, type(self), owner, self.address, self.nbytes, home, others)
 
-    __del__ = close
+    __del__ = _discard
 
     @staticmethod
     def _free(owner: Any, address: int, nbytes: int, home: Stream) -> None:
@@ -121,7 +138,7 @@ def _release(
     address: int,
     nbytes: int,
     home: Stream,
-    others: dict[int, Stream] | None,
+    others: dict[Any, Stream] | None,
 ) -> None:
     for stream in (others or {}).values():
         home.wait(stream)
@@ -142,7 +159,7 @@ class _Pooled(Memory):
             pool.spare[size := -(-self.nbytes // _GRANULE) * _GRANULE].append(self.address)
             pool.spare_bytes += size
         else:
-            self.close()
+            self._discard()
 
     @staticmethod
     def _free(owner: Any, address: int, nbytes: int, home: Stream) -> None:
@@ -180,6 +197,9 @@ class Pool:
             )
 
     def allocate(self, nbytes: int, stream: Stream) -> Memory:
+        if stream.capture:  # made now, and kept by the graph
+            stream.capture.use(memory := self.allocate(nbytes, self.context.default_stream))
+            return memory
         size = -(-nbytes // _GRANULE) * _GRANULE
         if not stream.handle and (blocks := self.spare.get(size)):
             try:
@@ -213,7 +233,8 @@ class Pool:
             self.trim()
             free, total = self.context.memory_info()
             raise OutOfMemoryError(
-                f"GPU {self.context.ordinal} cannot give {size} bytes: {free} of its {total} are free",
+                f"GPU {self.context.ordinal} cannot give {size} bytes: {free} of its {total} are "
+                "free",
                 "free some arrays, or use smaller ones",
             ) from None
 
@@ -223,8 +244,20 @@ class Pool:
         elif address:
             self.context.call("cuMemFreeAsync", address, stream.handle)
 
+    def share_with(self, peer: Context) -> None:
+        if self._handle is not None:
+            access = api.structure(
+                "CUmemAccessDesc",
+                flags=api.enum("CUmemAccess_flags", "CU_MEM_ACCESS_FLAGS_PROT_READWRITE"),
+            )
+            access.location.type = api.enum("CUmemLocationType", "CU_MEM_LOCATION_TYPE_DEVICE")
+            access.location.id = peer.ordinal
+            self.context.call("cuMemPoolSetAccess", self._handle, [access], 1)
+
     def trim(self) -> None:
         """Wait for the GPU, and give it back all memory that is not in use."""
+        if cleanup.is_paused:
+            return  # waiting would end a capture
         self.context.synchronize()
         release_finished()
         spare, self.spare, self.spare_bytes = self.spare, defaultdict(list), 0

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import weakref
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pyptx.driver import api
+from pyptx.driver import api, images
+from pyptx.driver.memory import Memory
 from pyptx.driver.resource import Resource
 from pyptx.errors import DriverError
 
@@ -25,17 +27,61 @@ def _unload(context: Context, handle: Any) -> None:
     context.call("cuModuleUnload", handle)
 
 
-class Module(Resource):
-    def __init__(self, context: Context, image: bytes) -> None:
-        super().__init__(
-            context, context.call("cuModuleLoadData", image + b"\0"), partial(_unload, context)
+class ParameterBlock:
+    """Parameters that are already laid out, as in a C struct without tail padding."""
+
+    def __init__(self, parameters: bytes) -> None:
+        self._buffer = ctypes.create_string_buffer(48 + len(parameters))
+        at = ctypes.addressof(self._buffer)
+        self._buffer.raw = (
+            struct.pack("6Q", _BUFFER, at + 48, _BUFFER_SIZE, at + 40, _END, len(parameters))
+            + parameters
         )
+        self.address, self.extra = at + 48, at if parameters else 0
+
+
+class Module(Resource):
+    """Loads a cubin, a fatbin or PTX."""
+
+    def __init__(self, context: Context, image: bytes | str) -> None:
+        data = image.encode() if isinstance(image, str) else bytes(image)
+        kind = images.kind_of(data)
+        status, handle = context.attempt("cuModuleLoadData", data + b"\0")
+        if status:
+            error = api.failure("cuModuleLoadData", status)
+            error.hint = (
+                error.hint
+                or f"check that the {kind.lower()} is whole, linked, and for sm_{context.capability}"
+            )
+            raise error
+        super().__init__(context, handle, partial(_unload, context))
+        self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()  # closed along with it
+
+    def close(self) -> None:
+        for dependent in list(self.dependents):
+            dependent.close()
+        Memory.closings += 1
+        super().close()
+
+    def variable(self, name: str) -> tuple[int, int]:
+        """The address and the size of a global variable."""
+        status, address, size = self.context.attempt(
+            "cuModuleGetGlobal", self.handle, name.encode()
+        )
+        if status == _NOT_FOUND:
+            raise DriverError(
+                f"the module has no variable named {name!r}", "declare it `__device__`"
+            )
+        if status:
+            raise api.failure("cuModuleGetGlobal", status)
+        return int(address), int(size)
 
     def function(self, name: str) -> Function:
         status, handle = self.context.attempt("cuModuleGetFunction", self.handle, name.encode())
         if status == _NOT_FOUND:
             raise DriverError(
-                f"the module has no kernel named {name!r}", 'in C++, declare it `extern "C"`'
+                f"the module has no kernel named {name!r}",
+                'in C++, declare it `extern "C"`, or list it in `names=`',
             )
         if status:
             raise api.failure("cuModuleGetFunction", status)
@@ -65,20 +111,48 @@ class Function:
         name = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
         return int(self.module.context.call(name, self.handle, threads, shared))
 
+    def parameters(self) -> list[tuple[int, int]]:
+        """The offset and the size of each."""
+        found: list[tuple[int, int]] = []
+        while not (
+            result := self.module.context.attempt("cuFuncGetParamInfo", self.handle, len(found))
+        )[0]:
+            found.append((result[1], result[2]))
+        return found
+
     def launch(
-        self, grid: Extent, block: Extent, parameters: bytes, stream: Stream, shared: int = 0
+        self,
+        grid: Extent,
+        block: Extent,
+        parameters: bytes,
+        stream: Stream,
+        shared: int = 0,
+        cluster: Extent = (1, 1, 1),
+        cooperative: bool = False,
     ) -> None:
-        """Launch with the parameters already laid out, as in a C struct without tail padding."""
-        buffer = ctypes.create_string_buffer(48 + len(parameters))
-        at = ctypes.addressof(buffer)
-        buffer.raw = (
-            struct.pack("6Q", _BUFFER, at + 48, _BUFFER_SIZE, at + 40, _END, len(parameters))
-            + parameters
-        )
-        extra = at if parameters else 0
-        self.module.context.call(
-            "cuLaunchKernel", self.handle, *grid, *block, shared, stream.handle, 0, extra
-        )
+        packed, call = ParameterBlock(parameters), self.module.context.call
+        if cluster == (1, 1, 1) and not cooperative:
+            call(
+                "cuLaunchKernel", self.handle, *grid, *block, shared, stream.handle, 0, packed.extra
+            )
+            return
+        settings = api.structure("CUlaunchConfig", sharedMemBytes=shared, hStream=stream.handle)
+        settings.gridDimX, settings.gridDimY, settings.gridDimZ = grid
+        settings.blockDimX, settings.blockDimY, settings.blockDimZ = block
+        attributes = [_launch_attribute("COOPERATIVE")]
+        attributes[0].value.cooperative = int(cooperative)
+        if cluster != (1, 1, 1):
+            attributes.append(_launch_attribute("CLUSTER_DIMENSION"))
+            size = attributes[1].value.clusterDim
+            size.x, size.y, size.z = cluster
+        settings.attrs, settings.numAttrs = attributes, len(attributes)
+        call("cuLaunchKernelEx", settings, self.handle, 0, packed.extra)
+
+
+def _launch_attribute(name: str) -> Any:
+    return api.structure(
+        "CUlaunchAttribute", id=api.enum("CUlaunchAttributeID", f"CU_LAUNCH_ATTRIBUTE_{name}")
+    )
 
 
 def _attribute(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 import weakref
 from collections import deque
@@ -16,34 +17,35 @@ if TYPE_CHECKING:
 
 
 class Cleanup:
-    """Runs releases, but holds them back while a graph is captured: most would end the capture."""
+    """Runs releases, but holds them back during a capture or a callback, which most would break."""
 
     def __init__(self) -> None:
-        self._captures: set[object] = set()
+        self._reasons: set[object] = set()
         self._waiting: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
 
     @property
     def is_paused(self) -> bool:
-        return bool(self._captures)
+        return bool(self._reasons)
 
     def pause(self, reason: object) -> None:
-        self._captures.add(reason)
+        self._reasons.add(reason)
 
     def resume(self, reason: object) -> None:
-        self._captures.discard(reason)
-        while self._waiting and not self._captures:
+        self._reasons.discard(reason)
+
+    def run(self, release: Callable[..., object], *args: Any) -> None:
+        self._waiting.append((release, args))
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        while self._waiting and not self._reasons and not sys.is_finalizing():
             try:
                 release, args = self._waiting.popleft()
             except IndexError:  # another thread took it
                 break
-            self.run(release, *args)
-
-    def run(self, release: Callable[..., object], *args: Any) -> None:
-        if self._captures:
-            self._waiting.append((release, args))
-        elif api.is_usable():
             try:
-                release(*args)
+                if api.is_usable():
+                    release(*args)
             except DriverError as error:
                 if error.hint is None:  # a lost context has taken its resources with it
                     warnings.warn(

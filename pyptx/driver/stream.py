@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import atexit
+import ctypes
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from pyptx.driver import api
 from pyptx.driver.resource import Resource, cleanup
+from pyptx.errors import DriverError
 
 if TYPE_CHECKING:
     from pyptx.driver.context import Context
@@ -28,9 +33,16 @@ class Event(Resource):
         super().__init__(
             context, context.call("cuEventCreate", 0 if timing else _NO_TIMING), "cuEventDestroy"
         )
+        self._graph: Any = None
+
+    @property
+    def capture(self) -> Any:
+        """The graph that it was recorded in, while that is being captured."""
+        return self._graph if self._graph and self._graph.is_capturing else None
 
     def record(self, stream: Stream) -> None:
         self.context.call("cuEventRecord", self.handle, stream.handle)
+        self._graph = stream.capture
 
     def query(self) -> bool:
         return _is_done(self.context, "cuEventQuery", self.handle)
@@ -59,7 +71,15 @@ class Stream:
     def _adopt(self, context: Context, handle: int, owner: object) -> None:
         self.context = context
         self.handle = handle
-        self._owner = owner
+        self.owner = owner
+        self.capture: Any = None  # the graph of ours that it is being captured into
+
+    def is_same(self, other: Stream) -> bool:
+        return other.handle == self.handle and other.context is self.context
+
+    @property
+    def priority(self) -> int:
+        return int(self.context.call("cuStreamGetPriority", self.handle))
 
     def query(self) -> bool:
         return _is_done(self.context, "cuStreamQuery", self.handle)
@@ -76,10 +96,12 @@ class Stream:
     def wait(self, other: Event | Stream) -> None:
         """Make later work wait for an event, or for all that a stream has now."""
         if isinstance(other, Stream):
-            if other.handle == self.handle and other.context is self.context:
+            if self.is_same(other):
                 return
             other = other.record()
         self.context.call("cuStreamWaitEvent", self.handle, other.handle, 0)
+        if other.capture:
+            other.capture.include(self)
 
     @property
     def is_capturing(self) -> bool:
@@ -87,12 +109,42 @@ class Stream:
 
     def keep(self, things: object) -> None:
         """Keep `things` alive until the work now in the stream is done."""
-        if not self.is_capturing:
+        if self.capture:
+            self.capture.keep(things)
+        elif not self.is_capturing:  # into another library's graph, whose user keeps them
             _kept.append((self.record(), things))
             release_finished()
 
+    def call_later(self, function: Callable[[], object]) -> None:
+        """Run `function` on the driver's thread, in stream order. It must not call the driver."""
+
+        def run(_: object) -> None:
+            cleanup.pause(reason := object())  # a collection here must not free anything
+            try:
+                function()
+            finally:
+                cleanup.resume(reason)
+
+        if not self.capture and self.is_capturing:
+            raise DriverError("a callback cannot join another library's graph", "use px.Graph")
+        callback = _HostFunction(run)
+        _finish_before_exit(self.context)
+        self.context.call(
+            "cuLaunchHostFunc", self.handle, ctypes.cast(callback, ctypes.c_void_p).value, 0
+        )
+        self.keep(callback)
+
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
+
+
+_HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+@cache
+def _finish_before_exit(context: Context) -> None:
+    """A callback that ran while Python shuts down would crash it."""
+    atexit.register(lambda: api.is_usable() and context.attempt("cuCtxSynchronize"))
 
 
 _kept: deque[tuple[Event, object]] = deque()
@@ -100,6 +152,7 @@ _kept: deque[tuple[Event, object]] = deque()
 
 def release_finished() -> None:
     """Let go of what `Stream.keep` no longer needs. A slow stream does not hold up the others."""
+    cleanup.catch_up()
     misses = 0
     while misses < min(2, len(_kept)) and not cleanup.is_paused:
         try:

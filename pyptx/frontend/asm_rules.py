@@ -123,6 +123,9 @@ def _spell(reference: str, spellings: list[str]) -> str:
     if reference in ("$", "{:uid}"):
         return f"${reference}"
     if not reference or int(reference.strip("{}")) >= len(spellings):
-        hint = f"there are {len(spellings)} operands, results first, counted from $0; `$$` is a dollar sign"
+        hint = (
+            f"there are {len(spellings)} operands, results first, counted from $0; `$$` is a "
+            "dollar sign"
+        )
         raise CompileError(f"px.asm has no operand `${reference}`", hint)
     return spellings[int(reference.strip("{}"))]

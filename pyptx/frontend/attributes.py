@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 from pyptx.errors import CompileError
-from pyptx.frontend import calls, iteration, places, promotion, structs, subscripts, threads, views
+from pyptx.frontend import (
+    calls,
+    child_launches,
+    iteration,
+    places,
+    promotion,
+    structs,
+    subscripts,
+    threads,
+    views,
+)
 from pyptx.frontend.context import Context
 from pyptx.frontend.dependencies import MISSING
 from pyptx.frontend.rules import rule
@@ -36,6 +46,7 @@ from pyptx.ir import ops
 from pyptx.lang import bits, complex_numbers, internal, numeric
 from pyptx.lang.compile_time import Target
 from pyptx.lang.layout import Field, Struct, field_annotations, is_struct_class, public_type
+from pyptx.lang.signature import KernelBase
 from pyptx.lang.threads import Dim3
 from pyptx.lang.types import scalar_type
 
@@ -101,6 +112,8 @@ def _of_constant(cx: Context, owner: Const, name: str) -> Value | None:
     thing = owner.value
     if isinstance(thing, Dim3):
         return threads.coordinate(cx, thing._name, name) if name in ("x", "y", "z") else None
+    if isinstance(thing, KernelBase):
+        return _method(child_launches.launch, owner) if name == "launch" else None
     if isinstance(thing, Target):
         return Const(getattr(cx.target, name)) if name in ("kind", "arch") else None
     if isinstance(thing, np.void) and name in (thing.dtype.names or ()):

@@ -144,8 +144,8 @@ def annotated(cx: Context, value: Value, annotation: Any, what: str) -> Value:
         fits = (is_integer if annotation is int else is_real)(structs.as_number(cx, value))
     elif is_struct_class(annotation):
         cls = structs.class_of(value)
-        fits = (
-            cls is None and not is_numeric(value) or cls is not None and issubclass(cls, annotation)
+        fits = (cls is None and not is_numeric(value)) or (
+            cls is not None and issubclass(cls, annotation)
         )
     if not fits:
         shown = annotation.__name__ if type(annotation) is type else annotation

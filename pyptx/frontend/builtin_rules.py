@@ -189,10 +189,8 @@ def _extreme(function: Any, beats: str) -> None:
         if is_real(a) and is_real(b) and not (is_literal(a) and is_literal(b)):
             kind = operators.exact_kind([a, b])
             if (
-                kind.type.is_int
-                and kind.type.is_signed
-                or cx.options.fastmath
-                and kind.type.is_float
+                (kind.type.is_int and kind.type.is_signed)
+                or (cx.options.fastmath and kind.type.is_float)
                 or all(not kind_of(x).type.is_signed and is_integer(x) for x in (a, b))
             ):
                 x, y = (coerce(cx, value, kind).ir for value in (a, b))

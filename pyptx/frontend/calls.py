@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from pyptx.errors import CompileError, Error
-from pyptx.frontend import binding, inlining, promotion, structs
+from pyptx.frontend import binding, inlining, linking_rules, promotion, structs
 from pyptx.frontend.aggregates import NotStatic, to_python
 from pyptx.frontend.context import Context
 from pyptx.frontend.dependencies import is_builtin_to_pyptx, is_library, names_in
 from pyptx.frontend.rules import Rule, check_arguments, rule_for
 from pyptx.frontend.values import NONE, Closure, Compound, Const, Value, describe, is_numeric
+from pyptx.lang.cuda.foreign_code import Extern
 from pyptx.lang.layout import is_struct_class
+from pyptx.lang.signature import KernelBase
 from pyptx.lang.types import scalar_type
 
 # Given constants, these run while compiling. They change nothing, and always give the same answer.
@@ -85,8 +87,10 @@ def _call_object(
         return call(
             cx, Const(cx.dependencies.read("attribute", thing, "__wrapped__")), args, keywords
         )
-    if type(thing).__name__ == "Kernel" and type(thing).__module__.startswith("pyptx"):
-        hint = "move the shared code into a plain function, without @px.kernel"
+    if isinstance(thing, Extern):
+        return linking_rules.call_extern(cx, thing, args, keywords)
+    if isinstance(thing, KernelBase):
+        hint = "launch it as kernel[grid, block](...), or share a plain function instead"
         raise CompileError("a kernel cannot call another kernel", hint)
     return None
 

@@ -15,7 +15,7 @@ from pyptx.frontend.source import Definition
 from pyptx.frontend.values import Box, Contents, Value, stamp
 from pyptx.ir import nodes as ir
 from pyptx.ir.builder import Builder
-from pyptx.lang.signature import Target
+from pyptx.lang.signature import Signature, Target
 
 if TYPE_CHECKING:
     from pyptx.frontend.outlining import Outline
@@ -109,7 +109,7 @@ class Context:
     ) -> None:
         self.real_calls = real_calls
         self.recursive_inlines = 0
-        self.small_grid = False
+        self.signature = Signature((), (), False)
         self.dependencies = dependencies
         self.options = options
         self.target = target
@@ -156,6 +156,7 @@ class Context:
         self._expansions += 1
         if self._expansions > MAX_EXPANSIONS:
             raise CompileError(
-                f"the kernel needs more than {MAX_EXPANSIONS} inlined calls and unrolled iterations",
+                f"the kernel needs more than {MAX_EXPANSIONS} inlined calls and unrolled "
+                "iterations",
                 "use run-time loops, px.static(...) for a constant, or @px.func(inline=False)",
             )

@@ -22,6 +22,8 @@ import numpy as np
 from pyptx.frontend import source
 from pyptx.lang import layout
 from pyptx.lang.compile_time import NO_INLINE, ConstAnnotation
+from pyptx.lang.cuda.foreign_code import Extern
+from pyptx.lang.signature import KernelBase
 from pyptx.lang.types import ScalarType
 
 MISSING: Any = object()
@@ -181,6 +183,8 @@ def describe(value: Any, child: Callable[[Any], str] | None = None) -> str:
         return f"property{child((value.fget, value.fset))}"
     if isinstance(value, slice):
         return f"slice{child((value.start, value.stop, value.step))}"
+    if isinstance(value, Extern):
+        return f"{value!r} or {child(value._cpu)}"
     if isinstance(value, ConstAnnotation):
         return f"Const[{child(value.type)}]"
     if isinstance(value, ModuleType):
@@ -295,6 +299,8 @@ class Dependencies:
             reached = [value.func, *value.args, *value.keywords.values()]
         elif isinstance(value, property):
             reached = [value.fget]
+        elif isinstance(value, KernelBase):
+            reached = [self.read("attribute", value, "_function")]
         elif isinstance(value, ModuleType):
             reached = [self.read("attribute", value, n) for n in sorted(names & vars(value).keys())]
         elif is_library(value) or value is MISSING:

@@ -16,6 +16,7 @@ from pyptx.frontend import (  # noqa: F401 (the rule modules register themselves
     binding,
     builtin_rules,
     inlining,
+    linking_rules,
     math_rules,
     memory_rules,
     views,
@@ -28,6 +29,7 @@ from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.dead_code import remove_dead_code
 from pyptx.ir.effects import mark_noalias, written_pointers
+from pyptx.ir.flatten import flatten_branches
 from pyptx.ir.narrow import narrow
 from pyptx.ir.shared_memory import lay_out_shared
 from pyptx.ir.types import PTR, U64
@@ -78,7 +80,7 @@ def translate(
         cx = Context(
             ir.Function(roots[0].__name__), Dependencies(roots), options, target, real_calls
         )
-        cx.small_grid = signature.small_grid
+        cx.signature, cx.entry.options = signature, options
         try:
             return _translate(cx, roots[0], roots[1:], signature, returns)
         except Restart as restart:
@@ -110,6 +112,8 @@ def _translate(
         )
     )
     hidden = cx.hidden[entry, "log"], cx.hidden[entry, "kernel"] = ir.Value(PTR), ir.Value(U64)
+    if signature.cooperative:
+        cx.hidden[entry, "grid"] = ir.Value(PTR)
     with suppress(Unreachable):
         result = inlining.expand(cx, Closure(code, {}, {}), bound, check_result)
         entry.results = [
@@ -118,11 +122,13 @@ def _translate(
         ]
     has_log = bool(cx.sites or cx.outlines)
     entry.body.params += hidden if has_log else ()
+    entry.body.params += [cx.hidden[entry, "grid"]] if signature.cooperative else []
     module = ir.Module(entry, [outline.function for outline in cx.outlines.values()], cx.options)
     for each in module.functions:
         remove_dead_code(each)
         narrow(each)
         remove_dead_code(each)
+        flatten_branches(each)
     verify(module)
     written = written_pointers(module)
     mark_noalias(module, parameters.arrays, written, signature.overlaps)
@@ -157,5 +163,8 @@ def _check_memory(cx: Context, module: ir.Module) -> None:
             seen.add(buffer)
             totals[op.spec] += -totals[op.spec] % buffer.align + buffer.size
             if totals[op.spec] > limits[op.spec]:
-                problem = f"the kernel needs {totals[op.spec]} bytes of {op.spec} memory; the limit is {limits[op.spec]}"
+                problem = (
+                    f"the kernel needs {totals[op.spec]} bytes of {op.spec} memory; the limit is "
+                    f"{limits[op.spec]}"
+                )
                 raise CompileError(problem, "make the arrays smaller, or reuse one", op.span)

@@ -103,7 +103,10 @@ def _define(function: Any, translate: Rule, arity: int | None = None) -> None:
 
     def checked(cx: Context, /, *args: Value, **keywords: Value) -> Value | None:
         if arity is not None and (len(args) != arity or keywords):
-            problem = f"{function.__name__}() takes {arity} positional argument{'s' * (arity > 1)} in a kernel"
+            problem = (
+                f"{function.__name__}() takes {arity} positional argument{'s' * (arity > 1)} in a "
+                "kernel"
+            )
             raise CompileError(problem, "check the arguments of the call")
         literals = [arg.value for arg in args if isinstance(arg, Const) and is_literal(arg)]
         is_modest = all(abs(x) < 1e4 for x in literals) or function not in (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pyptx.errors import CompileError
@@ -68,6 +69,14 @@ def _block_word(cx: Context) -> Value:
     return views.dense(
         cx, cx.b.value(ops.SHARED, [], PTR, buffer=buffer), [constant(1)], types.u32, "shared"
     )
+
+
+@rule(internal.grid_words)
+def _grid_words(cx: Context) -> Value:
+    if (cx.function, "grid") not in cx.hidden:
+        hint = "use kernel.launch(..., cooperative=True), and call it outside any recursion"
+        raise CompileError("px.sync_grid() needs a cooperative launch", hint)
+    return views.dense(cx, cx.hidden[cx.function, "grid"], [constant(2)], types.u32, "global")
 
 
 @rule(memory.dynamic_shared)
@@ -138,7 +147,10 @@ class _Run:
             places.store_run(self._cx, self._vector(), values)
             return
         for i, value in enumerate(values):
-            places.store(self._cx, self.place(i), value)
+            self.store_one(i, value)
+
+    def store_one(self, i: int, value: Value) -> None:
+        places.store(self._cx, self.place(i), value)
 
 
 @rule(memory.load)
@@ -178,9 +190,7 @@ def _store(
 
     def tail() -> None:
         for i, item in enumerate(items[:-1]):
-            flow.when(
-                cx, cx.b.apply(ops.LT, i, limit), lambda: places.store(cx, run.place(i), item)
-            )  # noqa: B023
+            flow.when(cx, cx.b.apply(ops.LT, i, limit), partial(run.store_one, i, item))
 
     flow.branch(cx, cx.b.apply(ops.LE, len(items), limit), lambda: run.store(items), tail)
 

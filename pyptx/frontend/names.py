@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from pyptx.errors import CompileError
 from pyptx.frontend import flow, promotion, structs
 from pyptx.frontend.context import Context
@@ -17,7 +19,7 @@ def mangled(cx: Context, name: str) -> str:
     """`__x` as Python spells it inside a class."""
     if name.startswith("__") and not name.endswith("__"):
         parts = cx.frame.code.function.__code__.co_qualname.split(".")
-        for owner, inner in reversed(list(zip(parts, parts[1:], strict=False))):
+        for owner, inner in reversed(list(pairwise(parts))):
             if "<locals>" not in (owner, inner):
                 return f"_{owner.lstrip('_')}{name}"
     return name

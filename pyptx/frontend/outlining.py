@@ -6,8 +6,8 @@ compilation then starts again with that decision made.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from pyptx.errors import CompileError
@@ -66,7 +66,7 @@ def call(cx: Context, callee: Closure, bound: dict[str, Value]) -> Value:
     node = callee.code.definition.node
     must = node in cx.real_calls
     values = [
-        _at_run_time(x)
+        at_run_time(x)
         if must and not isinstance(callee.annotations.get(name), ConstAnnotation)
         else x
         for name, x in bound.items()
@@ -83,15 +83,15 @@ def call(cx: Context, callee: Closure, bound: dict[str, Value]) -> Value:
     return _emit_call(cx, cx.outlines[key], package)
 
 
-def _at_run_time(value: Value) -> Value:
+def at_run_time(value: Value) -> Value:
     if isinstance(value, Tuple):
-        return replace(value, items=tuple(map(_at_run_time, value.items)))
+        return replace(value, items=tuple(map(at_run_time, value.items)))
     return promotion.at_run_time(value)
 
 
 def _emit_call(cx: Context, outline: Outline, package: Value) -> Value:
     b = cx.b
-    if cx.function is cx.entry:
+    if cx.function.options:
         cx.hidden[cx.entry, "stack"] = b.value(ops.STACK_POINTER, [], I64)
     if outline.is_open:
         outline.recurses = cx.needs_stack = True
@@ -158,30 +158,37 @@ def _build(cx: Context, key: Hashable, package: Tuple, names: list[str], must: b
             raise Restart(callee.code.definition.node, real_call=False)
 
 
-def _compile_once(cx: Context, outline: Outline, package: Tuple, names: list[str]) -> Value | None:
-    function, born = outline.function, stamp()
+@contextmanager
+def inside(
+    cx: Context, function: ir.Function, package: Tuple, hidden: Iterable[str], lock: str
+) -> Iterator[tuple[Closure, list[Value]]]:
+    """Emit into `function`, whose parameters stand for the callee and the arguments in `package`."""
     function.body = ir.Region()
 
     def parameter(model: ir.Value) -> ir.Value:
         function.body.params.append(ir.Value(model.type))
         return function.body.params[-1]
 
-    copy = rebuild(cx.state, package, parameter, lock=_COPIED)
+    copy = rebuild(cx.state, package, parameter, lock=lock)
     assert isinstance(copy, Tuple)
     callee, *args = copy.items
     assert isinstance(callee, Closure)
-    cx.hidden.update(
-        {(function, name): parameter(ir.Value(type)) for name, type in _HIDDEN.items()}
-    )
+    cx.hidden.update({(function, name): parameter(ir.Value(_HIDDEN[name])) for name in hidden})
     saved = cx.function, cx.b, cx.state, cx.labels, cx.halts, cx.loop_depth, cx.unset_reads
     cx.function, cx.b, cx.state = function, Builder(function.body), State({}, {})
     cx.labels, cx.halts, cx.loop_depth, cx.unset_reads = [], [], 0, []
-    cx.b.span, result = saved[1].span, None
+    cx.b.span = saved[1].span
     with suppress(Unreachable):
-        result = inlining.expand(cx, callee, dict(zip(names, args, strict=True)))
-        result = _finish(cx, outline, _at_run_time(result) if outline.recurses else result, born)
+        yield callee, args
     cx.function, cx.b, cx.state, cx.labels, cx.halts, cx.loop_depth, cx.unset_reads = saved
-    return result
+
+
+def _compile_once(cx: Context, outline: Outline, package: Tuple, names: list[str]) -> Value | None:
+    born, model = stamp(), None
+    with inside(cx, outline.function, package, _HIDDEN, _COPIED) as (callee, args):
+        result = inlining.expand(cx, callee, dict(zip(names, args, strict=True)))
+        model = _finish(cx, outline, at_run_time(result) if outline.recurses else result, born)
+    return model
 
 
 def _finish(cx: Context, outline: Outline, result: Value, born: int) -> Value:

@@ -26,7 +26,8 @@ from pyptx.frontend.values import (
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import constant
-from pyptx.ir.types import I64, U64, UNSIGNED
+from pyptx.ir.types import I64, U32, U64, UNSIGNED
+from pyptx.lang import grid
 
 _ATOMIC = {"order": "relaxed", "scope": "device", "space": "global", "private": True}
 _CONVERTERS = {"s": str, "r": repr, "a": ascii}
@@ -160,6 +161,10 @@ def _print(
 
 
 def halt(cx: Context) -> NoReturn:
+    if words := cx.hidden.get((cx.function, "grid")):  # or other blocks would wait for ever
+        cx.b.emit(
+            ops.ATOMIC_STORE, [cx.b.offset(words, grid.FAILED, 4), constant(1, U32)], **_ATOMIC
+        )
     cx.halts.append(cx.b.emit(ops.RETURN))
     raise Unreachable
 

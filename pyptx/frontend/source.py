@@ -6,7 +6,6 @@ the user's modules are read whenever a kernel is defined.
 """
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -65,6 +64,11 @@ def remember_sources(function: FunctionType) -> None:
                 _snapshot(path, _LARGEST_SNAPSHOT)
     _modules_seen.clear()
     _modules_seen.update(modules)
+
+
+def add_text(path: str, text: str) -> None:
+    """Offer text that came from another process. Like any other, it is checked before use."""
+    _snapshots.setdefault(path, {})[-1, hash(text)] = text
 
 
 def _snapshot(path: str, limit: int = sys.maxsize) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from pyptx.errors import CompileError
 from pyptx.frontend import binding, calls, promotion
 from pyptx.frontend.context import Context
-from pyptx.frontend.dependencies import MISSING, is_library
+from pyptx.frontend.dependencies import MISSING, is_builtin_to_pyptx, is_library
 from pyptx.frontend.values import (
     UNSET,
     Box,
@@ -133,18 +133,21 @@ def pick(cx: Context, options: Sequence[Value], index: Any) -> Value:
 
 
 def class_of(value: Value) -> Any:
-    """The user's class that `value` belongs to, if it has one."""
-    if isinstance(value, Const):
-        cls = type(value.value)
-    else:
-        cls = value.cls if isinstance(value, (Box, Tuple, Member)) else None
-    return None if cls is None or is_library(cls) or issubclass(cls, ArrayBase) else cls
+    """The class that `value` belongs to, if kernels compile its methods."""
+    cls: Any = type(value.value) if isinstance(value, Const) else getattr(value, "cls", None)
+    if cls is None or issubclass(cls, ArrayBase):
+        return None
+    return None if is_library(cls) and not is_struct_class(cls) else cls
 
 
 def written_method(cx: Context, cls: Any, name: str) -> FunctionType | None:
     """A method that the user wrote, rather than one that Python supplies or generates."""
     method = cx.dependencies.read("attribute", cls, name)
-    if not isinstance(method, FunctionType) or is_library(method) or _is_generated(method):
+    if (
+        not isinstance(method, FunctionType)
+        or _is_generated(method)
+        or (is_library(method) and not is_builtin_to_pyptx(method))
+    ):
         return None
     return method
 

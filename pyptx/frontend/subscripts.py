@@ -10,6 +10,7 @@ import numpy as np
 from pyptx.errors import CompileError
 from pyptx.frontend import (
     calls,
+    child_launches,
     iteration,
     loops,
     merging,
@@ -40,6 +41,7 @@ from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import constant
 from pyptx.lang.layout import Struct
+from pyptx.lang.signature import KernelBase
 
 _MAX_COPY = 256
 
@@ -49,6 +51,8 @@ def get(cx: Context, container: Value, index: Value) -> Value:
         if part := _part(cx, container, index):
             return part
         container = places.load(cx, container)
+    if isinstance(container, Const) and isinstance(container.value, KernelBase):
+        return child_launches.configured(container, index)
     if (
         isinstance(container, Const)
         and isinstance(container.value, np.ndarray)

@@ -9,7 +9,7 @@ from pyptx.frontend import operators, promotion, structs
 from pyptx.frontend.aggregates import leaves, rebuild, require_data, zero_like
 from pyptx.frontend.context import Context
 from pyptx.frontend.rules import rule
-from pyptx.frontend.values import Number, Value, constant_choice, is_none
+from pyptx.frontend.values import Const, Number, Value, constant_choice, is_none
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import constant
@@ -27,7 +27,11 @@ def register(cx: Context, name: str) -> ir.Value:
     if kind in ("thread_idx", "block_dim"):
         extent = min(MAX_BLOCK["xyz".index(axis)], cx.options.max_threads or MAX_BLOCK[0])
     elif kind in ("block_idx", "grid_dim"):
-        extent = SMALL_GRID - 1 if axis == "x" and cx.small_grid else MAX_GRID["xyz".index(axis)]
+        extent = (
+            SMALL_GRID - 1
+            if axis == "x" and cx.signature.small_grid
+            else MAX_GRID["xyz".index(axis)]
+        )
     else:
         extent = _WARP_SIZE if kind == "lane" else cx.target.shared_limit + 1
     low = int(kind.endswith("_dim"))
@@ -37,6 +41,10 @@ def register(cx: Context, name: str) -> ir.Value:
 
 
 def coordinate(cx: Context, name: str, axis: str) -> Value:
+    if name.startswith("cluster"):
+        size = cx.signature.cluster["xyz".index(axis)]
+        index = cx.b.apply(ops.FLOORDIV, register(cx, f"block_idx.{axis}"), size)
+        return Const(size) if name == "cluster_dim" else Number(index, weak=True)
     if not name.startswith("global"):
         return Number(register(cx, f"{name}.{axis}"), weak=True)
     blocks = register(cx, f"{'block_idx' if name == 'global_idx' else 'grid_dim'}.{axis}")

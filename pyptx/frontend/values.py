@@ -86,7 +86,7 @@ class View(Value):
     unit: int
     align: int  # that every element has
     space: str  # "global", "shared", "local", "constant" or "generic"
-    small: bool  # the offset of every element lies in [0, 2**31)
+    small: bool  # the offset of every element lies in [0, ops.SMALL_SPAN)
     contiguous: bool
     born: int = -1  # when the kernel made its memory, if it did
 

@@ -61,7 +61,8 @@ def as_view(cx: Context, value: Value) -> Value:
         return value
     if array.nbytes > MAX_CONSTANT_BYTES:
         raise CompileError(
-            f"a captured array is constant memory, which holds {MAX_CONSTANT_BYTES} bytes; this one has {array.nbytes}",
+            f"a captured array is constant memory, which holds {MAX_CONSTANT_BYTES} bytes; this "
+            f"one has {array.nbytes}",
             "pass the array as an argument",
         )
     element, data = element_type(array.dtype), cx.dependencies.read("content", array)[2] or b"\0"

@@ -176,3 +176,17 @@ def evaluate(op: Op, args: Sequence[Fact]) -> Fact:
         align = op.attrs["buffer"].align if "buffer" in op.attrs else op.attrs["align"]
         return Fact(type.min, type.max, trailing_zeros(align))
     return anything(type)
+
+
+def proved(spec: ops.OpSpec, type: Type, args: list[Fact], exact: Fact) -> dict[str, bool]:
+    """The attributes that hold for `spec` in `type`, given its operands and its exact result."""
+    if not all(fits(fact, type) for fact in args):
+        return {}
+    nonnegative = all(fact.low >= 0 for fact in args)
+    if spec in ops.RING and fits(exact, type):
+        return {"nsw": type.is_signed, "nuw": nonnegative and exact.low >= 0}
+    if spec in (ops.SHL, ops.SHR):
+        return {"safe": shift_is_safe(args[1], type)}
+    if spec in (ops.FLOORDIV, ops.MOD):
+        return {"safe": args[1].low > 0, "nonnegative": nonnegative}
+    return {}

@@ -115,6 +115,7 @@ class Function:
         self.results: list[Type] = []
         self.facts: dict[Value, Fact] = {}  # about parameters
         self.noalias: set[Value] = set()
+        self.options: Options | None = None  # if it is a kernel, and so can be launched
 
     def __repr__(self) -> str:
         return f"@{self.name}"

@@ -93,6 +93,7 @@ CLZ = _uniform("clz", 1, "i")
 BIT_REVERSE = _uniform("bit_reverse", 1, "i")
 EQ, NE, LT, LE = (_comparison(name) for name in ("eq", "ne", "lt", "le"))
 COMPARISONS = frozenset({EQ, NE, LT, LE})
+RING = frozenset({ADD, SUB, MUL})  # the low bits of the result need only those of the operands
 SELECT = OpSpec("select", Effect.PURE, lambda a, r: a[0] is BOOL and a[1] is a[2] is r[0])
 CONVERT = OpSpec("convert", Effect.PURE, lambda a, r: (a[0] is PTR) == (r[0] is PTR))
 BITCAST = OpSpec("bitcast", Effect.PURE, lambda a, r: a[0].bits == r[0].bits)
@@ -101,7 +102,8 @@ ASSUME = _fixed("assume", Effect.WRITE, [BOOL], [])
 # Memory. WRAP(index, length) counts a negative index from the end; its result is in bounds, or
 # is never used; `nonnegative` promises that there is nothing to do.
 # OFFSET adds `index * scale` bytes; `small` promises that the index of any pointer
-# that gets used lies in [0, 2**31). LOAD and STORE move consecutive elements, and take `align`.
+# that gets used lies in [0, SMALL_SPAN). LOAD and STORE move consecutive elements, and take `align`.
+SMALL_SPAN = (1 << 31) - (1 << 20)  # the margin lets a constant be split off without overflow
 WRAP = _uniform("wrap", 2, "i")
 OFFSET = OpSpec("offset", Effect.PURE, lambda a, r: a[0] is r[0] is PTR and a[1] in (I32, I64))
 LOAD = _access("load", Effect.READ)
@@ -136,6 +138,8 @@ ACTIVE_MASK = _fixed("active_mask", Effect.COLLECTIVE, [], [U32])
 ASM = _untyped("asm", Effect.COLLECTIVE)  # text, tied
 PURE_ASM = _untyped("pure_asm", Effect.PURE)
 CALL = _untyped("call", Effect.WRITE)  # function
+EXTERN = _untyped("extern", Effect.ORDER)  # symbol, and the code that defines it
+LAUNCH = _untyped("launch", Effect.ORDER)  # function; the grid, block and shared bytes come first
 CALL_ADDRESS = _untyped("call_address", Effect.ORDER)  # a C function, at the first operand
 
 # Control. Every region ends in a terminator. EXIT leaves the enclosing op `target` and gives it

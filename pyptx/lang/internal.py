@@ -55,3 +55,13 @@ def array_at(address: Any, shape: Any, dtype: Any) -> Any:
 @primitive
 def call_c(address: Any, returns: Any, *args: Any) -> Any:
     """Call the C function at an address. Only the CPU back end can."""
+
+
+@primitive
+def grid_words() -> Any:
+    """Two u32 that all blocks of a cooperative launch share, and that start at zero."""
+
+
+@primitive
+def give_way() -> None:
+    """Let another block run, on a device where blocks are the system's threads."""

@@ -44,3 +44,13 @@ def store(array: Any, index: Any, values: Any, count: Any = None, aligned: bool 
 @primitive
 def address(array: Any) -> Any:
     """The generic address of the first element, as a u64. The array counts as written."""
+
+
+@primitive
+def malloc(shape: Any, dtype: Any) -> Any:
+    """An uninitialised array on the device's heap, until `free`. A full heap is a KernelError."""
+
+
+@primitive
+def free(array: Any) -> None:
+    """Give back what `malloc` returned."""

@@ -15,6 +15,7 @@ SMALL = 1 << 31  # an integer, a length or a span in [0, SMALL) travels and comp
 SMALL_GRID = 1 << 21  # with fewer blocks than this along x, `global_idx.x` is small too
 VECTOR_BYTES = 16
 MAX_THREADS = 1024
+MAX_CLUSTER = 8
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 
@@ -64,6 +65,8 @@ class Signature(NamedTuple):
     args: tuple[Argument, ...]
     overlaps: tuple[tuple[int, int], ...]  # pairs of arrays, numbered in order, that share memory
     small_grid: bool
+    cluster: tuple[int, int, int] = (1, 1, 1)
+    cooperative: bool = False
 
 
 class ArrayAnnotation(NamedTuple):
@@ -90,3 +93,7 @@ def array_annotation(annotation: object) -> ArrayAnnotation | None:
     if isinstance(annotation, type) and issubclass(annotation, ArrayBase):
         return ArrayAnnotation()
     return annotation if isinstance(annotation, ArrayAnnotation) else None
+
+
+class KernelBase:
+    """Lets the front end recognise a kernel, for launches from another."""

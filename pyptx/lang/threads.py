@@ -33,6 +33,8 @@ thread_idx = Dim3("thread_idx")
 block_idx = Dim3("block_idx")
 block_dim = Dim3("block_dim")
 grid_dim = Dim3("grid_dim")
+cluster_idx = Dim3("cluster_idx")  # block_idx // cluster_dim
+cluster_dim = Dim3("cluster_dim")  # in blocks; a compile-time constant
 global_idx = Dim3("global_idx")  # block_idx * block_dim + thread_idx
 global_dim = Dim3("global_dim")  # grid_dim * block_dim
 

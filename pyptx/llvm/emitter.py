@@ -39,6 +39,7 @@ class Emitter:
         self.function = module.entry
         self.block = "entry"
         self.loop_depth = 0
+        self.location = ""  # debug metadata for the op being emitted
         options = module.options
         self.float_flags = "reassoc nsz arcp afn " * options.fastmath + "contract " * options.fma
         self._counter = 0
@@ -73,11 +74,11 @@ class Emitter:
         return ", ".join(f"{self.type(value.type)} {self.name(value)}" for value in values)
 
     def do(self, instruction: str) -> None:
-        self.lines.append(f"  {instruction}")
+        self.lines.append(f"  {instruction}{self.location}")
 
     def let(self, instruction: str) -> str:
         name = self.fresh()
-        self.lines.append(f"  {name} = {instruction}")
+        self.lines.append(f"  {name} = {instruction}{self.location}")
         return name
 
     def start_block(self, label: str) -> None:
@@ -125,8 +126,12 @@ class Emitter:
         signature = f"{self.tuple_type(function.results)} {self.symbol(function)}({params})"
         return self.define(function, f"define internal {signature} noinline nounwind {attributes}")
 
+    def locate(self, op: Op) -> None:
+        """Called before each op is emitted."""
+
     def _region(self, region: Region) -> None:
         for op in region.ops:
+            self.locate(op)
             if op.regions:
                 self._structured(op)
             elif op.spec in (ops.EXIT, ops.REPEAT):

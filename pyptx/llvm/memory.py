@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pyptx.errors import CompileError
 from pyptx.ir import ops
 from pyptx.ir.nodes import Op
 from pyptx.ir.types import Type
@@ -112,6 +113,21 @@ def _call(e: Emitter, op: Op) -> list[str]:
     return e.call(function.results, e.symbol(function), args)
 
 
+def _extern(e: Emitter, op: Op) -> list[str]:
+    symbol, results = op.attrs["symbol"], [result.type for result in op.results]
+    declaration = (
+        f"declare {e.tuple_type(results)} @{symbol}({', '.join(e.type(x.type) for x in op.args)}) "
+        "nounwind"
+    )
+    if "code" in op.attrs:
+        declaration += " nobuiltin convergent"
+    if e.globals.setdefault(symbol, declaration) != declaration:
+        raise CompileError(
+            f"`{symbol}` is declared twice, with different types", "declare it once", op.span
+        )
+    return e.call(results, f"@{symbol}", e.typed(*op.args))
+
+
 def return_(e: Emitter, op: Op) -> None:
     if len(op.args) < 2:
         e.do(f"ret {e.typed(*op.args) or 'void'}")
@@ -136,6 +152,7 @@ RULES: dict[ops.OpSpec, Rule] = {
     ops.ATOMIC_STORE: _atomic_store,
     ops.FENCE: lambda e, op: e.do(f"fence {e.scopes.get(op.attrs['scope'], '')} seq_cst"),
     ops.CALL: _call,
+    ops.EXTERN: _extern,
     ops.RETURN: return_,
     ops.UNREACHABLE: lambda e, op: e.do("unreachable"),
 }

@@ -12,6 +12,7 @@ from pyptx.llvm import toolchain
 from pyptx.nvptx import libdevice
 from pyptx.nvptx.architectures import capability
 from pyptx.nvptx.lowering import ASM_MARKER, NvptxEmitter, entry_name, has_native_atomic
+from pyptx.nvptx.workarounds import avoid_truncating_stores
 
 
 class Ptx(NamedTuple):
@@ -31,12 +32,19 @@ class Ptx(NamedTuple):
 
 
 def compile_ptx(
-    module: Module, arch: str, ptx_version: int, memo: libdevice.Memo, with_text: bool
+    module: Module,
+    arch: str,
+    ptx_version: int,
+    memo: libdevice.Memo,
+    with_text: bool,
+    line_info: bool,
 ) -> Ptx:
     expand_atomics(module, partial(has_native_atomic, capability=capability(arch)))
     expand_narrow_floats(module, NvptxEmitter.soft_floats)
-    emitter = NvptxEmitter(module, capability(arch))
+    emitter = NvptxEmitter(module, capability(arch), line_info)
     machine = toolchain.target_machine("nvptx64-nvidia-cuda", arch, f"+ptx{ptx_version}")
+    if line_info:  # with it, LLVM aborts on invalid IR instead of raising
+        toolchain.parse(NvptxEmitter(module, capability(arch)).text(), machine)
     llvm_module = toolchain.parse(emitter.text(), machine)
     library = None
     if emitter.libdevice:
@@ -44,6 +52,6 @@ def compile_ptx(
         libdevice.link(llvm_module, library, emitter.libdevice, machine, memo)
     toolchain.optimize(llvm_module, machine, vectorize=False)
     llvm_text = str(llvm_module) if with_text else ""
-    text = machine.emit_assembly(llvm_module)
+    text = avoid_truncating_stores(machine.emit_assembly(llvm_module))
     name = entry_name(module.entry.name)
     return Ptx(text, llvm_text, name, emitter.hosted_shared, library, emitter.asm_spans)

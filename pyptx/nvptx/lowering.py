@@ -7,21 +7,27 @@ architecture has appear here unguarded.
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import ClassVar
 
-from pyptx.errors import Span
+from pyptx.errors import CompileError, Span
 from pyptx.ir import ops
-from pyptx.ir.nodes import Module, Op
+from pyptx.ir.nodes import Constant, Function, Module, Op
 from pyptx.ir.shared_memory import lay_out_shared
 from pyptx.ir.types import BF16, BOOL, F8E4M3, F8E5M2, F16, F32, F64, Type
 from pyptx.llvm import arithmetic, memory
 from pyptx.llvm.emitter import Emitter, Rule, escape
+from pyptx.nvptx import child_launch
 from pyptx.nvptx.architectures import MAX_STATIC_SHARED
+from pyptx.nvptx.line_info import MODULE_FLAG, LineTable
 
 _REGISTERS = {"thread_idx": "tid", "block_idx": "ctaid", "block_dim": "ntid", "grid_dim": "nctaid"}
 _PLAIN_REGISTERS = {"lane": "laneid", "dynamic_shared_bytes": "dynamic_smem_size"}
 _FAST_MATH = frozenset({"exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan"})
 _PTX_SCOPES = {"block": "cta", "cluster": "cluster", "device": "gpu", "system": "sys"}
+_MAX_RUN = 256
+_PURE = " nounwind willreturn memory(none)"
 ASM_MARKER = "// pyptx asm "
 
 
@@ -84,6 +90,25 @@ def _convert(e: NvptxEmitter, op: Op) -> str:
     return e.let(f"select i1 {e.let(f'fcmp uno {value}, 0.0')}, {t} 0, {t} {result}")
 
 
+def _shift(e: NvptxEmitter, op: Op) -> str | Sequence[str] | None:
+    type, count = op.result.type, op.args[1]
+    if type.bits < 64 or op.attrs.get("safe") or isinstance(count, Constant):
+        return arithmetic.RULES[op.spec](e, op)
+    # LLVM merges the usual range test into PTX's shift, which sees only 32 bits of the count.
+    clamped = e.let(f"trunc i64 {e.let(f'call i64 @llvm.umin({e.typed(count)}, i64 64)')} to i32")
+    instruction = "shl.b64" if op.spec is ops.SHL else f"shr.{'s' if type.is_signed else 'u'}64"
+    callee = f'asm "{instruction} $0, $1, $2;", "=l,l,r"'
+    return e.call([type], callee, f"{e.typed(op.args[0])}, i32 {clamped}", _PURE)
+
+
+def _access(e: NvptxEmitter, op: Op) -> str | Sequence[str] | None:
+    """LLVM's vectoriser takes quadratic time over a run of accesses, so long runs are cut."""
+    e.accesses[e.block] += 1
+    if e.accesses[e.block] % _MAX_RUN == 0:
+        e.do('call void asm sideeffect "", ""() memory(inaccessiblemem: readwrite)')
+    return memory.RULES[op.spec](e, op)
+
+
 def _atomic(e: NvptxEmitter, op: Op) -> str:
     order, scope = op.attrs["order"], e.scope(op)
     if order == "relaxed" and scope != "system":
@@ -128,7 +153,7 @@ def _asm(e: NvptxEmitter, op: Op) -> list[str]:
         f'asm {"sideeffect " * volatile}"{escape(text.encode())}", '
         f'"{",".join(constraints + ["~{memory}"] * volatile)}"'
     )
-    attributes = " convergent nounwind" if volatile else " nounwind willreturn memory(none)"
+    attributes = " convergent nounwind" if volatile else _PURE
     return e.call([result.type for result in op.results], callee, e.typed(*op.args), attributes)
 
 
@@ -156,6 +181,11 @@ class NvptxEmitter(Emitter):
         **memory.RULES,
         ops.MATH: _math,
         ops.CONVERT: _convert,
+        ops.LOAD: _access,
+        ops.STORE: _access,
+        ops.LAUNCH: child_launch.launch,
+        ops.SHL: _shift,
+        ops.SHR: _shift,
         ops.REGISTER: _register,
         ops.SHARED: _shared,
         ops.DYNAMIC_SHARED: _shared,
@@ -178,13 +208,15 @@ class NvptxEmitter(Emitter):
     soft_floats = frozenset({F8E4M3, F8E5M2})
     constant_space = 4
 
-    def __init__(self, module: Module, capability: int) -> None:
+    def __init__(self, module: Module, capability: int, line_info: bool = False) -> None:
         super().__init__(module)
+        self._lines = LineTable() if line_info else None
         self.shared = lay_out_shared(module)
         # Static buffers past PTX's limit move to the front of dynamic shared memory.
         self.hosted_shared = self.shared.size if self.shared.size > MAX_STATIC_SHARED else 0
         self.libdevice: dict[str, Span | None] = {}
         self.asm_spans: list[Span | None] = []
+        self.accesses: Counter[str] = Counter()  # in each LLVM block
         self._has_clusters = capability >= 90
         self.scopes = {
             "block": 'syncscope("block")',
@@ -201,22 +233,51 @@ class NvptxEmitter(Emitter):
         shared = self.let(f"addrspacecast {pointer} to ptr addrspace(3)")
         return f"i32 {self.let(f'ptrtoint ptr addrspace(3) {shared} to i32')}"
 
+    def locate(self, op: Op) -> None:
+        if self._lines:
+            self.location = self._lines.location(op.span)
+
+    def _define(self, function: Function) -> str:
+        attributes = "convergent"
+        if self.module.options.fastmath:
+            attributes += ' "denormal-fp-math-f32"="preserve-sign,preserve-sign"'
+        if options := function.options:
+            bounds = {
+                "maxntid": options.max_threads,
+                "minctasm": options.min_blocks,
+                "maxnreg": options.max_registers,
+            }
+            attributes += "".join(f' "nvvm.{name}"="{n}"' for name, n in bounds.items() if n)
+        if self._lines:
+            span = next((op.span for op in function.body.walk() if op.span), None)
+            attributes += self._lines.start_function(function.name, span)
+        if not options:
+            return self.define_callee(function, attributes)
+        name = (
+            f"@{entry_name(function.name)}"
+            if function is self.module.entry
+            else self.symbol(function)
+        )
+        params = ", ".join(self.parameters(function, noalias=True))
+        return self.define(
+            function, f"define ptx_kernel void {name}({params}) nounwind {attributes}"
+        )
+
     def text(self) -> str:
-        entry, options = self.module.entry, self.module.options
-        common = "convergent"
-        if options.fastmath:
-            common += ' "denormal-fp-math-f32"="preserve-sign,preserve-sign"'
-            self.globals["ftz"] = (
-                '!llvm.module.flags = !{!1}\n!1 = !{i32 4, !"nvvm-reflect-ftz", i32 1}'
+        if self.hosted_shared and any(function.options for function in self.module.functions[1:]):
+            problem = (
+                f"a kernel and those it launches can have {MAX_STATIC_SHARED} bytes of px.shared "
+                "in all"
             )
-        bounds = {
-            "maxntid": options.max_threads,
-            "minctasm": options.min_blocks,
-            "maxnreg": options.max_registers,
-        }
-        attributes = " ".join(f'"nvvm.{name}"="{n}"' for name, n in bounds.items() if n)
-        params = ", ".join(self.parameters(entry, noalias=True))
-        signature = f"@{entry_name(entry.name)}({params}) nounwind {common} {attributes}"
-        functions = [self.define(entry, f"define ptx_kernel void {signature}")]
-        functions += [self.define_callee(f, common) for f in self.module.functions[1:]]
-        return "\n".join([*functions, *self.globals.values()]) + "\n"
+            raise CompileError(problem, "use px.dynamic_shared")
+        parts = [*map(self._define, self.module.functions), *self.globals.values()]
+        flags = ['!{i32 4, !"nvvm-reflect-ftz", i32 1}'] * self.module.options.fastmath
+        if self._lines:
+            parts.append(self._lines.text())
+            flags.append(MODULE_FLAG)
+        if flags:
+            parts += [f"!{i} = {flag}" for i, flag in enumerate(flags, 1)]
+            parts.append(
+                f"!llvm.module.flags = !{{{', '.join(f'!{i + 1}' for i in range(len(flags)))}}}"
+            )
+        return "\n".join(parts) + "\n"

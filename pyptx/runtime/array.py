@@ -168,11 +168,43 @@ class Array(ArrayBase):
 
         return transfer.copy_of(self, self._device)
 
-    def numpy(self) -> np.ndarray[Any, Any]:
-        """A copy on the host. It waits for the work that uses this array."""
-        from pyptx.runtime import transfer
+    def numpy(self, copy: bool = True) -> np.ndarray[Any, Any]:
+        """A copy on the host, once the work that uses this array is done.
 
-        return transfer.download(self)
+        For managed memory and on the CPU, `copy=False` gives the memory itself.
+        """
+        from pyptx.runtime import special_memory, transfer
+
+        return transfer.download(self) if copy else special_memory.host_view(self)
+
+    def prefetch(self, device: Device | str | None = None, stream: Any = None) -> None:
+        """Start moving managed memory to `device`, by default the array's own."""
+        from pyptx.runtime import special_memory
+
+        special_memory.prefetch(self, device, stream)
+
+    def advise(
+        self, advice: str, device: Device | str | None = None, *, unset: bool = False
+    ) -> None:
+        """For managed memory: "read_mostly", "preferred_location" or "accessed_by" `device`."""
+        from pyptx.runtime import special_memory
+
+        special_memory.advise(self, advice, device, not unset)
+
+    def ipc_handle(self) -> Any:
+        """A value that pickles, and whose `open()` gives this shareable array in another process."""
+        from pyptx.runtime import special_memory
+
+        return special_memory.ipc_handle(self)
+
+    def close(self) -> None:
+        """Free the memory once queued work is done with it. No view of it can be used again."""
+        if getattr(self._memory, "is_exported", False):
+            raise Error(
+                "another library may be using this array's memory",
+                "drop the references to it instead",
+            )
+        self._memory.close()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
@@ -201,6 +233,7 @@ class Array(ArrayBase):
         if device[0] == dlpack.CUDA and stream != -1:
             array._gather_on(foreign.borrowed_stream(self._device, stream or 0))
         array._memory.use_on(self._device._backend.default_queue)
+        array._memory.is_exported = True
         return dlpack.export(
             array._address, array._layout, array._readonly, array, device, max_version
         )
@@ -217,6 +250,7 @@ class Array(ArrayBase):
         queue, dtype = current_queue(self._device), numpy_dtype(self._layout.element)
         self._memory.use_on(queue)
         self._gather_on(queue)
+        self._memory.is_exported = True
         return {
             "version": 3,
             "data": (self._address if self.size else 0, self._readonly),

@@ -1,4 +1,4 @@
-"""What `Kernel.compile` returns."""
+"""What `Kernel.compile` returns, and what a loaded kernel costs."""
 
 from __future__ import annotations
 
@@ -6,15 +6,69 @@ from typing import Any
 
 from pyptx.errors import Error
 from pyptx.runtime.binary import Binary
+from pyptx.runtime.geometry import geometry
 
 
-class Compiled:
+def _needs_gpu() -> Error:
+    return Error(
+        "this figure needs the kernel to be loaded on a GPU",
+        "without one, give `.ptx` to `ptxas -v`",
+    )
+
+
+class Resources:
+    def __init__(self, program: Any, shared_bytes: int) -> None:
+        self._program = program
+        self.shared_bytes = shared_bytes  # static, for each block
+
+    def _loaded(self) -> Any:
+        if self._program is None:
+            raise _needs_gpu()
+        return self._program
+
+    def _attribute(self, name: str) -> int:
+        if not hasattr(self._program, "function"):
+            raise _needs_gpu()
+        return int(self._program.function.attribute(name))
+
+    @property
+    def registers(self) -> int:
+        """For each thread."""
+        return self._attribute("num_regs")
+
+    @property
+    def local_bytes(self) -> int:
+        """Stack for each thread: px.local arrays that are not in registers, and spills."""
+        return self._attribute("local_size_bytes")
+
+    @property
+    def max_threads(self) -> int:
+        """The largest block that it can be launched with."""
+        return int(self._loaded().max_threads)
+
+    def suggest_block(self, shared: int = 0) -> int:
+        """The block size that keeps the most threads resident."""
+        return int(self._loaded().suggest_threads(geometry(1, 1, shared).shared))
+
+    def resident_blocks(self, block: Any, shared: int = 0) -> int:
+        """How many blocks the whole device runs at once: the limit of a cooperative launch."""
+        shape = geometry(1, block, shared)
+        return int(self._loaded().resident_blocks(shape.threads, shape.shared))
+
+    def occupancy(self, block: Any, shared: int = 0) -> float:
+        """The share of a multiprocessor's warps that are resident, from 0 to 1."""
+        self._attribute("num_regs")
+        shape = geometry(1, block, shared)
+        return float(self._program.occupancy(shape.threads, shape.shared))
+
+
+class Compiled(Resources):
     """One specialisation of a kernel, at each stage. The texts are for reading, and may change."""
 
     def __init__(self, arch: str, binary: Binary, program: Any) -> None:
+        super().__init__(program, binary.shared_bytes)
         self.arch = arch
         self._binary = binary
-        self._program = program
 
     @property
     def ir(self) -> str:
@@ -33,27 +87,11 @@ class Compiled:
         return self._binary.texts["ptx"]
 
     @property
-    def shared_bytes(self) -> int:
-        """Static shared memory for each block."""
-        return self._binary.shared_bytes
-
-    @property
-    def registers(self) -> int:
-        """For each thread."""
-        return self._attribute("num_regs")
-
-    @property
-    def local_bytes(self) -> int:
-        """Stack for each thread: px.local arrays that are not in registers, and spills."""
-        return self._attribute("local_size_bytes")
-
-    def _attribute(self, name: str) -> int:
-        if not hasattr(self._program, "function"):
-            raise Error(
-                f"this figure needs a GPU, and the kernel was compiled for {self.arch} without one",
-                "give `.ptx` to `ptxas -v`",
-            )
-        return int(self._program.function.attribute(name))
+    def spill_bytes(self) -> int:
+        """Bytes of stores that save registers to the stack, as the assembler counts them."""
+        if (count := self._binary.details.get("spill_bytes")) is None:
+            raise _needs_gpu()
+        return int(count)
 
     def __repr__(self) -> str:
         return f"<compiled kernel for {self.arch}>"

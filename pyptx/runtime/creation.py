@@ -22,31 +22,49 @@ def _dense(shape: Any, dtype: Any) -> tuple[Layout, int]:
     return layout, layout.nbytes
 
 
-def empty(shape: Any, dtype: Any = types.f64, device: DeviceLike = None) -> Array:
-    """An array whose contents are not set."""
+def empty(
+    shape: Any, dtype: Any = types.f64, device: DeviceLike = None, *, memory: str = "device"
+) -> Array:
+    """An array whose contents are not set.
+
+    `memory` is "device" (from the pool), "pitched" (with rows padded to 512 bytes), "managed" (which
+    the host can touch too) or "shareable" (with other processes).
+    """
     try:
         layout, nbytes = _dense(shape, dtype)
     except TypeError:  # a list cannot be a key
         layout, nbytes = _dense.__wrapped__(shape, dtype)
     where = Device(device)
-    memory = where._backend.allocate(nbytes, current_queue(where))
-    return make_array(memory, memory.address, layout, where)
+    if memory != "device":
+        from pyptx.runtime import special_memory
+
+        return special_memory.allocate(layout, where, memory)
+    block = where._backend.allocate(nbytes, current_queue(where))
+    return make_array(block, block.address, layout, where)
 
 
-def zeros(shape: Any, dtype: Any = types.f64, device: DeviceLike = None) -> Array:
-    array = empty(shape, dtype, device)
+def zeros(
+    shape: Any, dtype: Any = types.f64, device: DeviceLike = None, *, memory: str = "device"
+) -> Array:
+    array = empty(shape, dtype, device, memory=memory)
+    array._memory.use_on(queue := current_queue(array._device))
     if array.size:
-        array._device._backend.fill(
-            array._address, b"\0", array.nbytes, current_queue(array._device)
-        )
+        array._device._backend.fill(array._address, b"\0", array._memory.nbytes, queue)
     return array
 
 
-def full(shape: Any, value: Any, dtype: Any = None, device: DeviceLike = None) -> Array:
+def full(
+    shape: Any, value: Any, dtype: Any = None, device: DeviceLike = None, *, memory: str = "device"
+) -> Array:
     """An array of `value`. Without `dtype`, it has the type that NumPy would choose."""
     from pyptx.runtime import transfer
 
-    array = empty(shape, transfer.host_array(value, None)[1] if dtype is None else dtype, device)
+    array = empty(
+        shape,
+        transfer.host_array(value, None)[1] if dtype is None else dtype,
+        device,
+        memory=memory,
+    )
     array[...] = value
     return array
 

@@ -11,6 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 from pyptx.driver import api
+from pyptx.driver.context import Context, get_context
 from pyptx.errors import DriverError, Error
 
 if TYPE_CHECKING:
@@ -43,12 +44,15 @@ class Device:
     """
 
     _backend: Backend
+    _peers: set[Device]
 
     def __new__(cls, name: str | Device | None = None) -> Device:
         if name is None:
             return current_device_variable.get() or _default_device()
         if isinstance(name, Device):
             return name
+        if isinstance(name, str) and name in _devices:
+            return _devices[name]
         if not (
             isinstance(name, str) and (match := re.fullmatch(r"cpu|cuda(?::([0-9]{1,6}))?", name))
         ):
@@ -57,7 +61,7 @@ class Device:
         with _lock:
             if key not in _devices:
                 device = super().__new__(cls)
-                device._backend = _open(key)
+                device._backend, device._peers = _open(key), set()
                 _devices[key] = device
             return _devices[key]
 
@@ -85,8 +89,21 @@ class Device:
         """The most shared memory that one block can have."""
         return self._backend.compiler.target.shared_limit
 
+    @property
+    def context(self) -> Context:
+        """A GPU in `pyptx.driver`: its attributes, limits, free memory and pool."""
+        if self.kind != "cuda":
+            raise Error(f"this needs a CUDA GPU, and {self} is not one", 'pass device="cuda"')
+        return get_context(self.index)
+
+    def enable_peer_access(self, peer: Device | str) -> None:
+        """Let kernels on this GPU take arrays on `peer`, after at least one array of their own."""
+        self.context.enable_peer_access(Device(peer).context)
+        self._peers.add(Device(peer))
+
     def synchronize(self) -> None:
         """Wait for all work, show what kernels printed, and raise KernelError if one failed."""
+        refuse_in_capture(current_queue(self), "wait for the device")
         self._backend.synchronize()
 
     def __enter__(self) -> Self:
@@ -169,3 +186,11 @@ def current_queue(device: Device) -> Any:
         if stream is not None and stream.device is device
         else device._backend.default_queue
     )
+
+
+def refuse_in_capture(queue: Any, what: str) -> None:
+    if queue.capture is not None:
+        raise Error(
+            f"cannot {what} while a graph is captured",
+            "do it before or after the `with px.Graph()` block",
+        )

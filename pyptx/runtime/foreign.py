@@ -48,7 +48,9 @@ def describe(thing: Any) -> Buffer | None:
                 "a kernel would ignore the mask of a masked array", "pass `.filled()` or `.data`"
             )
         layout = Layout(element_of(thing.dtype), thing.shape, thing.strides)
-        return Buffer(thing.ctypes.data, layout, None, not thing.flags.writeable, thing)
+        return Buffer(
+            thing.ctypes.data, layout, None, not thing.flags.writeable, thing, memory=_mapped(thing)
+        )
     if (torch := sys.modules.get("torch")) and isinstance(thing, getattr(torch, "Tensor", ())):
         return _of_torch(torch, thing)
     if (cupy := sys.modules.get("cupy")) and isinstance(thing, getattr(cupy, "ndarray", ())):
@@ -58,6 +60,17 @@ def describe(thing: Any) -> Buffer | None:
     if interface := getattr(thing, "__cuda_array_interface__", None):
         return _of_interface(thing, interface)
     return None
+
+
+def _mapped(array: Any) -> Any:
+    """The memory behind a view of `px.mapped(...)`."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return (
+        array.owner
+        if isinstance(array, dlpack.Exposed) and getattr(array.owner, "is_mapped", False)
+        else None
+    )
 
 
 def borrowed_stream(device: Device, handle: int, owner: object = None) -> Stream:
@@ -145,7 +158,7 @@ def _of_dlpack(thing: Any) -> Buffer:
         device,
         readonly,
         (thing, capsule),
-        device and device._backend.default_queue,
+        device._backend.default_queue if device else None,
     )
 
 

@@ -3,45 +3,28 @@
 from __future__ import annotations
 
 import functools
-import linecache
-import os
-import sys
+import struct
 from collections.abc import Callable
-from types import FrameType, FunctionType
+from types import FunctionType
 from typing import Any, overload
 
-from pyptx.errors import CompileError, Error, LaunchError, Span, locate
+from pyptx.errors import CompileError, Error, LaunchError
 from pyptx.frontend.source import remember_sources
 from pyptx.ir.nodes import Options
-from pyptx.lang.signature import MAX_THREADS, SMALL_GRID
+from pyptx.lang.signature import MAX_THREADS, KernelBase
 from pyptx.runtime import cache, geometry, launch, variants
 from pyptx.runtime.compiled import Compiled
 from pyptx.runtime.device import Device, is_available
+from pyptx.runtime.geometry import Geometry
+from pyptx.runtime.launchable import Launchable, Launcher, call_site, reraise, user_frame
 from pyptx.runtime.native import plans
 from pyptx.runtime.parameters import Parameters
+from pyptx.runtime.streams import Stream
 
-Launcher = Callable[..., None]
-_MAX_LAUNCHERS = 256
 _LIMITS = {"max_threads": (1, MAX_THREADS), "min_blocks": (1, 32), "max_registers": (24, 255)}
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-def _user_frame() -> FrameType:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    return frame
-
-
-def call_site() -> Span:
-    """The user's line that is running."""
-    frame = _user_frame()
-    path, number = frame.f_code.co_filename, frame.f_lineno
-    text = linecache.getline(path, number, frame.f_globals).rstrip()
-    return Span(path, number, len(text) - len(text.lstrip()), len(text), text)
-
-
-class Kernel:
+class Kernel(Launchable, KernelBase):
     """A function that runs on a device, once for each thread. `@px.kernel` makes one."""
 
     def __init__(
@@ -54,118 +37,84 @@ class Kernel:
             raise CompileError(f"@px.kernel cannot take {function!r}", hint, call_site())
         remember_sources(function)
         functools.update_wrapper(self, function)
+        super().__init__(min(256, options.max_threads or 256))
         self._function = function
         self._options = options
         self._parameters = Parameters(function, namespace or {})
         self._variants = variants.Variants(function, options)
         self._plans = plans.Plans()
-        self._launchers: dict[Any, Launcher] = {}
-        self._suggested_threads = min(256, options.max_threads or 256)
 
-    def __getitem__(self, configuration: Any) -> Launcher:
-        """`kernel[grid, block](*args)`."""
-        try:
-            return self._launchers[configuration]
-        except (KeyError, TypeError):
-            pass
-        if type(configuration) is not tuple or len(configuration) != 2:
-            hint = "for other settings, use kernel.launch(*args, grid=, block=, shared=)"
-            raise LaunchError("a launch is written kernel[grid, block](*args)", hint, call_site())
-        return self._launcher(configuration, lambda: geometry.geometry(*configuration))
+    def _bind(self, shape: Geometry, stream: Stream | None) -> Launcher:
+        return self._plans.launcher(shape, super()._bind(shape, stream), stream)
 
-    def launch(
-        self, /, *args: Any, grid: Any, block: Any, shared: int = 0, **keywords: Any
-    ) -> None:
-        """Launch with `shared` bytes of dynamic shared memory. Other keywords go to the kernel."""
-        key = (grid, block, shared)
-        try:
-            launcher = self._launchers[key]
-        except (KeyError, TypeError):
-            launcher = self._launcher(key, lambda: geometry.geometry(grid, block, shared))
-        launcher(*args, **keywords)
-
-    def over(self, extent: Any) -> Launcher:
-        """`kernel.over(n)(*args)` runs at least `n` threads, so the kernel must test its index."""
-        key = ("over", extent, self._suggested_threads, None)
-        try:
-            return self._launchers[key]
-        except (KeyError, TypeError):
-            threads = self._suggested_threads
-            return self._launcher(
-                key,
-                lambda: geometry.covering(geometry.extent(extent, "the extent"), threads, 0),
-                extent,
-            )
-
-    def _launcher(
-        self, key: Any, make: Callable[[], geometry.Geometry], extent: Any = None
+    def _on_stream(
+        self, launcher: Launcher, stream: Stream, make: Callable[..., Geometry], settings: Any
     ) -> Launcher:
-        try:
-            shape = make()
-        except Error as error:
-            locate(error, call_site())
-            raise
-        assumed = 0 if extent is None else self._suggested_threads
-        launcher = self._plans.launcher(
-            shape, assumed, functools.partial(self._run, shape, extent, assumed, None)
+        return plans.redirected(launcher, stream) or super()._on_stream(
+            launcher, stream, make, settings
         )
-        if len(self._launchers) >= _MAX_LAUNCHERS:
-            self._launchers.clear()
-        try:
-            self._launchers[key] = launcher
-        except TypeError:  # a list in the key
-            pass
-        return launcher
 
     def _current_parameters(self) -> Parameters:
         if self._parameters.code is not self._function.__code__:  # a tool has reloaded it in place
             self._parameters = Parameters(self._function, {})
         return self._parameters
 
-    def _run(
+    def _prepare(
         self,
-        shape: geometry.Geometry,
-        extent: Any,
-        assumed: int,
-        stream: Any,
-        /,
-        *args: Any,
-        **keywords: Any,
-    ) -> None:
-        try:
-            parameters = self._current_parameters()
-            reflection = parameters.reflect(parameters.bind(args, keywords))
-            device = launch.device_for(reflection, stream)
-            if 0 in shape.grid:
-                return
-            signature = reflection.signature(shape.grid[0] < SMALL_GRID)
-            variant = self._variants.find(device._backend, signature, reflection)
-            if assumed and assumed != (
-                best := min(
-                    variant.program.suggest_threads(0), self._options.max_threads or MAX_THREADS
-                )
-            ):
-                self._suggested_threads = best
-                self._run(
-                    geometry.covering(geometry.extent(extent, ""), best, 0),
-                    None,
-                    0,
-                    stream,
-                    *args,
-                    **keywords,
-                )
-                return
-            launch.check(variant, shape, reflection, device, self._options.max_threads)
-            launch.run(variant, shape, reflection, device, stream)
-        except Error as error:
-            locate(error, call_site())
-            raise _without_internals(error) from error.__cause__
+        shape: Geometry,
+        stream: Stream | None,
+        args: tuple[Any, ...],
+        keywords: dict[str, Any],
+    ) -> launch.Request:
+        parameters, max_threads = self._current_parameters(), self._options.max_threads
+        reflection = parameters.reflect(parameters.bind(args, keywords))
+        device = launch.device_for(reflection.arrays, reflection.resources, stream)
+        signature = reflection.signature(*shape.mode)
+        variant = self._variants.find(device._backend, signature, reflection)
+        binary, data = variant.binary, bytes(reflection.data)
+        if shape.covers:
+            fitted = self._fitted(
+                shape, min(variant.program.suggest_threads(0), max_threads or MAX_THREADS)
+            )
+            if fitted is not shape:
+                return self._prepare(fitted._replace(covers=None), stream, args, keywords)
+        if shape.shared < binary.dynamic_shared_bytes:
+            problem = (
+                f"px.dynamic_shared needs {binary.dynamic_shared_bytes} bytes, but the launch "
+                f"gives {shape.shared}"
+            )
+            raise LaunchError(problem, "use kernel.launch(..., shared=bytes)")
+        if binary.has_log:
+            data += bytes(-len(data) % 8) + struct.pack(
+                "QQ", device._backend.log_address(), variant.log_number
+            )
+        request = launch.Request(
+            self,
+            variant.program,
+            shape,
+            device,
+            data,
+            reflection.arrays,
+            binary.written,
+            shape.cooperative,
+            reflection.resources,
+        )
+        launch.check(request, binary.shared_bytes, max_threads)
         if len(args) == parameters.plain_count and self._plans.consider(
-            variant, signature, reflection, device, shape, assumed
+            variant, signature, reflection, request
         ):
             self._launchers.clear()
+        return request
 
-    def compile(self, /, *args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
+    def compile(
+        self,
+        /,
+        *args: Any,
+        arch: str | None = None,
+        cluster: Any = 1,
+        cooperative: bool = False,
+        **keywords: Any,
+    ) -> Compiled:
         """Compile for example arguments, or for types such as `px.f32` and `px.Array[px.f32, 2]`.
 
         `arch` is "cpu" or a GPU's, as in "sm_90". By default it is that of the launch's device.
@@ -173,35 +122,34 @@ class Kernel:
         try:
             parameters = self._current_parameters()
             reflection = parameters.reflect(parameters.bind(args, keywords), accepts_types=True)
-            device = launch.device_for(reflection) if arch is None else _device_with(arch)
+            device = (
+                _device_with(arch)
+                if arch is not None
+                else launch.device_for(reflection.arrays, reflection.resources, None)
+            )
             if device:
                 compiler = device._backend.compiler
             else:
-                from pyptx.runtime.devices.cuda import CudaCompiler
+                from pyptx.runtime.devices.cuda_compiler import CudaCompiler
 
                 compiler = CudaCompiler(arch or "")
-            roots = variants.roots_of(self._function, reflection)
-            found = cache.obtain(
-                roots, reflection.signature(True), self._options, compiler, with_texts=True
+            signature = reflection.signature(
+                *geometry.geometry(cluster, 1, 0, cluster, cooperative).mode
             )
+            roots = variants.roots_of(self._function, reflection)
+            found = cache.obtain(roots, signature, self._options, compiler, with_texts=True)
             program = device and variants.load(device._backend, found.binary, found.dependencies)
         except Error as error:
-            locate(error, call_site())
-            raise _without_internals(error) from error.__cause__
+            reraise(error)
         return Compiled(compiler.target.arch, found.binary, program)
 
-    def __call__(self, *args: Any, **keywords: Any) -> None:
-        name = self._function.__name__
-        hint = f"write {name}[grid, block](...) or {name}.over(n)(...)"
-        raise LaunchError(f"`{name}` is a kernel, and needs a grid and a block", hint, call_site())
+    def __reduce__(self) -> tuple[Any, ...]:
+        from pyptx.runtime.pickling import reduce_kernel
+
+        return reduce_kernel(self, self._function, self._options, self._parameters.namespace)
 
     def __repr__(self) -> str:
         return f"<kernel {self._function.__qualname__}>"
-
-
-def _without_internals(error: Error) -> Error:
-    """The error says where in the kernel it arose, so the compiler's own frames are only noise."""
-    return error if type(error).__name__ == "InternalError" else error.with_traceback(None)
 
 
 def _device_with(arch: str) -> Device | None:
@@ -249,7 +197,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         written = " ".join(
             x for x in getattr(function, "__annotations__", {}).values() if isinstance(x, str)
         )
-        around = _user_frame().f_locals if written else {}
+        around = user_frame().f_locals if written else {}
         return Kernel(
             function, Options(**options), {name: x for name, x in around.items() if name in written}
         )

@@ -3,28 +3,41 @@
 from __future__ import annotations
 
 import struct
-import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from pyptx.driver.stream import Stream
 from pyptx.errors import LaunchError
+from pyptx.runtime.creation import borrow
 from pyptx.runtime.device import Device, current_stream_variable
+from pyptx.runtime.devices.base import Program
 from pyptx.runtime.foreign import Buffer
 from pyptx.runtime.geometry import Geometry
-from pyptx.runtime.reflection import Operand, Reflection
-from pyptx.runtime.variants import Variant
+from pyptx.runtime.reflection import Operand
 
 _STAGING_ALIGN = 256
+_WORKSPACE_BYTES = 8
 
 
-def device_for(reflection: Reflection, stream: Any = None) -> Device:
-    placed = [array for array in reflection.arrays if array.buffer.device]
-    device = (placed[0].buffer.device if placed else stream and stream.device) or Device()
-    for array in placed:
-        if array.buffer.device is not device:
-            problem = (
-                f"`{placed[0].name}` is on {device}, but `{array.name}` is on {array.buffer.device}"
-            )
+class Request(NamedTuple):
+    kernel: Any
+    program: Program
+    geometry: Geometry
+    device: Device
+    parameters: bytes
+    arrays: Sequence[Operand]
+    written: Sequence[int]
+    needs_workspace: bool = False  # for `sync_grid`; its address follows the parameters
+    resources: Sequence[Any] = ()  # other arguments that live on the device
+
+
+def device_for(arrays: Sequence[Operand], resources: Sequence[Any], stream: Any) -> Device:
+    placed = [(x.name, x.buffer.device) for x in arrays if x.buffer.device]
+    placed += [(type(resource).__name__, resource.device) for resource in resources]
+    device: Device = placed[0][1] if placed else stream.device if stream else Device()
+    for name, other in placed:
+        if other is not device and (other not in device._peers or resources):
+            problem = f"`{placed[0][0]}` is on {device}, but `{name}` is on {other}"
             raise LaunchError(problem, "move one with px.asarray(array, device=...)")
     if stream and stream.device is not device:
         raise LaunchError(
@@ -34,101 +47,127 @@ def device_for(reflection: Reflection, stream: Any = None) -> Device:
     return device
 
 
-def check(
-    variant: Variant,
-    geometry: Geometry,
-    reflection: Reflection,
-    device: Device,
-    max_threads: int | None,
-) -> None:
-    binary, limit = variant.binary, min(variant.program.max_threads, max_threads or sys.maxsize)
-    if geometry.threads > limit:
-        reason = "its `max_threads`" if limit == max_threads else "the registers that it uses"
+def check(request: Request, static_shared: int, max_threads: int | None = None) -> None:
+    program, geometry, device = request.program, request.geometry, request.device
+    if geometry.threads > (limit := min(program.max_threads, max_threads or program.max_threads)):
+        reason = (
+            "its `max_threads` allows" if limit == max_threads else "its registers or bounds allow"
+        )
         hint = "use a smaller block, or set @px.kernel(max_threads=...) to this block's size"
         raise LaunchError(
-            f"a block of {geometry.threads} threads is too large: {reason} allow {limit}", hint
+            f"a block of {geometry.threads} threads is too large: {reason} {limit}", hint
         )
-    if binary.shared_bytes + geometry.shared > device.max_shared_bytes:
+    if static_shared + geometry.shared > device.max_shared_bytes:
+        sizes = f"{static_shared} static and {geometry.shared} dynamic bytes of shared memory"
+        raise LaunchError(
+            f"a block needs {sizes}; {device} has {device.max_shared_bytes}", "use smaller tiles"
+        )
+    if geometry.cooperative and geometry.blocks > (
+        most := program.resident_blocks(geometry.threads, geometry.shared)
+    ):
         problem = (
-            f"a block needs {binary.shared_bytes} static and {geometry.shared} dynamic bytes of shared "
-            f"memory; {device} has {device.max_shared_bytes}"
+            f"a cooperative launch has {geometry.blocks} blocks, but only {most} can run at once"
         )
-        raise LaunchError(problem, "use smaller tiles")
-    if geometry.shared < binary.dynamic_shared_bytes:
-        problem = f"px.dynamic_shared needs {binary.dynamic_shared_bytes} bytes, but the launch gives {geometry.shared}"
-        raise LaunchError(problem, "use kernel.launch(..., shared=bytes)")
-    for number in binary.written:
-        if reflection.arrays[number].buffer.readonly:
-            problem = f"the kernel writes `{reflection.arrays[number].name}`, which is read-only"
-            raise LaunchError(problem, "pass a copy of it")
+        raise LaunchError(
+            problem, "use at most kernel.compile(...).resident_blocks(block), and loop"
+        )
+    for number in request.written:
+        if (array := request.arrays[number]).buffer.readonly:
+            raise LaunchError(
+                f"the kernel writes `{array.name}`, which is read-only", "pass a copy of it"
+            )
 
 
-def log_parameters(variant: Variant, device: Device, size: int) -> bytes:
-    """What follows `size` bytes of the kernel's own parameters."""
-    if not variant.binary.has_log:
-        return b""
-    return bytes(-size % 8) + struct.pack("QQ", device._backend.log_address(), variant.log_number)
+def with_workspace(parameters: bytes, workspace: bytes) -> bytes:
+    return parameters + bytes(-len(parameters) % 8) + workspace if workspace else parameters
 
 
-def run(
-    variant: Variant, geometry: Geometry, reflection: Reflection, device: Device, stream: Any
-) -> None:
-    backend, buffers = device._backend, [array.buffer for array in reflection.arrays]
+def run(request: Request, stream: Any) -> None:
+    device, backend = request.device, request.device._backend
     if stream is None and (stream := current_stream_variable.get()) and stream.device is not device:
         stream = None
-    leader = next((buffer.stream for buffer in buffers if buffer.is_current), None)
-    queue = stream._queue if stream else leader or backend.default_queue
-    borrowed = [buffer for buffer in buffers if buffer.device and not buffer.memory]
+    leaders = (
+        x.buffer.stream for x in request.arrays if x.buffer.is_current and x.buffer.device is device
+    )
+    queue = stream._queue if stream else next(leaders, None) or backend.default_queue
+    workspace, memory = b"", None
+    if request.needs_workspace:
+        memory = backend.allocate(_WORKSPACE_BYTES, queue)
+        backend.fill(memory.address, b"\0", _WORKSPACE_BYTES, queue)
+        workspace = struct.pack("Q", memory.address)
+    if (graph := queue.capture) is None:
+        _run_now(
+            request._replace(parameters=with_workspace(request.parameters, workspace)),
+            queue,
+            bool(stream),
+        )
+        return
+    memories = hold(request, graph)
+    request.program.launch(request.geometry, with_workspace(request.parameters, workspace), queue)
+    if request.kernel._is_numbered:
+        graph.on_launch(graph.last_node(queue), request, memories, workspace)
+
+
+def hold(request: Request, graph: Any) -> list[Any]:
+    """Make `graph` keep the launch's arrays alive, and order its replays after their making."""
+    for array in request.arrays:
+        if not (array.buffer.device or array.buffer.memory):
+            hint = "pass a px.Array, or a NumPy array from px.mapped"
+            raise LaunchError(
+                f"`{array.name}` is an ordinary host array, which a graph cannot use", hint
+            )
+    memories = [x.buffer.memory or borrow(x.buffer)._memory for x in request.arrays]
+    for memory in memories:
+        graph.use(memory)
+    graph.keep((request.program, request.resources))
+    return memories
+
+
+def _run_now(request: Request, queue: Any, is_explicit: bool) -> None:
+    backend, buffers = request.device._backend, [array.buffer for array in request.arrays]
     for buffer in buffers:
-        if buffer.memory:
+        if buffer.memory and (buffer.device or backend.kind != "cpu"):
             buffer.memory.use_on(queue)
+    borrowed = [buffer for buffer in buffers if buffer.device and not buffer.memory]
     others = [
-        b.stream
-        for b in borrowed
-        if b.stream and not (stream and b.is_current) and b.stream.handle != queue.handle
+        x.stream
+        for x in borrowed
+        if x.stream and not (is_explicit and x.is_current) and not queue.is_same(x.stream)
     ]
     for other in others:
         queue.wait(other)
-    on_host = [array for array in reflection.arrays if array.buffer.device is None]
-    parameters = bytearray(reflection.data)
-    copies = _copy_in(on_host, parameters, device, queue) if backend.kind != "cpu" else []
-    variant.program.launch(
-        geometry, bytes(parameters) + log_parameters(variant, device, len(parameters)), queue
-    )
+    on_host = [array for array in request.arrays if array.buffer.device is None]
+    to_copy = [array for array in on_host if not array.buffer.memory and backend.kind != "cpu"]
+    parameters = bytearray(request.parameters)
+    copies = _copy_in(to_copy, parameters, request.device, queue) if to_copy else []
+    request.program.launch(request.geometry, bytes(parameters), queue)
     for other in others:
         other.wait(queue)
     if borrowed:
-        protect(borrowed, queue)
-    written = [reflection.arrays[number] for number in variant.binary.written]
+        _protect(borrowed, queue)
     for array, _, shift in copies:
-        if any(array is other for other in written):
+        if any(array is request.arrays[number] for number in request.written):
             low, high = array.extent
             backend.copy(low, low + shift, high - low, queue)
     if on_host:
         backend.synchronize(queue)
 
 
-def protect(buffers: list[Buffer], queue: Stream) -> None:
+def _protect(buffers: list[Buffer], queue: Stream) -> None:
     """Stop other libraries from reusing this memory before the work now on `queue` is done.
 
-    A framework that launches on its default stream needs nothing, and so neither do we.
+    On its framework's default stream, a launch is as safe as the framework's own operations.
     """
-    exposed = [
-        b
-        for b in buffers
-        if queue.handle or not (b.is_current and b.stream and not b.stream.handle)
-    ]
-    tensors = [buffer.owner for buffer in exposed if hasattr(buffer.owner, "record_stream")]
-    if (
-        tensors
-        and (current := exposed[0].stream)
-        and current.handle == queue.handle
-        and len(tensors) == len(exposed)
-    ):
-        for tensor in tensors:
-            tensor.record_stream(current._owner)
-    elif exposed:
-        queue.keep([buffer.owner for buffer in exposed])
+    kept = []
+    for buffer in buffers:
+        if not (buffer.is_current and buffer.stream and queue.is_same(buffer.stream)):
+            kept.append(buffer.owner)
+        elif queue.handle and hasattr(buffer.owner, "record_stream"):
+            buffer.owner.record_stream(buffer.stream.owner)
+        elif queue.handle:
+            kept.append(buffer.owner)
+    if kept:
+        queue.keep(kept)
 
 
 def _copy_in(
@@ -136,9 +175,7 @@ def _copy_in(
 ) -> list[tuple[Operand, Any, int]]:
     """Give each host array a place on the device. Those that overlap share one, as on the host."""
     groups: list[tuple[int, int, list[Operand]]] = []
-    for array in sorted(
-        (array for array in arrays if array.buffer.layout.size), key=lambda x: x.extent
-    ):
+    for array in sorted((x for x in arrays if x.buffer.layout.size), key=lambda x: x.extent):
         low, high = array.extent
         if groups and low < groups[-1][1]:
             groups[-1] = groups[-1][0], max(high, groups[-1][1]), [*groups[-1][2], array]

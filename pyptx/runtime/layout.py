@@ -7,6 +7,7 @@ import struct
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from pyptx.ir.ops import SMALL_SPAN
 from pyptx.lang.layout import Element, alignment
 from pyptx.lang.signature import SMALL, VECTOR_BYTES, ArrayArg
 
@@ -71,7 +72,7 @@ def survey(
         regular *= max(length, 1)
     if size == 0:
         low, high = 0, -adjacent
-    return unit_axis, contiguous, small and high + adjacent <= SMALL, bits, low, high
+    return unit_axis, contiguous, small and high + adjacent <= SMALL_SPAN, bits, low, high
 
 
 class Facts(NamedTuple):

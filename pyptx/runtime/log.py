@@ -68,7 +68,10 @@ class Log:
         if lines and sys.stdout:
             print("".join(lines), end="", flush=True)
         if end > messages.CAPACITY:
-            message = "kernels printed more than the log holds, so some lines are missing; synchronise more often"
+            message = (
+                "kernels printed more than the log holds, so some lines are missing; synchronise "
+                "more often"
+            )
             warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 

@@ -17,7 +17,7 @@ class Parameters:
         """`namespace` has the locals around the definition, which postponed annotations may name."""
         self.code = code = function.__code__
         self._function = function
-        self._namespace = namespace
+        self.namespace = namespace
         count = code.co_argcount + code.co_kwonlyargcount
         self._has_rest = bool(code.co_flags & inspect.CO_VARARGS)
         self.names = code.co_varnames[: count + self._has_rest]
@@ -27,7 +27,7 @@ class Parameters:
 
     def _annotation(self, name: str) -> Any:
         written = self._function.__annotations__.get(name)
-        annotation = evaluate_annotation(written, self._function.__globals__ | self._namespace)
+        annotation = evaluate_annotation(written, self._function.__globals__ | self.namespace)
         if isinstance(annotation, str) and isinstance(
             annotation := annotation_of(self._function, name), str
         ):

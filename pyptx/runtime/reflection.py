@@ -37,7 +37,7 @@ from pyptx.runtime.array import buffer_of
 from pyptx.runtime.foreign import Buffer
 from pyptx.runtime.layout import Facts, dense, facts
 
-MAX_PARAMETER_BYTES = 4096 - 16  # the log needs the rest
+MAX_PARAMETER_BYTES = 4096 - 32  # the log and the grid barrier need the rest
 _MAX_NESTING = 32
 _ALWAYS_CONSTANT = (
     *(type(None), type, FunctionType, BuiltinFunctionType, MethodType, functools.partial),
@@ -49,6 +49,15 @@ _PYTHON_NUMBERS = {
     complex: numbers.Complex,
     bool: (bool, np.bool_),
 }
+
+
+class DeviceResource:
+    """An object on a device that kernels see as a struct, whose fields are also its attributes."""
+
+    device: Any
+
+    def _argument(self) -> Any:
+        raise NotImplementedError
 
 
 class Operand(NamedTuple):
@@ -79,6 +88,7 @@ class Reflection:
         self.constants: list[Any] = []
         self.classes: dict[type, None] = {}
         self.leaves: list[Leaf] = []
+        self.resources: list[DeviceResource] = []
         self._args: list[Argument] = []
         self._accepts_types = accepts_types
 
@@ -88,10 +98,13 @@ class Reflection:
         except LaunchError as error:
             raise LaunchError(f"argument `{name}`: {error.message}", error.hint) from None
         if len(self.data) > MAX_PARAMETER_BYTES:
-            problem = f"the arguments up to `{name}` take {len(self.data)} bytes; the limit is {MAX_PARAMETER_BYTES}"
+            problem = (
+                f"the arguments up to `{name}` take {len(self.data)} bytes; the limit is "
+                f"{MAX_PARAMETER_BYTES}"
+            )
             raise LaunchError(problem, "put the data in an array")
 
-    def signature(self, small_grid: bool) -> Signature:
+    def signature(self, *mode: Any) -> Signature:
         extents = [array.extent for array in self.arrays]
         overlaps = tuple(
             (i, j)
@@ -99,7 +112,7 @@ class Reflection:
             for i, (other_low, other_high) in enumerate(extents[:j])
             if max(low, other_low) < min(high, other_high)
         )
-        return Signature(tuple(self._args), overlaps, small_grid)
+        return Signature(tuple(self._args), overlaps, *mode)
 
     def _pack(self, data: bytes, align: int) -> int:
         self.data += bytes(-len(self.data) % align)
@@ -118,6 +131,9 @@ class Reflection:
             return self._constant(
                 value, getattr(annotation, "type", None) if value is not None else None
             ), 0
+        if isinstance(value, DeviceResource):
+            self.resources.append(value)
+            value = value._argument()
         if self._accepts_types:
             value = _example_of(value, annotation)
         if annotation is not None:
@@ -142,7 +158,7 @@ class Reflection:
             value = int(value)
         if isinstance(wanted, ScalarType) or wanted is float:
             value = _checked(value, wanted)
-        elif isinstance(wanted, type) and not isinstance(value, wanted):
+        elif isinstance(wanted, type) and wanted is not Any and not isinstance(value, wanted):
             raise LaunchError(
                 f"expected a constant {wanted.__name__}, not {value!r}", "convert it first"
             )

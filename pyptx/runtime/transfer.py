@@ -12,9 +12,10 @@ from pyptx.lang.layout import Element, Struct, element_type, is_struct_class, nu
 from pyptx.lang.threads import global_idx
 from pyptx.runtime import creation, dlpack, foreign, indexing
 from pyptx.runtime.array import Array, buffer_of
-from pyptx.runtime.device import Device, current_queue
+from pyptx.runtime.device import Device, current_queue, refuse_in_capture
 from pyptx.runtime.kernel import Kernel
 from pyptx.runtime.layout import Layout, facts
+from pyptx.runtime.streams import Stream
 
 HostArray = np.ndarray[Any, Any]
 _SPARSE = 4  # a view that covers less than one part in this many is packed before it is fetched
@@ -30,6 +31,9 @@ def _copy(target: Any, source: Any) -> None:
             index = (position, *index)
         index = (rest, *index)[: target.ndim]
         target[index] = source[index]
+
+
+_copy._is_numbered = False
 
 
 def is_device_array(data: Any) -> bool:
@@ -97,7 +101,7 @@ def _require_writable(array: Array) -> None:
 
 def upload(target: Array, host: HostArray) -> None:
     """`host` has the target's type and shape. It may be changed as soon as this returns."""
-    queue = _queue_for(target)
+    refuse_in_capture(queue := _queue_for(target), "upload without px.copy")
     if target._device.kind == "cpu":
         as_numpy(target._address, target._layout, target)[...] = host
     elif not target._layout.is_contiguous:
@@ -107,10 +111,39 @@ def upload(target: Array, host: HostArray) -> None:
         target._device._backend.upload(target._address, packed.ctypes.data, packed.nbytes, queue)
 
 
+def _gathered(array: Array) -> Any:
+    """The current queue, made to wait for all work on `array`."""
+    refuse_in_capture(current_queue(array._device), "read an array")
+    array._gather_on(queue := _queue_for(array))
+    return queue
+
+
+def wait_for(array: Array) -> None:
+    array._device._backend.synchronize(_gathered(array))
+
+
+def _copy_between_gpus(target: Array, source: Array) -> None:
+    with source._device:
+        packed = source if source._layout.is_contiguous else source.copy()
+        origin = _gathered(packed)
+    is_direct = target._layout == packed._layout
+    landing = (
+        target
+        if is_direct
+        else creation.empty(packed.shape, packed._layout.element, target._device)
+    )
+    (queue := _queue_for(landing)).wait(origin)
+    if packed.size:
+        sides = landing._address, queue.context.handle, packed._address, origin.context.handle
+        queue.context.call("cuMemcpyPeerAsync", *sides, packed.nbytes, queue.handle)
+    origin.wait(queue)
+    if not is_direct:
+        copy_on_device(target, landing)
+
+
 def download(array: Array) -> HostArray:
     backend, layout = array._device._backend, array._layout
-    extent, queue = facts(layout, 0), _queue_for(array)
-    array._gather_on(queue)
+    extent, queue = facts(layout, 0), _gathered(array)
     if backend.kind == "cpu":
         backend.synchronize()
         return as_numpy(array._address, layout, array).copy()
@@ -157,24 +190,32 @@ def assign(target: Array, value: Any) -> None:
     if buffer and buffer.device is target._device:
         copy_on_device(target, value if isinstance(value, Array) else creation.borrow(buffer))
         return
+    if buffer and buffer.device and buffer.device.kind == target._device.kind:
+        _copy_between_gpus(target, creation.asarray(value))
+        return
     if buffer and buffer.device:
         value = creation.asarray(value).numpy()
     host, element = host_array(value, target._layout.element)
     shape = host.shape[: host.ndim - inner_rank(element)]
     indexing.broadcast(Layout(element, shape, shape), target.shape)
-    if shape == target.shape or target._device.kind == "cpu":
+    if host.nbytes == element.itemsize:
+        _fill(target, host)
+    elif shape == target.shape or target._device.kind == "cpu":
         upload(target, host)
-    elif not (host.nbytes == element.itemsize and _fill(target, host.tobytes())):
+    else:
         copy_on_device(target, creation.asarray(host, element, target._device))
 
 
-def _fill(target: Array, item: bytes) -> bool:
-    """Fill without a kernel, if the item is one short pattern repeated."""
+def _fill(target: Array, host: HostArray) -> None:
+    item, backend, queue = host.tobytes(), target._device._backend, _queue_for(target)
     for size in (4, 2, 1):
         repeats = item == item[:size] * (len(item) // size) and not target._address % size
         if repeats and target._layout.is_contiguous and target.size:
-            target._device._backend.fill(
-                target._address, item[:size], target.nbytes // size, _queue_for(target)
-            )
-            return True
-    return False
+            backend.fill(target._address, item[:size], target.nbytes // size, queue)
+            return
+    with Stream._of(target._device, backend.default_queue if queue.capture else queue):
+        upload(
+            one := creation.empty((), target._layout.element, target._device),
+            host.reshape(host.shape[host.ndim - inner_rank(target._layout.element) :]),
+        )
+    copy_on_device(target, one)

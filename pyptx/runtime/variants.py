@@ -91,7 +91,8 @@ class Variants:
         if self._recompiles == _RECOMPILES_BEFORE_WARNING:
             code = self._function.__code__
             message = (
-                f"kernel `{self._function.__name__}` has been recompiled {self._recompiles} times, most recently "
+                f"kernel `{self._function.__name__}` has been recompiled {self._recompiles} "
+                "times, most recently "
                 f"because {what} changed; pass it as an argument instead"
             )
             warnings.warn_explicit(message, RuntimeWarning, code.co_filename, code.co_firstlineno)

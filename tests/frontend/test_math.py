@@ -10,7 +10,10 @@ import pyptx as px
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-ANYWHERE = "asinh atan cbrt cos cosh erf erfc exp exp2 expm1 fabs gamma lgamma sin sinh tan tanh degrees radians ulp"
+ANYWHERE = (
+    "asinh atan cbrt cos cosh erf erfc exp exp2 expm1 fabs gamma lgamma sin sinh tan tanh "
+    "degrees radians ulp"
+)
 REAL_FUNCTIONS = [getattr(math, name) for name in ANYWHERE.split()]
 
 
@@ -165,3 +168,12 @@ def test_fastmath_stays_close(device):
     x = np.linspace(0.1, 3, 32, dtype=np.float32)
     run[1, 32](a := x.copy())
     np.testing.assert_allclose(a, np.exp(x) / np.sqrt(x), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("source", "bits"), [(px.f16, px.u16), (px.f32, px.u32), (px.f64, px.u64)])
+@pytest.mark.parametrize("target", [px.u8, px.u16, px.u32])
+def test_storing_the_low_bits_of_a_computed_float(device, source, bits, target):
+    a = np.linspace(1, 9, 7).astype(source)
+    np.testing.assert_array_equal(
+        apply(lambda x: px.bitcast(x + x, bits), target, a), (a + a).view(bits).astype(target)
+    )

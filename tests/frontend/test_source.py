@@ -37,7 +37,10 @@ def test_repl():
 def test_ipython(tmp_path):
     pytest.importorskip("IPython")
     cells = [DEFINITION, USE, "%time def helper(x): return 7", "def helper(x): return 8", USE]
-    script = f"from IPython import InteractiveShell\nfor cell in {cells!r}: InteractiveShell.instance().run_cell(cell)"
+    script = (
+        f"from IPython import InteractiveShell\nfor cell in {cells!r}: "
+        "InteractiveShell.instance().run_cell(cell)"
+    )
     output = run_python("-c", script, IPYTHONDIR=str(tmp_path)).stdout
     assert [line for line in output.splitlines() if "answer" in line] == [
         "answer 42.0",
@@ -109,7 +112,10 @@ def test_file_formats(load, name):
 
 def test_editing_a_file_does_not_change_what_was_loaded(load, tmp_path):
     load("edited_helper", b"def helper(x):\n    return 1\n")
-    text = "import pyptx as px, edited_helper\n@px.kernel\ndef run(a):\n    a[0] = edited_helper.helper(0) + 10\n"
+    text = (
+        "import pyptx as px, edited_helper\n@px.kernel\ndef run(a):\n    a[0] = "
+        "edited_helper.helper(0) + 10\n"
+    )
     module = load("edited", text.encode())
     (tmp_path / "edited.py").write_text(text.replace("10", "200"))
     (tmp_path / "edited_helper.py").write_text("# moved\ndef helper(x):\n    return 2\n")

@@ -120,7 +120,7 @@ F32 = np.zeros(1, np.float32)
         (lambda: fill[1, 1]([1, 2]), "cannot take a list"),
         (lambda: fill[1, 1](F32, "s"), "px.Const"),
         (lambda: fill[1, 1](F32, 2**64), "64 bits"),
-        (lambda: fill[1, 1](F32, (1.0,) * 400), "the limit is 4080"),
+        (lambda: fill[1, 1](F32, (1.0,) * 400), "the limit is 4064"),
         (lambda: fill[1, 1](np.array(["a"])), "cannot use an array of <U1"),
         (lambda: fill[1, 1](np.zeros(1, ">f4")), "cannot use an array of >f4"),
         (lambda: fill[1, 1](np.ma.zeros(1)), "mask"),
@@ -205,12 +205,18 @@ def test_fork_while_another_thread_compiles(cpu, tmp_path):
 
 
 def test_import_is_light_and_needs_no_driver():
-    check = "import sys, pyptx; print([m for m in sys.modules if m.startswith(('cuda', 'llvmlite', 'ml_dtypes'))])"
+    check = (
+        "import sys, pyptx; print([m for m in sys.modules if m.startswith(('cuda', 'llvmlite', "
+        "'ml_dtypes'))])"
+    )
     assert run_python("-c", check).stdout == "[]\n"
 
 
 def test_without_a_gpu_the_cpu_is_the_default_and_says_why_once():
-    check = "import pyptx as px; print(px.is_available(), px.zeros(1).device, px.zeros(1).device, px.devices())"
+    check = (
+        "import pyptx as px; print(px.is_available(), px.zeros(1).device, px.zeros(1).device, "
+        "px.devices())"
+    )
     result = run_python("-c", check, PYPTX_DEVICE="", CUDA_VISIBLE_DEVICES="")
     assert result.stdout == "False cpu cpu [px.Device('cpu')]\n"
     assert result.stderr.count("running kernels on the CPU: ") == 1
@@ -233,7 +239,7 @@ def test_resources_of_a_compiled_kernel(gpu):
     @px.kernel(max_registers=32)
     def run(a, n):
         table, tile = px.local(100, px.f32), px.shared(10, px.f64)
-        table[n] = tile[n] = a[0]
+        table[n] = table[2 * n] = table[int(a[1])] = tile[n] = a[0]
         px.sync_threads()
         a[0] = table[n + 1] + tile[0]
 

@@ -13,7 +13,7 @@ import pytest
 import pyptx as px
 from pyptx.frontend.dependencies import Dependencies
 from pyptx.runtime import geometry
-from pyptx.runtime.devices.cpu import HostMemory
+from pyptx.runtime.devices.host_queue import HostMemory
 from pyptx.runtime.native import loading, plans
 from pyptx.runtime.reflection import reflect
 
@@ -69,8 +69,13 @@ def prepare(cpu, monkeypatch):
             dependencies=dependencies,
         )
         model = reflect(examples, annotations, ["x"] * len(examples))
-        plan = plans.build(variant, model.signature(True), model, cpu, shape, 0)
-        configuration = plans.configuration(shape, 0, [(plan,)], lambda *args: "declined", None)
+        plan = plans.build(
+            variant,
+            model.signature(True),
+            model,
+            namespace(device=cpu, geometry=shape, parameters=model.data),
+        )
+        configuration = plans.configuration(shape, [(plan,)], lambda *args: "declined", None)
 
         def attempt(*args):
             if launcher(configuration, *args) == "declined":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -34,6 +35,10 @@ class Program(Protocol):
 
     def suggest_threads(self, shared: int) -> int: ...
 
+    def resident_blocks(self, threads: int, shared: int) -> int: ...
+
+    def update(self, graph: Any, node: Any, geometry: Geometry, parameters: bytes) -> None: ...
+
     def launch(self, geometry: Geometry, parameters: bytes, queue: Any) -> None: ...
 
 
@@ -43,6 +48,7 @@ class Backend(Protocol):
     kind: str
     index: int
     default_queue: Any
+    failures: deque[Exception]  # that the next synchronisation raises
 
     @property
     def name(self) -> str: ...
@@ -57,6 +63,13 @@ class Backend(Protocol):
 
     def log_address(self) -> int: ...
 
+    def new_queue(self, priority: int, non_blocking: bool) -> Any: ...
+
+    def new_event(self) -> Any: ...
+
+    def capture(self, queue: Any) -> Any:
+        """Start recording `queue` into a graph."""
+
     def allocate(self, nbytes: int, queue: Any) -> Any: ...
 
     def copy(self, target: int, source: int, nbytes: int, queue: Any) -> None: ...
@@ -68,4 +81,12 @@ class Backend(Protocol):
         """Write `count` copies of a pattern of 1, 2 or 4 bytes."""
 
     def synchronize(self, queue: Any = None) -> None:
-        """Wait for one queue, or for all, and raise a kernel's failure."""
+        """Wait for a queue or an event, or for all work, and raise a kernel's failure."""
+
+
+def raise_first(failures: deque[Exception]) -> None:
+    """Later failures most likely follow from the first, and are dropped with it."""
+    pending = list(failures)
+    failures.clear()
+    if pending:
+        raise pending[0]

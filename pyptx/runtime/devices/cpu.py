@@ -10,20 +10,24 @@ import platform
 import sys
 import threading
 import time
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache, cached_property
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pyptx.cpu import abi
-from pyptx.driver.resource import closed_error
 from pyptx.errors import KernelError, OutOfMemoryError
 from pyptx.frontend import messages
+from pyptx.ir.shared_memory import round_up
 from pyptx.lang.signature import MAX_THREADS, Target
 from pyptx.runtime import log
 from pyptx.runtime.binary import Binary, load_span, store_span
-from pyptx.runtime.devices.base import Output
+from pyptx.runtime.devices.base import Output, raise_first
+from pyptx.runtime.devices.host_queue import HostEvent, HostGraph, HostMemory, HostQueue
 
 if TYPE_CHECKING:
     from pyptx.frontend.dependencies import Dependencies
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
 _ALIGN = 64
 _WORTH_SHARING = 150e-6  # seconds of work, below which waking the other cores only costs time
 _CHUNKS_PER_WORKER = 16
+_MAX_COOPERATIVE_BLOCKS = 64
 
 
 def _aligned(nbytes: int, align: int) -> tuple[int, object]:
@@ -44,22 +49,6 @@ def _aligned(nbytes: int, align: int) -> tuple[int, object]:
         ) from None
     address = owner.__array_interface__["data"][0]
     return address + -address % align, owner
-
-
-class HostMemory:
-    def __init__(self, address: int, nbytes: int, owner: object) -> None:
-        self.address = address
-        self.nbytes = nbytes
-        self.owner = owner
-        self.streams = ()
-        self._is_closed = False
-
-    def use_on(self, queue: object) -> None:
-        if self._is_closed:
-            raise closed_error("memory")
-
-    def close(self) -> None:
-        self._is_closed, self.owner = True, None
 
 
 class CpuCompiler:
@@ -97,7 +86,6 @@ class _PerThread(threading.local):
     size = -1
     address = 0
     owner: object = None
-    failure: KernelError | None = None
 
     @cached_property
     def log(self) -> log.Log:
@@ -110,6 +98,7 @@ class _PerThread(threading.local):
 
 
 _local = _PerThread()
+_failures: deque[Exception] = deque()
 
 
 class CpuProgram:
@@ -126,19 +115,30 @@ class CpuProgram:
     def suggest_threads(self, shared: int) -> int:
         return 256
 
-    def launch(self, geometry: Geometry, parameters: bytes, queue: Any) -> None:
-        blocks, (pool, workers) = math.prod(geometry.grid), _workers()
+    def resident_blocks(self, threads: int, shared: int) -> int:
+        return _MAX_COOPERATIVE_BLOCKS
+
+    def launch(self, geometry: Geometry, parameters: bytes, queue: HostQueue) -> None:
+        queue.call_later(self._work(geometry, parameters))
+
+    def update(self, graph: HostGraph, node: int, geometry: Geometry, parameters: bytes) -> None:
+        graph.steps[node] = self._work(geometry, parameters)
+
+    def _work(self, geometry: Geometry, parameters: bytes) -> Callable[[], None]:
+        return partial(
+            self._run, geometry, parameters, _local.log if self._binary.has_log else None
+        )
+
+    def _run(self, geometry: Geometry, parameters: bytes, messages: log.Log | None) -> None:
+        blocks, (pool, workers) = geometry.blocks, _workers()
         threads = blocks * geometry.threads
         workers = min(workers, blocks) if threads * self._seconds_per_thread > _WORTH_SHARING else 1
+        if geometry.cooperative:  # each block needs a thread of its own, to wait in
+            pool, workers = ThreadPoolExecutor(blocks), blocks
         state = abi.Launch(0, blocks, max(1, blocks // (workers * _CHUNKS_PER_WORKER)))
-        state.grid[:], state.block[:], state.dynamic_shared_bytes = (
-            geometry.grid,
-            geometry.block,
-            geometry.shared,
-        )
-        shared = (
-            -(-(self._binary.shared_bytes + geometry.shared) // abi.FRAME_ALIGN) * abi.FRAME_ALIGN
-        )
+        state.grid[:], state.block[:] = geometry.grid, geometry.block
+        state.dynamic_shared_bytes = geometry.shared
+        shared = round_up(self._binary.shared_bytes + geometry.shared, abi.FRAME_ALIGN)
 
         def work() -> None:
             scratch = _local.scratch(shared + geometry.threads * self._kernel.frame_size)
@@ -146,10 +146,8 @@ class CpuProgram:
 
         start, helpers = time.perf_counter(), []
         try:
-            helpers = [pool.submit(work) for _ in range(workers - 1)]
-        except RuntimeError:  # the interpreter is shutting down
-            workers = 1
-        try:
+            with suppress(RuntimeError):  # the interpreter is shutting down
+                helpers.extend(pool.submit(work) for _ in range(workers - 1))
             work()
         finally:
             started = [helper for helper in helpers if not helper.cancel()]
@@ -157,10 +155,9 @@ class CpuProgram:
         for helper in started:
             helper.result()
         self._seconds_per_thread = (time.perf_counter() - start) * (1 + len(started)) / threads
-        failure = _local.log.drain() if self._binary.has_log else None
-        _local.failure = (
-            _local.failure or failure or (self._deadlock(state) if state.stuck_site else None)
-        )
+        failure = messages.drain() if messages else None
+        if not _failures and (failure or state.stuck_site):
+            _failures.append(failure or self._deadlock(state))
 
     def _deadlock(self, state: abi.Launch) -> KernelError:
         block, thread = (
@@ -188,12 +185,13 @@ def _wait_without_interruption(futures: list[Any]) -> None:
 class CpuBackend:
     kind = "cpu"
     index = 0
-    default_queue = None
     is_started = True
+    failures = _failures
 
     def __init__(self) -> None:
+        self.default_queue = HostQueue()
         atexit.register(
-            lambda: _local.failure and print(f"KernelError: {_local.failure}", file=sys.stderr)
+            lambda: _failures and print(f"KernelError: {_failures[0]}", file=sys.stderr)
         )
 
     @property
@@ -210,20 +208,29 @@ class CpuBackend:
     def log_address(self) -> int:
         return int(_local.log.words.ctypes.data)
 
-    def allocate(self, nbytes: int, queue: Any) -> HostMemory:
+    def new_queue(self, priority: int, non_blocking: bool) -> HostQueue:
+        return HostQueue(priority)
+
+    def new_event(self) -> HostEvent:
+        return HostEvent()
+
+    def capture(self, queue: HostQueue) -> HostGraph:
+        return HostGraph(queue)
+
+    def allocate(self, nbytes: int, queue: HostQueue) -> HostMemory:
         address, owner = _aligned(nbytes, _ALIGN)
-        return HostMemory(address, nbytes, owner)
+        (memory := HostMemory(address, nbytes, owner)).use_on(queue)
+        return memory
 
     def copy(self, target: int, source: int, nbytes: int, queue: Any) -> None:
-        ctypes.memmove(target, source, nbytes)
+        queue.call_later(lambda: ctypes.memmove(target, source, nbytes))
 
     upload = copy
 
-    def fill(self, target: int, pattern: bytes, count: int, queue: Any) -> None:
-        memory = (ctypes.c_char * (count * len(pattern))).from_address(target)
-        np.frombuffer(memory, f"u{len(pattern)}")[:] = int.from_bytes(pattern, sys.byteorder)
+    def fill(self, target: int, pattern: bytes, count: int, queue: HostQueue) -> None:
+        memory: Any = (ctypes.c_char * (count * len(pattern))).from_address(target)
+        words = np.frombuffer(memory, f"u{len(pattern)}")
+        queue.call_later(lambda: words.fill(int.from_bytes(pattern, sys.byteorder)))
 
     def synchronize(self, queue: Any = None) -> None:
-        if failure := _local.failure:
-            _local.failure = None
-            raise failure
+        raise_first(_failures)

@@ -4,92 +4,45 @@ from __future__ import annotations
 
 import atexit
 import ctypes
-import re
 import sys
 import threading
+from collections import deque
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyptx.driver import api, stream
-from pyptx.driver.context import Context, context
-from pyptx.driver.linker import Linker
+from pyptx.driver import stream
+from pyptx.driver.allocations import is_pinned
+from pyptx.driver.context import get_context
+from pyptx.driver.graph import Graph
 from pyptx.driver.memory import Memory
-from pyptx.driver.module import Module
-from pyptx.errors import CompileError, DriverError, KernelError
+from pyptx.driver.module import Function, Module
+from pyptx.driver.resource import cleanup
+from pyptx.errors import DriverError, KernelError, LaunchError
 from pyptx.frontend import messages
-from pyptx.lang.signature import Target
 from pyptx.nvptx import architectures
-from pyptx.runtime import log, store
-from pyptx.runtime.binary import Binary, file_version
-from pyptx.runtime.devices.base import Output
+from pyptx.runtime import log
+from pyptx.runtime.binary import Binary
+from pyptx.runtime.devices.base import raise_first
+from pyptx.runtime.devices.cuda_compiler import STACK_BYTES, CudaCompiler
 
 if TYPE_CHECKING:
     from pyptx.frontend.dependencies import Dependencies
-    from pyptx.ir import nodes
-    from pyptx.nvptx.compiler import Ptx
     from pyptx.runtime.geometry import Geometry
 
-_STACK_BYTES = 8 << 10  # for each thread that the GPU can hold, so it adds up to gigabytes
 _MAPPED_EVERYWHERE = 3
 
 
-class CudaCompiler:
-    """Makes PTX for `arch`, and a cubin too if there is a GPU to link it for."""
-
-    def __init__(self, arch: str, gpu: Context | None = None) -> None:
-        capability = architectures.capability(arch)
-        limit = architectures.ARCHITECTURES[capability].shared_bytes
-        if gpu:
-            limit = gpu.attribute("max_shared_memory_per_block_optin")
-        self._gpu = gpu
-        self._version = architectures.ptx_version(arch, api.version() if gpu else None)
-        self.target = Target("cuda", arch, limit, _STACK_BYTES)
-        self.key = f"{self.target} {self._version} {gpu and (gpu.capability, api.version(), _driver_build())}"
-
-    def compile(self, module: nodes.Module, dependencies: Dependencies, with_texts: bool) -> Output:
-        from pyptx.nvptx.compiler import compile_ptx
-
-        ptx = compile_ptx(module, self.target.arch, self._version, store.memo, with_texts)
-        texts = {"ptx": ptx.text} | ({"llvm": ptx.llvm} if with_texts else {})
-        files = {ptx.libdevice: file_version(ptx.libdevice)} if ptx.libdevice else {}
-        cubin = _link(self._gpu, ptx) if self._gpu else b""
-        return Output(cubin, ptx.entry, {"hosted_shared": ptx.hosted_shared}, texts, files)
-
-
-def _driver_build() -> str:
-    """Drivers of one CUDA release can still differ in their compiler."""
-    try:
-        with open("/sys/module/nvidia/version") as file:
-            return file.read().strip()
-    except OSError:
-        return ""
-
-
-def _link(gpu: Context, ptx: Ptx) -> bytes:
-    with Linker(gpu) as linker:
-        try:
-            linker.add(ptx.text, ptx.entry)
-            return linker.complete()
-        except CompileError as error:
-            line = re.search(r"line (\d+)", linker.log)
-            span = ptx.asm_at(int(line[1])) if line else next(iter(ptx.asm_spans), None)
-            raise CompileError(
-                error.message, "check the inline PTX" if span else error.hint, span
-            ) from None
-
-
 class CudaProgram:
-    def __init__(self, gpu: Context, binary: Binary) -> None:
-        self.function = function = Module(gpu, binary.code).function(binary.entry)
-        self.hosted_shared: int = binary.details["hosted_shared"]
+    def __init__(self, function: Function, hosted_shared: int = 0) -> None:
+        self.function = function
+        self.hosted_shared = hosted_shared
         self.max_threads = function.attribute("max_threads_per_block")
+        self._gpu = function.module.context
         self._allowed_shared = function.attribute("max_dynamic_shared_size_bytes")
         self._suggestions: dict[int, int] = {}
-        if binary.needs_stack:
-            gpu.raise_limit("stack_size", function.attribute("local_size_bytes") + 2 * _STACK_BYTES)
 
     def allow_shared(self, shared: int) -> int:
         total = shared + self.hosted_shared
@@ -98,21 +51,47 @@ class CudaProgram:
             self._allowed_shared = total
         return total
 
+    def _blocks_each(self, threads: int, shared: int) -> int:
+        static = self.function.attribute("shared_size_bytes") + self.hosted_shared
+        if static + shared > self._gpu.attribute("max_shared_memory_per_block_optin"):
+            return 0
+        return self.function.blocks_per_multiprocessor(threads, self.allow_shared(shared))
+
+    def resident_blocks(self, threads: int, shared: int) -> int:
+        return self._blocks_each(threads, shared) * self._gpu.attribute("multiprocessor_count")
+
+    def occupancy(self, threads: int, shared: int) -> float:
+        resident = self._blocks_each(threads, shared) * -(-threads // 32) * 32
+        return resident / self._gpu.attribute("max_threads_per_multiprocessor")
+
     def suggest_threads(self, shared: int) -> int:
         """The block size that keeps the most threads resident; of equals, the nearest to 256."""
         if shared not in self._suggestions:
-            total = self.allow_shared(shared)
-            sizes = [n for n in (256, 128, 512, 64, 1024, 32) if n <= self.max_threads] or [
-                self.max_threads
-            ]
-            self._suggestions[shared] = max(
-                sizes, key=lambda n: n * self.function.blocks_per_multiprocessor(n, total)
+            sizes = [n for n in (256, 128, 512, 64, 1024, 32) if n <= self.max_threads]
+            best = max(
+                sizes, key=lambda n: n * self._blocks_each(n, shared), default=self.max_threads
             )
+            self._suggestions[shared] = best
         return self._suggestions[shared]
 
     def launch(self, geometry: Geometry, parameters: bytes, queue: stream.Stream) -> None:
+        grid, block, shared, cluster, cooperative, *_ = geometry
+        if cluster != (1, 1, 1) and self._gpu.capability < 90:
+            raise LaunchError(
+                "clusters need compute capability 9.0 or later", "launch without `cluster=`"
+            )
         self.function.launch(
-            geometry.grid, geometry.block, parameters, queue, self.allow_shared(geometry.shared)
+            grid, block, parameters, queue, self.allow_shared(shared), cluster, cooperative
+        )
+
+    def update(self, graph: Graph, node: Any, geometry: Geometry, parameters: bytes) -> None:
+        graph.update(
+            node,
+            self.function,
+            geometry.grid,
+            geometry.block,
+            parameters,
+            self.allow_shared(geometry.shared),
         )
 
 
@@ -121,7 +100,8 @@ class CudaBackend:
 
     def __init__(self, index: int) -> None:
         self.index = index
-        self.gpu = context(index)
+        self.gpu = get_context(index)
+        self.failures: deque[Exception] = deque()
         self.default_queue = self.gpu.default_stream
         self._log: log.Log | None = None
         self._log_lock = threading.RLock()
@@ -139,7 +119,20 @@ class CudaBackend:
         return CudaCompiler(architectures.architecture_for(self.gpu.capability), self.gpu)
 
     def load(self, binary: Binary, dependencies: Dependencies) -> CudaProgram:
-        return CudaProgram(self.gpu, binary)
+        function = Module(self.gpu, binary.code).function(binary.entry)
+        stack = function.attribute("local_size_bytes") + 2 * STACK_BYTES
+        if binary.needs_stack and self.gpu.limit("stack_size") < stack:
+            self.gpu.set_limit("stack_size", stack)
+        return CudaProgram(function, binary.details["hosted_shared"])
+
+    def new_queue(self, priority: int, non_blocking: bool) -> stream.Stream:
+        return stream.Stream(self.gpu, priority, non_blocking)
+
+    def new_event(self) -> stream.Event:
+        return stream.Event(self.gpu, timing=True)
+
+    def capture(self, queue: stream.Stream) -> Graph:
+        return Graph(queue)
 
     def log_address(self) -> int:
         """The log is in host memory, so that it outlives a lost context and costs nothing to poll."""
@@ -148,8 +141,8 @@ class CudaBackend:
                 address = int(
                     self.gpu.call("cuMemHostAlloc", 8 * messages.WORDS, _MAPPED_EVERYWHERE)
                 )
-                words = np.frombuffer(
-                    (ctypes.c_uint64 * messages.WORDS).from_address(address), np.uint64
+                words: Any = np.ctypeslib.as_array(
+                    (ctypes.c_uint64 * messages.WORDS).from_address(address)
                 )
                 words[:] = 0
                 self._log = log.Log(words, self.gpu.synchronize)
@@ -171,8 +164,7 @@ class CudaBackend:
 
     def upload(self, target: int, source: int, nbytes: int, queue: stream.Stream) -> None:
         self.copy(target, source, nbytes, queue)
-        kind = api.enum("CUpointer_attribute", "CU_POINTER_ATTRIBUTE_MEMORY_TYPE")
-        if self.gpu.call("cuPointerGetAttributes", 1, [kind], source)[0]:  # pinned: not yet read
+        if is_pinned(self.gpu, source):
             queue.synchronize()
 
     def fill(self, target: int, pattern: bytes, count: int, queue: stream.Stream) -> None:
@@ -182,7 +174,8 @@ class CudaBackend:
     def synchronize(self, queue: Any = None) -> None:
         (queue or self.gpu).synchronize()
         stream.release_finished()
-        if self._log:
+        if self._log and not cleanup.is_paused:  # reading the log waits for the whole GPU
             with self._log_lock:
                 if failure := self._log.drain():
-                    raise failure
+                    self.failures.append(failure)
+        raise_first(self.failures)

@@ -13,9 +13,11 @@ PARAMETER_BYTES = 4096
 Api = enum.IntEnum(
     "Api",
     "PyBytes_AsString PyContextVar_Get PyDict_GetItemWithError PyErr_Clear PyEval_RestoreThread "
-    "PyEval_SaveThread PyFloat_AsDouble PyList_GetItem PyLong_AsLongLongAndOverflow PyObject_GetAttr "
+    "PyEval_SaveThread PyFloat_AsDouble PyList_GetItem PyLong_AsLongLongAndOverflow "
+    "PyObject_GetAttr "
     "PyObject_GetBuffer PyBuffer_Release PyObject_IsTrue PyObject_RichCompareBool PyObject_Type "
-    "PyObject_Vectorcall PyTuple_GetItem PyTuple_Size Py_DecRef Py_IncRef cuCtxGetCurrent cuLaunchKernel "
+    "PyObject_Vectorcall PyTuple_GetItem PyTuple_Size Py_DecRef Py_IncRef cuCtxGetCurrent "
+    "cuLaunchKernel "
     "none record_name make_record protect stream_variable",
     start=0,
 )
@@ -34,7 +36,7 @@ Plan = enum.IntEnum(
 
 # A step checks one object and packs it. The object is an argument, or an item of an earlier one.
 Step = enum.IntEnum("Step", "kind parent place type offset a b c d", start=0)
-Kind = enum.IntEnum("Kind", "same equal integer real scalar array tensor tuple struct")
+Kind = enum.IntEnum("Kind", "same equal integer real scalar array described tensor tuple struct")
 GUARD_WORDS = 4
 
 # A px.Array's record, which ends with its parameters. A stream's record is a context and a handle.

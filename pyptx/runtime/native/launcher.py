@@ -190,6 +190,7 @@ def _start(api: Any, plan: Any, words: Any, parameters: Any, stream: Any) -> Any
 def _pack(api: Any, plan: Any, args: Any, parameters: Any, arrays: Any) -> Any:
     """Run the steps. Gives the number of arrays, or -1, and the stream that tensors are on."""
     objects, count, stream = local(format.MAX_OBJECTS, i64), 0, _NO_STREAM
+    has_tensor = False
     for i in range(plan[Plan.steps]):
         step = _words(_at(plan) + 8 * (_PLAN_WORDS + _STEP_WORDS * i))
         kind, parent, target = (
@@ -209,12 +210,15 @@ def _pack(api: Any, plan: Any, args: Any, parameters: Any, arrays: Any) -> Any:
         if kind == Kind.array:
             fits = _pack_array(api, step, thing, target, arrays[count])
             count += 1
-        elif kind == Kind.tensor:
-            fits = _pack_tensor(step, thing, target, arrays[count])
-            count += 1
-            if fits and stream == _NO_STREAM:
-                stream = _current_stream(step)
-                fits = stream != _NO_STREAM
+        elif kind in (Kind.tensor, Kind.described):
+            if kind == Kind.tensor:
+                fits = _pack_tensor(step, thing, target, arrays[count])
+                current = _current_stream(step) if fits and not has_tensor else stream
+                has_tensor = True
+            else:
+                fits, current = _pack_described(api, step, thing, target, arrays[count]), 0
+            fits = fits and current != _NO_STREAM and stream in (_NO_STREAM, current)
+            count, stream = count + 1, current
         else:
             fits = _pack_other(api, step, thing, target)
         if not fits:
@@ -255,12 +259,28 @@ def _pack_other(api: Any, step: Any, thing: Any, target: Any) -> Any:
     return kind == Kind.struct or thing == a
 
 
+def _record_from(api: Any, function: Any, thing: Any) -> Any:
+    argument = local(1, i64)
+    argument[0] = thing
+    return _call(api, function, _at(argument), 1, 0)
+
+
 def _pack_array(api: Any, step: Any, thing: Any, target: Any, extent: Any) -> Any:
     data = _attribute(api, thing, api[Api.record_name])
     if data == api[Api.none]:
-        argument = local(1, i64)
-        argument[0] = thing
-        data = _settle(api, _call(api, api[Api.make_record], _at(argument), 1, 0))
+        data = _settle(api, _record_from(api, api[Api.make_record], thing))
+    return _pack_record(api, step, data, target, extent)
+
+
+def _pack_described(api: Any, step: Any, thing: Any, target: Any, extent: Any) -> Any:
+    """b is a Python function that makes a record of another library's array."""
+    data = _record_from(api, step[Step.b], thing)
+    fits = _pack_record(api, step, data, target, extent)
+    _settle(api, data)
+    return fits
+
+
+def _pack_record(api: Any, step: Any, data: Any, target: Any, extent: Any) -> Any:
     if not data or (record := _contents(api, data))[Record.key] != step[Step.a]:
         return False
     for i in range(record[Record.words]):

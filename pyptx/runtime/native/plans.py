@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 import itertools
 import struct
 import sys
 from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from types import MethodType
 from typing import Any
 
@@ -19,7 +19,6 @@ from pyptx.ir.types import I64
 from pyptx.lang import types
 from pyptx.lang.signature import (
     SMALL,
-    SMALL_GRID,
     VECTOR_BYTES,
     ArrayArg,
     ConstArg,
@@ -27,11 +26,12 @@ from pyptx.lang.signature import (
     NumberArg,
     Signature,
 )
-from pyptx.runtime import dlpack, launch
+from pyptx.runtime import dlpack, foreign
 from pyptx.runtime.array import Array
 from pyptx.runtime.device import Device, current_stream_variable
 from pyptx.runtime.geometry import Geometry
-from pyptx.runtime.layout import facts
+from pyptx.runtime.launch import Request
+from pyptx.runtime.layout import Facts, Layout, facts
 from pyptx.runtime.native import format
 from pyptx.runtime.native.format import Kind, Plan
 from pyptx.runtime.reflection import Leaf, Reflection
@@ -40,6 +40,8 @@ from pyptx.runtime.variants import Variant
 _LAUNCHES_BEFORE_LOADING = 16  # a process that launches less would never earn the time back
 _MAX_PLANS = 8
 _EQUAL = 2  # CPython's Py_EQ
+
+_HEADER = struct.Struct("6q")
 
 _launcher: Callable[..., None] | None = None
 _launch_count = itertools.count(1).__next__
@@ -51,21 +53,47 @@ def _pack(words: list[int]) -> bytes:
     return struct.pack(f"{len(words)}q", *words)
 
 
+def _record_key(kind: object) -> int:
+    return _keys.get(kind) or _keys.setdefault(kind, _next_key())
+
+
+def _record(key: int, streams: int, address: int, found: Facts) -> bytes:
+    header = (
+        key,
+        streams,
+        address + found.low,
+        address + found.high,
+        1 + len(found.packed) // 8,
+        address,
+    )
+    return _HEADER.pack(*header) + found.packed
+
+
 def make_record(array: Array) -> bytes:
     found = facts(array._layout, array._address % VECTOR_BYTES)
-    key = _keys.get(kind := (found.argument, array._device, array._readonly)) or _keys.setdefault(
-        kind, _next_key()
-    )
-    extent = [array._address + found.low, array._address + found.high]
-    header = [
-        key,
-        array._memory.known_streams(),
-        *extent,
-        1 + len(found.packed) // 8,
-        array._address,
-    ]
-    array._record = _pack(header) + found.packed
+    key = _record_key((found.argument, array._device, array._readonly))
+    array._record = _record(key, array._memory.known_streams(), array._address, found)
     return array._record
+
+
+@lru_cache(maxsize=1024)
+def _cupy_facts(
+    dtype: Any, shape: Any, strides: Any, misalignment: int, ordinal: int
+) -> tuple[int, Facts]:
+    found = facts(Layout(foreign.element_of(dtype), shape, strides), misalignment)
+    return _record_key((found.argument, ordinal)), found
+
+
+def _cupy_record(array: Any) -> bytes:
+    """A key of 0 matches no plan: CuPy's other streams are left to the Python path."""
+    memory = array.data
+    address, ordinal = memory.ptr, memory.device_id
+    key, found = _cupy_facts(
+        array.dtype, array.shape, array.strides, address % VECTOR_BYTES, ordinal
+    )
+    return _record(
+        0 if sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr else key, 0, address, found
+    )
 
 
 def _protect(*args: Any) -> None:
@@ -85,7 +113,7 @@ def _load() -> None:
         _launcher = loading.load(functions, OBJECTS)
 
 
-OBJECTS = {
+OBJECTS: dict[str, object] = {
     "none": None,
     "record_name": "_record",
     "make_record": make_record,
@@ -94,19 +122,32 @@ OBJECTS = {
 }
 
 
+def _mode(small_grid: bool, cluster: tuple[int, int, int], cooperative: bool) -> int:
+    """Only the launch in Python has attributes, so other modes match no plan."""
+    return int(small_grid) if cluster == (1, 1, 1) and not cooperative else -1
+
+
 def configuration(
-    geometry: Geometry, suggested: int, holder: list[Any], fallback: Any, stream: Any
+    geometry: Geometry, holder: list[Any], fallback: Any, stream: Any
 ) -> tuple[Any, ...]:
-    threads = sys.maxsize if 0 in geometry.grid else geometry.threads
-    words = [
-        *geometry.grid,
-        *geometry.block,
-        min(geometry.shared, SMALL),
-        threads,
-        geometry.grid[0] < SMALL_GRID,
-        suggested,
-    ]
-    return _pack(words), holder, fallback, stream
+    threads = geometry.threads if geometry.blocks else sys.maxsize
+    words = [*geometry.grid, *geometry.block, min(geometry.shared, SMALL), threads]
+    return (
+        _pack([*words, _mode(*geometry.mode), geometry.assumed_threads]),
+        holder,
+        fallback,
+        stream,
+    )
+
+
+def redirected(launcher: Any, stream: Any) -> Callable[..., None] | None:
+    """A native launcher like `launcher`, but for `stream`; None if that one is not native."""
+    if _launcher is None or launcher.__func__ is not _launcher:
+        return None
+    words, holder, fallback, _ = launcher.__self__
+    return MethodType(
+        _launcher, (words, holder, partial(fallback.func, fallback.args[0], stream), stream)
+    )
 
 
 class Plans:
@@ -116,28 +157,20 @@ class Plans:
         self._holder: list[tuple[tuple[bytes, object], ...]] = [()]
 
     def launcher(
-        self, geometry: Geometry, suggested: int, fallback: Callable[..., None], stream: Any = None
+        self, geometry: Geometry, fallback: Callable[..., None], stream: Any
     ) -> Callable[..., None]:
         if _launcher is None or not self._holder[0]:
-            return MethodType(self._before_native, (geometry, suggested, fallback, stream))
-        return MethodType(
-            _launcher, configuration(geometry, suggested, self._holder, fallback, stream)
-        )
+            return MethodType(self._before_native, (geometry, fallback, stream))
+        return MethodType(_launcher, configuration(geometry, self._holder, fallback, stream))
 
     def _before_native(self, settings: tuple[Any, ...], /, *args: Any, **keywords: Any) -> None:
-        (self.launcher(*settings) if self._holder[0] else settings[2])(*args, **keywords)
+        (self.launcher(*settings) if self._holder[0] else settings[1])(*args, **keywords)
 
     def consider(
-        self,
-        variant: Variant,
-        signature: Signature,
-        reflection: Reflection,
-        device: Device,
-        geometry: Geometry,
-        suggested: int,
+        self, variant: Variant, signature: Signature, reflection: Reflection, request: Request
     ) -> bool:
         """Make a plan of this launch, if that looks worthwhile. Returns whether it is the first."""
-        if device.kind != "cuda":
+        if request.device.kind != "cuda" or _mode(*signature[2:]) < 0:
             return False
         if _launch_count() == _LAUNCHES_BEFORE_LOADING:
             _load()
@@ -146,7 +179,7 @@ class Plans:
         variant.launches += 1
         if variant.launches < 2 or (variant.launches > 16 and variant.launches % 64):
             return False  # it is new, or something about it keeps defeating its plans
-        if (plan := build(variant, signature, reflection, device, geometry, suggested)) is None:
+        if (plan := build(variant, signature, reflection, request)) is None:
             return False
         earlier = self._holder[0]
         self._holder[0] = (
@@ -157,18 +190,13 @@ class Plans:
 
 
 def build(
-    variant: Variant,
-    signature: Signature,
-    reflection: Reflection,
-    device: Device,
-    geometry: Geometry,
-    suggested: int,
+    variant: Variant, signature: Signature, reflection: Reflection, request: Request
 ) -> tuple[bytes, object] | None:
     """The plan's words, and the objects whose addresses are among them."""
-    if (
-        not 0 < len(reflection.arrays) <= format.MAX_ARRAYS
-        or len(reflection.leaves) > format.MAX_OBJECTS
-    ):
+    device, count = request.device, len(reflection.arrays)
+    if not 0 < count <= format.MAX_ARRAYS or len(reflection.leaves) > format.MAX_OBJECTS:
+        return None
+    if any(array.buffer.device is not device for array in reflection.arrays):
         return None
     kept: list[object] = [variant]
     steps: list[list[int]] = []
@@ -178,25 +206,23 @@ def build(
     ):
         return None
     program: Any = variant.program
-    size = len(reflection.data)
-    log = launch.log_parameters(variant, device, size)
     header = dict.fromkeys(Plan.__members__, 0) | {
         "count": len(signature.args),
         "context": program.function.module.context.handle,
         "function": program.function.handle,
         "small_grid": signature.small_grid,
-        "suggested": suggested,
+        "suggested": request.geometry.assumed_threads,
         "max_threads": program.max_threads,
         "min_shared": variant.binary.dynamic_shared_bytes,
         "max_shared": device.max_shared_bytes - variant.binary.shared_bytes,
         "hosted_shared": program.hosted_shared,
-        "size": size + len(log),
+        "size": len(request.parameters),
         "steps": len(steps),
         "guards": len(variant.dependencies.guards),
     }
-    if log:
-        header["log_offset"] = size + len(log) - 16
-        header["log_address"], header["log_number"] = struct.unpack("2q", log[-16:])
+    if variant.binary.has_log:
+        header["log_offset"] = len(request.parameters) - 16
+        header["log_address"], header["log_number"] = struct.unpack("2q", request.parameters[-16:])
     words = [*header.values(), *itertools.chain.from_iterable(steps)]
     for guard in variant.dependencies.guards:
         expected = True if guard.kind == CALL_GUARD else guard.expected
@@ -206,10 +232,7 @@ def build(
             id(guard.key),
             0 if expected is MISSING else id(expected),
         ]
-    words += [
-        sum(1 << i for i, other in signature.overlaps if other == j)
-        for j in range(len(reflection.arrays))
-    ]
+    words += [sum(1 << i for i, other in signature.overlaps if other == j) for j in range(count)]
     return _pack(words), kept
 
 
@@ -254,12 +277,14 @@ def _details(leaf: Leaf, device: Device, is_argument: bool) -> list[int] | None:
     if isinstance(argument, GroupArg):
         if isinstance(value, tuple):
             return [Kind.tuple, len(value)]
-        is_stored = dataclasses.is_dataclass(value) and all(
-            name in getattr(value, "__dict__", ()) for name in argument.names
-        )
+        stored = getattr(value, "__dict__", ())
+        is_stored = argument.cls is not None and all(name in stored for name in argument.names)
         return [Kind.struct] if is_stored else None
     if type(value) is Array:
         return [Kind.array, struct.unpack_from("q", make_record(value))[0]]
+    if type(value) is getattr(sys.modules.get("cupy"), "ndarray", None):
+        key = struct.unpack_from("q", _cupy_record(value))[0]
+        return [Kind.described, key, id(_cupy_record)] if key else None
     return _tensor(value, argument, device) if is_argument else None
 
 

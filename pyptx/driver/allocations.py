@@ -1,0 +1,133 @@
+"""Memory outside the pool: pinned, managed, and shared between processes."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import TYPE_CHECKING, Any
+
+from pyptx.driver import api
+from pyptx.driver.memory import Memory
+from pyptx.errors import Error, OutOfMemoryError
+
+if TYPE_CHECKING:
+    from pyptx.driver.context import Context
+    from pyptx.driver.stream import Stream
+
+_PORTABLE_AND_MAPPED = 3
+_ATTACH_GLOBAL = _LAZY_PEER_ACCESS = 1
+_IPC_HANDLE_BYTES = 64
+ADVICE = ("read_mostly", "preferred_location", "accessed_by")
+
+
+class _Unpooled(Memory):
+    """Its owner is the name of the function that frees it."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def _free(owner: Any, address: int, nbytes: int, home: Stream) -> None:
+        home.synchronize()
+        home.context.call(owner, address)
+
+
+def _allocate(context: Context, name: str, nbytes: int, *flags: int) -> int:
+    if nbytes >> 62:
+        raise OutOfMemoryError(f"cannot allocate {nbytes} bytes", "use smaller arrays")
+    try:
+        return int(context.call(name, max(nbytes, 1), *flags))
+    except OutOfMemoryError:
+        context.pool.trim()
+        return int(context.call(name, max(nbytes, 1), *flags))
+
+
+class PinnedMemory(_Unpooled):
+    """Host memory that copies reach at full speed, and that GPUs can address."""
+
+    __slots__ = ("is_mapped",)
+
+    def __init__(self, context: Context, nbytes: int, is_mapped: bool = False) -> None:
+        self._home = None
+        address = _allocate(context, "cuMemHostAlloc", nbytes, _PORTABLE_AND_MAPPED)
+        super().__init__(address, nbytes, context.default_stream, "cuMemFreeHost")
+        self.is_mapped = is_mapped  # whether kernels are to use it in place
+
+
+class ManagedMemory(_Unpooled):
+    """Moves by itself to whichever processor touches it."""
+
+    __slots__ = ()
+
+    def __init__(self, context: Context, nbytes: int) -> None:
+        self._home = None
+        address = _allocate(context, "cuMemAllocManaged", nbytes, _ATTACH_GLOBAL)
+        super().__init__(address, nbytes, context.default_stream, "cuMemFree")
+
+    def prefetch(self, offset: int, nbytes: int, ordinal: int | None, stream: Stream) -> None:
+        """Move a range to a GPU, or for None to the host."""
+        self.use_on(stream)
+        where = (
+            (_location(ordinal), 0) if _has_locations() else (-1 if ordinal is None else ordinal,)
+        )
+        if nbytes:
+            stream.context.call(
+                "cuMemPrefetchAsync", self._range(offset, nbytes), nbytes, *where, stream.handle
+            )
+
+    def advise(
+        self, offset: int, nbytes: int, advice: str, ordinal: int | None, is_set: bool = True
+    ) -> None:
+        which = api.enum(
+            "CUmem_advise", f"CU_MEM_ADVISE_{'SET' if is_set else 'UNSET'}_{advice.upper()}"
+        )
+        where = _location(ordinal) if _has_locations() else -1 if ordinal is None else ordinal
+        if nbytes:
+            self.home.context.call("cuMemAdvise", self._range(offset, nbytes), nbytes, which, where)
+
+
+def _has_locations() -> bool:
+    """cuda-bindings 13 names a processor by a struct, where 12 took a number."""
+    return int(api.bindings().CUDA_VERSION) >= 13000
+
+
+def _location(ordinal: int | None) -> Any:
+    kind = api.enum(
+        "CUmemLocationType", f"CU_MEM_LOCATION_TYPE_{'HOST' if ordinal is None else 'DEVICE'}"
+    )
+    return api.structure("CUmemLocation", type=kind, id=ordinal or 0)
+
+
+class ShareableMemory(_Unpooled):
+    """Device memory that other processes can open."""
+
+    __slots__ = ()
+
+    def __init__(self, context: Context, nbytes: int) -> None:
+        self._home = None
+        super().__init__(
+            _allocate(context, "cuMemAlloc", nbytes), nbytes, context.default_stream, "cuMemFree"
+        )
+
+    def export(self) -> bytes:
+        handle = self.home.context.call("cuIpcGetMemHandle", self.address)
+        return ctypes.string_at(handle.getPtr(), _IPC_HANDLE_BYTES)
+
+
+def open_shared(context: Context, exported: bytes, nbytes: int) -> Memory:
+    if len(exported) != _IPC_HANDLE_BYTES:
+        raise Error("this is not an IPC handle", "pass what `export()` gave")
+    handle = api.structure("CUipcMemHandle")
+    ctypes.memmove(handle.getPtr(), exported, _IPC_HANDLE_BYTES)
+    status, address = context.attempt("cuIpcOpenMemHandle", handle, _LAZY_PEER_ACCESS)
+    if status:
+        error = api.failure("cuIpcOpenMemHandle", status)
+        error.hint = (
+            "open it in another process on this machine, while the exporter still has the array"
+        )
+        raise error
+    return _Unpooled(int(address), nbytes, context.default_stream, "cuIpcCloseMemHandle")
+
+
+def is_pinned(context: Context, address: int) -> bool:
+    """Whether a copy reads or writes this host address after the call has returned."""
+    kind = api.enum("CUpointer_attribute", "CU_POINTER_ATTRIBUTE_MEMORY_TYPE")
+    return bool(context.call("cuPointerGetAttributes", 1, [kind], address)[0])

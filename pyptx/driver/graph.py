@@ -1,0 +1,132 @@
+"""CUDA graphs, made by capturing a stream."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pyptx.driver import api
+from pyptx.driver.memory import Memory
+from pyptx.driver.module import Extent, Function, ParameterBlock
+from pyptx.driver.resource import Resource, cleanup, closed_error
+from pyptx.errors import DriverError
+
+if TYPE_CHECKING:
+    from pyptx.driver.stream import Stream
+
+
+def _destroy(
+    context: Any, handles: list[Any], kept: list[object], streams: dict[int, Stream], _: int
+) -> None:
+    for stream in streams.values():
+        stream.keep(list(kept))
+    kept.clear()
+    for name, handle in zip(("cuGraphDestroy", "cuGraphExecDestroy"), handles, strict=False):
+        context.call(name, handle)
+
+
+class Graph(Resource):
+    """Captures `stream` from now until `finish()`. It keeps alive all that the work uses."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._origin = stream
+        self._members = [stream]
+        self._handles: list[Any] = []
+        self._kept: list[object] = []
+        self._memories: Counter[Memory] = Counter()
+        self._launched_on: dict[int, Stream] = {}
+        self._ready_on: dict[int, int] = {}  # for each stream, `Memory.closings` when last checked
+        self._kept.append(self._memories)
+        super().__init__(
+            stream.context,
+            1,
+            partial(_destroy, stream.context, self._handles, self._kept, self._launched_on),
+        )
+        relaxed = api.enum("CUstreamCaptureMode", "CU_STREAM_CAPTURE_MODE_RELAXED")
+        self.context.call("cuStreamBeginCapture", stream.handle, relaxed)
+        self._pause = object()
+        cleanup.pause(self._pause)
+        stream.capture = self
+
+    @property
+    def is_capturing(self) -> bool:
+        return bool(self._members)
+
+    def include(self, stream: Stream) -> None:
+        """`stream` has waited for captured work, and so is captured too."""
+        if self._members and stream.capture is None:
+            stream.capture = self
+            self._members.append(stream)
+
+    def keep(self, thing: object) -> None:
+        self._kept.append(thing)
+
+    def use(self, memory: Memory) -> None:
+        self._memories[memory] += 1
+        self._ready_on.clear()
+
+    def last_node(self, stream: Stream) -> Any:
+        return self.context.call("cuStreamGetCaptureInfo", stream.handle)[3][0]
+
+    def finish(self) -> None:
+        members, self._members = self._members, []
+        try:
+            for stream in members[1:]:  # a branch that was not joined ends with the graph
+                self.context.attempt(
+                    "cuStreamWaitEvent", self._origin.handle, stream.record().handle, 0
+                )
+        except DriverError:
+            pass  # the capture is already broken, as the next call reports
+        finally:
+            for stream in members:
+                stream.capture = None
+            status, graph = self.context.attempt("cuStreamEndCapture", self._origin.handle)
+            cleanup.resume(self._pause)
+            cleanup.catch_up()
+        if status:
+            hint = (
+                "nothing may wait for the GPU, or use the default stream, while a graph is captured"
+            )
+            raise DriverError(api.failure("the capture", status).message, hint)
+        self._handles.append(graph)
+        self._handles.append(self.context.call("cuGraphInstantiate", graph, 0))
+
+    def launch(self, stream: Stream) -> None:
+        if not self._finalizer.alive:
+            raise closed_error("Graph")
+        if self._ready_on.get(stream.handle) != Memory.closings:
+            closings = Memory.closings
+            for memory in list(self._memories):
+                memory.use_on(stream)
+            self._launched_on[stream.handle], self._ready_on[stream.handle] = stream, closings
+        self.context.call("cuGraphLaunch", self._handles[1], stream.handle)
+
+    def update(
+        self,
+        node: Any,
+        function: Function,
+        grid: Extent,
+        block: Extent,
+        parameters: bytes,
+        shared: int,
+    ) -> None:
+        """Change one kernel, for later launches."""
+        packed = ParameterBlock(parameters)
+        settings = api.structure(
+            "CUDA_KERNEL_NODE_PARAMS",
+            func=function.handle,
+            sharedMemBytes=shared,
+            extra=packed.extra,
+        )
+        settings.gridDimX, settings.gridDimY, settings.gridDimZ = grid
+        settings.blockDimX, settings.blockDimY, settings.blockDimZ = block
+        self.context.call(
+            "cuGraphExecKernelNodeSetParams", self.handle and self._handles[1], node, settings
+        )
+
+    def forget(self, memory: Memory) -> None:
+        """Undo one `use`."""
+        self._memories[memory] -= 1
+        if not self._memories[memory]:
+            del self._memories[memory]

@@ -1,0 +1,83 @@
+"""CUDA C++ to PTX and a cubin, by NVIDIA's run-time compiler. It needs no GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pyptx.errors import CompileError
+
+
+class CompiledCuda(NamedTuple):
+    ptx: str
+    cubin: bytes
+    log: str
+    symbols: dict[str, str]  # for each of `names`, its mangled name
+
+
+def _nvrtc() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise CompileError(
+            "compiling CUDA C++ needs NVRTC, which was not found", "pip install 'pyptx-jit[nvrtc]'"
+        ) from error
+    return nvrtc
+
+
+def _toolkit_headers() -> list[str]:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    folders = (find_nvidia_header_directory(name) for name in ("cudart", "cccl"))
+    return [f"-I{folder}" for folder in folders if folder]
+
+
+def compile_cuda(
+    source: str,
+    arch: str | None,
+    headers: Mapping[str, str] | None = None,
+    options: Sequence[str] = (),
+    names: Sequence[str] = (),
+    filename: str = "source.cu",
+) -> CompiledCuda:
+    """`headers` maps what `#include` says to text; `names` are C++ expressions such as "f<3>"."""
+    nvrtc, headers = _nvrtc(), headers or {}
+    texts, includes = (
+        [text.encode() for text in headers.values()],
+        [name.encode() for name in headers],
+    )
+    status, program = nvrtc.nvrtcCreateProgram(
+        source.encode(), filename.encode(), len(texts), texts, includes
+    )
+    if status:
+        raise CompileError(f"NVRTC refused this source ({status.name})", "check the headers")
+
+    def fetch(kind: str) -> bytes:
+        data = bytearray(getattr(nvrtc, f"nvrtcGet{kind}Size")(program)[1] or 0)
+        if data:
+            getattr(nvrtc, f"nvrtcGet{kind}")(program, data)
+        return bytes(data)
+
+    try:
+        for name in names:
+            nvrtc.nvrtcAddNameExpression(program, name.encode())
+        flags = [
+            flag.encode()
+            for flag in (*[f"-arch={arch}"] * bool(arch), *options, *_toolkit_headers())
+        ]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
+        if status:
+            raise CompileError(
+                f"NVRTC could not compile {filename}:\n{log}", "fix what the log names"
+            )
+        symbols = {
+            name: nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in names
+        }
+        return CompiledCuda(
+            fetch("PTX").rstrip(b"\0").decode(errors="replace"), fetch("CUBIN"), log, symbols
+        )
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

@@ -1,0 +1,1 @@
+"""Kernels as operations of other frameworks. Import `pyptx.interop.torch` or `.jax`."""

@@ -1,0 +1,110 @@
+"""Kernels as PyTorch operators."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import pyptx as px
+from pyptx.interop._launching import Configure, as_list, launch
+
+__all__ = ["custom_op"]
+
+_SCALARS = {int: "SymInt", float: "float", bool: "bool"}
+
+
+def _input_types(outputs: Callable[..., Any]) -> dict[str, str]:
+    parameters = inspect.signature(outputs, eval_str=True).parameters
+    if any(
+        p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) or p.default is not p.empty
+        for p in parameters.values()
+    ):
+        raise px.Error(
+            "`outputs` must have one plain parameter for each input",
+            "remove defaults, `*` and `**`",
+        )
+    return {name: _SCALARS.get(p.annotation, "Tensor") for name, p in parameters.items()}
+
+
+def _run(kernel: px.Kernel, args: list[Any], configuration: Any, model: torch.Tensor) -> None:
+    with px.Device(str(model.device)):
+        launch(
+            kernel,
+            [x.resolve_conj().resolve_neg() if isinstance(x, torch.Tensor) else x for x in args],
+            configuration,
+            model.shape,
+        )
+
+
+def custom_op(
+    name: str,
+    kernel: px.Kernel,
+    outputs: Callable[..., Any],
+    *,
+    count: int = 1,
+    configure: Configure | None = None,
+    backward: px.Kernel | None = None,
+    configure_backward: Configure | None = None,
+) -> Any:
+    """Register `kernel(*inputs, *outputs)` as the operator `name`, such as "mylib::scale".
+
+    `outputs(*inputs)` allocates the `count` results. Its parameters are the operator's: tensors,
+    unless they are annotated `int`, `float` or `bool`. The kernel must write only the results.
+    `configure(*inputs)` gives `(grid, block)`; by default, threads cover the first result, with
+    its last axis along x.
+
+    `backward(*inputs, *result_gradients, *input_gradients)` gets a zeroed gradient for each
+    floating-point tensor input. By default it is launched as the forward kernel is.
+    """
+    types = _input_types(outputs)
+    inputs = ", ".join(f"{kind} {parameter}" for parameter, kind in types.items())
+    size = len(types)
+
+    def forward(*args: Any) -> Any:
+        results = as_list(allocated := outputs(*args))
+        if len(results) != count:
+            raise px.Error(
+                f"`outputs` gave {len(results)} tensors, but `count` is {count}", "set `count=`"
+            )
+        _run(kernel, [*args, *results], configure and configure(*args), results[0])
+        return allocated
+
+    schema = f"({inputs}) -> ({', '.join(['Tensor'] * count)})"
+    operator = torch.library.custom_op(name, forward, mutates_args=(), schema=schema)
+    operator.register_fake(outputs)
+    if backward is None:
+        return operator
+
+    def zeroed(*args: Any) -> list[torch.Tensor]:
+        return [torch.zeros_like(x) for x in args[:size] if _has_gradient(x)]
+
+    def run_backward(*args: Any) -> list[torch.Tensor]:
+        gradients, choose = zeroed(*args), configure_backward or configure
+        _run(backward, [*args, *gradients], choose and choose(*args[:size]), args[size])
+        return gradients
+
+    schema = f"({inputs}{''.join(f', Tensor _gradient{i}' for i in range(count))}) -> Tensor[]"
+    reverse = torch.library.custom_op(
+        f"{name}_backward", run_backward, mutates_args=(), schema=schema
+    )
+    reverse.register_fake(zeroed)
+
+    def remember(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.save_for_backward(*(x for x in inputs if isinstance(x, torch.Tensor)))
+        ctx.scalars = [None if isinstance(x, torch.Tensor) else x for x in inputs]
+
+    def differentiate(ctx: Any, *result_gradients: Any) -> tuple[Any, ...]:
+        tensors = iter(ctx.saved_tensors)
+        args = [next(tensors) if x is None else x for x in ctx.scalars]
+        gradients = iter(reverse(*args, *result_gradients))
+        return tuple(next(gradients) if _has_gradient(x) else None for x in args)
+
+    operator.register_autograd(differentiate, setup_context=remember)
+    return operator
+
+
+def _has_gradient(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())

@@ -1,0 +1,114 @@
+"""From a module to PTX, and through the driver's linker to a cubin."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+from pyptx.driver import api
+from pyptx.driver.context import Context
+from pyptx.driver.linker import Linker
+from pyptx.driver.nvrtc import compile_cuda
+from pyptx.errors import CompileError
+from pyptx.ir import nodes, ops
+from pyptx.lang.signature import Target
+from pyptx.nvptx import architectures
+from pyptx.runtime import store
+from pyptx.runtime.binary import file_version
+from pyptx.runtime.devices.base import Output
+
+if TYPE_CHECKING:
+    from pyptx.frontend.dependencies import Dependencies
+    from pyptx.nvptx.compiler import Ptx
+
+STACK_BYTES = 8 << 10  # for each thread that the GPU can hold, so it adds up to gigabytes
+
+
+class CudaCompiler:
+    """Makes PTX for `arch`, and a cubin too if there is a GPU to link it for."""
+
+    def __init__(self, arch: str, gpu: Context | None = None) -> None:
+        limit = architectures.ARCHITECTURES[architectures.capability(arch)].shared_bytes
+        if gpu:
+            limit = gpu.attribute("max_shared_memory_per_block_optin")
+        self._gpu = gpu
+        self._version = architectures.ptx_version(arch, api.version() if gpu else None)
+        self._line_info = os.environ.get("PYPTX_LINEINFO", "0") not in ("", "0")
+        self.target = Target("cuda", arch, limit, STACK_BYTES)
+        driver = gpu and (gpu.capability, api.version(), _driver_build())
+        # File names are no part of the cache's key, so code that holds them is not shared.
+        self.key = (
+            f"{self.target} {self._version} {driver} {self._line_info and os.urandom(8).hex()}"
+        )
+
+    def compile(self, module: nodes.Module, dependencies: Dependencies, with_texts: bool) -> Output:
+        from pyptx.nvptx.compiler import compile_ptx
+
+        ptx = compile_ptx(
+            module, self.target.arch, self._version, store.memo, with_texts, self._line_info
+        )
+        texts = {"ptx": ptx.text} | ({"llvm": ptx.llvm} if with_texts else {})
+        files = {ptx.libdevice: file_version(ptx.libdevice)} if ptx.libdevice else {}
+        output = Output(b"", ptx.entry, {"hosted_shared": ptx.hosted_shared}, texts, files)
+        return self._link(self._gpu, module, ptx, output) if self._gpu else output
+
+    def _link(self, gpu: Context, module: nodes.Module, ptx: Ptx, output: Output) -> Output:
+        calls = [op for op in module.walk() if op.spec is ops.LAUNCH or "code" in op.attrs]
+        with Linker(gpu, self._line_info, verbose="llvm" in output.texts) as linker:
+            try:
+                linker.add(ptx.text, ptx.entry)
+            except CompileError as error:
+                line = re.search(r"line (\d+)", linker.log)
+                span = ptx.asm_at(int(line[1])) if line else next(iter(ptx.asm_spans), None)
+                raise CompileError(
+                    error.message, "check the inline PTX" if span else error.hint, span
+                ) from None
+            if spills := re.findall(r"(\d+) bytes spill stores", linker.log):
+                output.details["spill_bytes"] = sum(map(int, spills))
+            try:
+                for code in dict.fromkeys(op.attrs.get("code") for op in calls):
+                    if code is None:
+                        path = _device_runtime()
+                        output.files[path] = file_version(path)
+                        with open(path, "rb") as file:
+                            linker.add(file.read(), "cudadevrt")
+                    elif code.kind == "cuda":
+                        flags = ["-rdc=true", *code.options]
+                        built = compile_cuda(
+                            code.data,
+                            f"sm_{gpu.capability}",
+                            dict(code.headers),
+                            flags,
+                            (),
+                            code.filename,
+                        )
+                        linker.add(built.cubin, code.filename)
+                    else:
+                        linker.add(code.data, code.filename)
+                return output._replace(code=linker.complete())
+            except CompileError as error:
+                raise CompileError(
+                    error.message, error.hint, calls[0].span if calls else None
+                ) from None
+
+
+def _device_runtime() -> str:
+    try:
+        from cuda.pathfinder import find_static_lib
+
+        return str(find_static_lib("cudadevrt"))
+    except (ImportError, RuntimeError) as error:
+        hint = "pip install nvidia-cuda-runtime, or set CUDA_HOME to a CUDA toolkit"
+        raise CompileError(
+            "a launch from a kernel needs libcudadevrt, which was not found", hint
+        ) from error
+
+
+def _driver_build() -> str:
+    """Drivers of one CUDA release can still differ in their compiler."""
+    try:
+        with open("/sys/module/nvidia/version") as file:
+            return file.read().strip()
+    except OSError:
+        return ""

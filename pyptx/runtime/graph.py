@@ -1,0 +1,120 @@
+"""`px.Graph`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Self
+
+from pyptx.driver.resource import closed_error
+from pyptx.errors import Error, LaunchError, locate
+from pyptx.runtime import launch
+from pyptx.runtime.device import Device, current_queue, enter_scope, leave_scope, refuse_in_capture
+from pyptx.runtime.launchable import call_site
+from pyptx.runtime.streams import Stream, stream_on
+
+
+class _Node(NamedTuple):
+    handle: Any
+    request: launch.Request
+    memories: list[Any]
+    workspace: bytes
+
+
+class Graph:
+    """Work that is recorded once, in a `with` block, and then replayed at little cost to the host.
+
+    Kernels, device and pinned copies, fills and callbacks are recorded, and do not run until
+    `launch()`. The graph keeps all that they use alive, and kernels stay as they were compiled.
+    """
+
+    def __init__(self, device: Device | str | None = None) -> None:
+        self.device = Device(device)
+        self._graph: Any = None
+        self._nodes: list[_Node] = []
+        self._state = "new"
+
+    def __enter__(self) -> Self:
+        if self._state != "new":
+            raise Error("a graph is captured only once", "make a new px.Graph")
+        backend = self.device._backend
+        refuse_in_capture(current_queue(self.device), "start another capture")
+        self._stream = Stream(self.device, non_blocking=True)
+        self._graph, self._state = backend.capture(self._stream._queue), "capturing"
+        self._graph.on_launch = lambda *fields, nodes=self._nodes: nodes.append(_Node(*fields))
+        enter_scope(self.device, self._stream)
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        leave_scope()
+        self._state = "closed"
+        try:
+            self._graph.finish()
+        except Error:
+            if kind is None:
+                raise
+        if kind is None:
+            self._state = "ready"
+        else:
+            self.close()
+
+    def _require_ready(self) -> None:
+        if self._state == "closed":
+            raise closed_error("Graph")
+        if self._state != "ready":
+            raise Error("this graph has not been captured yet", "use it after its `with` block")
+
+    def launch(self, stream: Any = None) -> None:
+        """Replay it, on `stream` or on the current one."""
+        self._require_ready()
+        queue = (
+            current_queue(self.device) if stream is None else stream_on(self.device, stream)._queue
+        )
+        refuse_in_capture(queue, "launch a graph")
+        self._graph.launch(queue)
+
+    def __len__(self) -> int:
+        """The number of kernel launches in it."""
+        return len(self._nodes)
+
+    def update(self, index: int, /, *args: Any, **keywords: Any) -> None:
+        """Give new arguments to the kernel launch number `index`, for later replays."""
+        self._require_ready()
+        try:
+            if type(index) is not int or not -len(self) <= index < len(self):
+                raise LaunchError(
+                    f"the graph has {len(self)} kernel launches, so none is number {index!r}",
+                    "count from 0",
+                )
+            node = self._nodes[index]
+            request = node.request.kernel._prepare(
+                node.request.geometry, self._stream, args, keywords
+            )
+            memories = launch.hold(request, self._graph)
+        except Error as error:
+            locate(error, call_site())
+            raise
+        request.program.update(
+            self._graph,
+            node.handle,
+            request.geometry,
+            launch.with_workspace(request.parameters, node.workspace),
+        )
+        self._nodes[index] = node._replace(request=request, memories=memories)
+        for memory in node.memories:
+            self._graph.forget(memory)
+
+    def close(self) -> None:
+        """Let go of what it uses, once its replays are done."""
+        if self._state == "capturing":
+            raise Error(
+                "a graph cannot be closed while it is captured", "close it after its `with` block"
+            )
+        self._state = "closed"
+        self._nodes.clear()
+        if self._graph:
+            self._graph.close()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<px.Graph of {len(self)} kernel launches on {self.device}>"

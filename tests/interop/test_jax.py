@@ -1,0 +1,49 @@
+import os
+
+import numpy as np
+import pytest
+
+import pyptx as px
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+jax = pytest.importorskip("jax")
+from pyptx.interop.jax import function  # noqa: E402
+
+
+@px.kernel
+def scale(x, k, out):
+    i = px.global_idx.x
+    if i < len(x):
+        out[i] = k * x[i]
+
+
+@pytest.fixture
+def on_device(device):
+    with jax.default_device(jax.devices(device.kind)[0]):
+        yield device
+
+
+@pytest.mark.parametrize("dtype", [px.f32, px.bf16, px.f8e4m3])
+def test_arrays_in_and_out(on_device, dtype):
+    x = jax.numpy.arange(4).astype(dtype.dtype)
+    scale[1, 4](x, 2, out := px.empty(4, dtype))
+    shared = jax.dlpack.from_dlpack(out)
+    assert (shared.tolist(), shared.unsafe_buffer_pointer()) == ([0, 2, 4, 6], out.address)
+    with pytest.raises(px.LaunchError, match="read-only"):
+        scale[1, 4](out, 2, x)
+
+
+def test_inside_jit(on_device):
+    scaled = function(scale, lambda x, k: x)
+    x = jax.numpy.arange(300, dtype="float32")
+    np.testing.assert_array_equal(jax.jit(lambda x: scaled(scaled(x + 1, 2), 0.5) - 1)(x), x)
+    rows = jax.jit(jax.vmap(lambda row: scaled(row.astype("bfloat16"), 3)))(x[:6].reshape(2, 3))
+    assert rows.tolist() == [[0, 3, 6], [9, 12, 15]]
+
+
+def test_errors_reach_the_caller(on_device):
+    overwrite = function(
+        px.kernel(lambda x, out: x.fill(0)), lambda x: x, configure=lambda x: (1, 1)
+    )
+    with pytest.raises(Exception, match="writes `x`, which is read-only"):
+        jax.jit(overwrite)(jax.numpy.ones(2)).block_until_ready()

@@ -1,0 +1,143 @@
+import pytest
+
+import pyptx as px
+
+torch = pytest.importorskip("torch")
+from pyptx.interop.torch import custom_op  # noqa: E402
+
+
+@px.kernel
+def double(a):
+    i = px.global_idx.x
+    if i < len(a):
+        a[i] *= 2
+
+
+@pytest.mark.parametrize(
+    "name", ["bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "int8", "complex64"]
+)
+def test_in_and_out_without_copies(device, name):
+    tensor = torch.ones(3, 2, device=str(device)).to(getattr(torch, name))
+    double[1, 32](tensor[:, 1])
+    assert tensor.to(torch.complex64).tolist() == [[1, 2]] * 3
+    array = px.full((2, 3), 3, name)
+    shared = torch.from_dlpack(array.T)
+    assert (shared.data_ptr(), shared.dtype, shared.stride()) == (
+        array.address,
+        tensor.dtype,
+        (1, 3),
+    )
+    if device.kind == "cuda":
+        assert px.asarray(tensor).address == tensor.data_ptr()
+
+
+def test_lazy_signs_are_refused(device):
+    with pytest.raises(px.LaunchError, match="resolve_conj"):
+        double[1, 1](torch.ones(2, dtype=torch.complex64, device=str(device)).conj().imag)
+
+
+@pytest.mark.gpu
+def test_a_launch_follows_the_current_stream_without_waiting(gpu):
+    tensor, side = torch.zeros(8, device="cuda"), torch.cuda.Stream()
+    double[1, 8](tensor)
+    for turn in range(30):  # long enough to reach the native launcher
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(40_000_000 if turn < 29 else 2_000_000_000)
+            tensor.fill_(3)
+            double[1, 8](tensor)
+            assert turn < 29 or not side.query()
+            assert tensor.tolist() == [6] * 8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("how", ["current", "foreign", "ours"])
+def test_a_tensor_is_not_reused_under_a_running_kernel(gpu, how):
+    @px.kernel
+    def late(a):
+        start = px.clock()
+        while px.clock() - start < 20_000_000:
+            pass
+        a[0] = 1
+
+    side, ours = torch.cuda.Stream(), px.Stream(non_blocking=True)
+    for _ in range(24):
+        victim = torch.empty(1000, device="cuda")
+        with torch.cuda.stream(side if how == "current" else None):
+            late.launch(victim, grid=1, block=1, stream={"foreign": side, "ours": ours}.get(how))
+        del victim
+        fresh = torch.zeros(1000, device="cuda")
+        torch.cuda.synchronize()
+        assert fresh[0] == 0
+        del fresh
+
+
+@pytest.mark.gpu
+def test_every_layout_through_the_native_launcher(gpu):
+    @px.kernel
+    def copy(a, out):
+        y, x = px.global_idx.y, px.global_idx.x
+        if y < a.shape[0] and x < a.shape[1]:
+            out[y, x] = a[y, x]
+
+    base = torch.rand(16, 16, device="cuda", requires_grad=True)
+    views = [
+        base,
+        base.T,
+        base[1:, 1:],
+        base[:, ::2],
+        base[:1],
+        base[:, :1],
+        base[0].expand(4, 16),
+        base[:0],
+        base.double(),
+    ]
+    for view in views * 12:
+        copy[1, (16, 16)](view, out := torch.empty(view.shape, device="cuda", dtype=view.dtype))
+        assert torch.equal(out, view)
+
+
+@px.kernel
+def power(x, n, out):
+    y, i = px.global_idx.y, px.global_idx.x
+    if y < x.shape[0] and i < x.shape[1]:
+        out[y, i] = x[y, i] ** n
+
+
+@px.kernel
+def power_backward(x, n, out_gradient, x_gradient):
+    y, i = px.global_idx.y, px.global_idx.x
+    if y < x.shape[0] and i < x.shape[1]:
+        x_gradient[y, i] = n * x[y, i] ** (n - 1) * out_gradient[y, i]
+
+
+def like(x, n: int):
+    return torch.empty_like(x)
+
+
+operator = custom_op("pyptx_tests::power", power, like, backward=power_backward)
+
+
+def test_custom_op_with_gradients_and_compilation(device):
+    x = torch.rand(3, 5, dtype=torch.float64, device=str(device), requires_grad=True)
+    torch.library.opcheck(operator, (x, 3))
+    assert torch.autograd.gradcheck(operator, (x, 3))
+    backend = "inductor" if device.kind == "cuda" else "aot_eager"
+    result = torch.compile(lambda x: operator(x + 1, 3).sum(), fullgraph=True, backend=backend)(x)
+    torch.testing.assert_close(result, ((x + 1) ** 3).sum())
+    torch.testing.assert_close(torch.autograd.grad(result, x)[0], 3 * (x + 1) ** 2)
+
+
+@pytest.mark.gpu
+def test_inside_torchs_graph_capture(gpu):
+    x, counter = torch.ones(2, 2, device="cuda"), px.full(1, 1)
+    for _ in range(24):
+        operator(x, 2)
+    both = px.kernel(lambda y, counter: counter.fill(counter[0] + y[0, 0]))
+    both[1, 1](x, counter)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = operator(x + 1, 2)
+        both[1, 1](y, counter)
+    x.fill_(2)
+    graph.replay()
+    assert (y.tolist(), counter[0]) == ([[9, 9]] * 2, 11)

@@ -1,0 +1,36 @@
+"""Each example checks itself, and each Python block in the docs runs."""
+
+import importlib.util
+import re
+
+import pytest
+from support import ROOT, run_python
+
+EXAMPLES = sorted(path.name for path in (ROOT / "examples").glob("*.py"))
+PAGES = [
+    path
+    for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if "```python" in path.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(device, name):
+    text = (ROOT / "examples" / name).read_text("utf-8")
+    if needs := re.search(r"^Needs: (.*)\.$", text, re.MULTILINE):
+        for need in needs[1].split(", "):
+            if need == "a GPU" and device.kind != "cuda":
+                pytest.skip("needs a GPU")
+            if need != "a GPU" and not importlib.util.find_spec(need):
+                pytest.skip(f"needs {need}")
+    assert run_python(name, cwd=ROOT / "examples").stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_page(device, page, tmp_path):
+    """A page's blocks make one program. One that starts with `# GPU` runs only there."""
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    usable = [block for block in blocks if device.kind == "cuda" or not block.startswith("# GPU")]
+    for module in set(re.findall(r"^import (torch|jax|cupy)", "".join(usable), re.MULTILINE)):
+        pytest.importorskip(module)
+    assert "Traceback" not in run_python("page.py", source="\n".join(usable), cwd=tmp_path).stderr
