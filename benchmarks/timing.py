@@ -8,7 +8,7 @@ Work = Callable[[], object]
 
 
 def on_gpu(*rivals: Work, rounds: int = 9, seconds: float = 0.02) -> list[float]:
-    """Seconds of GPU time for one call of each, from events around a batch on the default stream."""
+    """GPU seconds for one call of each, from events around a batch on the default stream."""
     import cupy
 
     def batch(work: Work, count: int) -> float:

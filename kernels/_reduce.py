@@ -52,7 +52,7 @@ def _sum_type(dtype: Any) -> Any:
 
 
 def sum(x: Any, out: Any = None) -> Any:
-    """The sum of all elements, as a 0-D array. Integers add in 64 bits, and narrow floats in f32."""
+    """The sum of all elements, as a 0-D array. Integers add in 64 bits, narrow floats in f32."""
     call = Call("sum", x, out=out)
     (array,), (values,) = call.inputs, call.operands
     call.require(

@@ -28,7 +28,7 @@ def _ptxas():
 
 
 def assemble(ptx, arch):
-    """What ptxas reports about `ptx`. NVIDIA has no ptxas for macOS, so there it reports nothing."""
+    """What ptxas reports about `ptx`; nothing on macOS, which has no ptxas."""
     if sys.platform == "darwin":
         return ""
     with tempfile.TemporaryDirectory() as folder:

@@ -35,6 +35,7 @@ def _call_thread(e: CpuEmitter, callee: str, x: str, *extra: str) -> str:
 
 def _row(e: CpuEmitter, name: str, *extra: str) -> str:
     """A loop over `thread_idx.x`."""
+    hint = "" if name == "interior" else ", !llvm.loop !2"
     return f"""\
 {name}:
   %{name}.x = phi i32 [0, %row], [%{name}.next, %{name}]
@@ -45,7 +46,7 @@ def _row(e: CpuEmitter, name: str, *extra: str) -> str:
   call void {_call_thread(e, "@thread", f"%{name}.x", *extra)}
   %{name}.next = add nuw nsw i32 %{name}.x, 1
   %{name}.more = icmp slt i32 %{name}.next, %block_dim.x
-  br i1 %{name}.more, label %{name}, label %row_end{"" if name == "interior" else ", !llvm.loop !2"}"""
+  br i1 %{name}.more, label %{name}, label %row_end{hint}"""
 
 
 def _block(e: CpuEmitter, has_probe: bool) -> str:

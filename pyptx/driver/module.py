@@ -49,10 +49,7 @@ class Module(Resource):
         status, handle = context.attempt("cuModuleLoadData", data + b"\0")
         if status:
             error = api.failure("cuModuleLoadData", status)
-            error.hint = (
-                error.hint
-                or f"check that the {kind.lower()} is whole, linked, and for sm_{context.capability}"
-            )
+            error.hint = error.hint or f"pass a linked {kind.lower()} for sm_{context.capability}"
             raise error
         super().__init__(context, handle, partial(_unload, context))
         self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()  # closed along with it

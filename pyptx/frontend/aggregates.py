@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -99,7 +99,7 @@ def leaves(state: State, value: Value) -> list[ir.Value]:
     return found
 
 
-def shape_of(state: State, value: Value, seen: tuple[Box, ...] = ()) -> Hashable:
+def shape_of(state: State, value: Value, seen: tuple[Box, ...] = ()) -> object:
     """All that is static about `value`. Values of one shape differ only in their `leaves`."""
     if isinstance(value, Number):
         return value.type, value.weak, value.variable

@@ -121,7 +121,8 @@ def _of_constant(cx: Context, owner: Const, name: str) -> Value | None:
     if (found := cx.dependencies.read("attribute", thing, name)) is MISSING:
         return None
     value = structs.capture(cx, found)
-    is_field = is_struct_class(type(thing)) and name in field_annotations(type(thing))
+    cls: Any = type(thing)
+    is_field = is_struct_class(cls) and name in field_annotations(cls)
     return structs.as_field(cx, type(thing), name, value) if is_field else value
 
 

@@ -306,7 +306,5 @@ def _func(cx: Context, function: Value | None = None, /, *, inline: Value = Cons
 
 @rule(internal.choose)
 def _choose(cx: Context, condition: Value, a: Value, b: Value) -> Value:
-    test = operators.truth(cx, condition)
-    return merging.choose(
-        cx, test, *(rebuild(cx.state, structs.unpack(cx, x), lambda v: v) for x in (a, b))
-    )
+    a, b = (rebuild(cx.state, structs.unpack(cx, x), lambda leaf: leaf) for x in (a, b))
+    return merging.choose(cx, operators.truth(cx, condition), a, b)

@@ -14,7 +14,7 @@ import operator
 import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -202,7 +202,7 @@ def describe(value: Any, child: Callable[[Any], str] | None = None) -> str:
     )
 
 
-def _is_named(kind: type) -> bool:
+def _is_named(kind: Any) -> bool:
     return kind.__repr__ is not object.__repr__
 
 
@@ -291,7 +291,7 @@ class Dependencies:
             reached = [*value, type(value)]
         elif isinstance(value, (list, dict, set, np.ndarray)):
             reached = list(self.read("content", value))
-        elif isinstance(value, (MethodType, type(len))):
+        elif isinstance(value, (MethodType, BuiltinMethodType)):
             method = getattr(value, "__func__", None)
             names |= names_in(method.__code__) if isinstance(method, FunctionType) else set()
             reached = [method, value.__self__]

@@ -27,7 +27,7 @@ from pyptx.frontend.values import NONE, Compound, Const, Number, Tuple, Value, d
 from pyptx.ir import nodes as ir
 from pyptx.lang.compile_time import static
 
-OPERATORS = {
+OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
     **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift"},
     **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.MatMult: "matmul"},
@@ -50,7 +50,7 @@ def reference(cx: Context, node: ast.expr) -> Value:
             raise CompileError(
                 f"kernels cannot use this kind of expression ({type(node).__name__})", hint
             )
-        if translate is not _constant:
+        if not isinstance(node, ast.Constant):
             cx.b.span = cx.span(node)
         return translate(cx, node)
     except CompileError as error:
@@ -96,7 +96,7 @@ def _short_circuit(cx: Context, is_and: bool, operands: Sequence[Callable[[], Va
         if not isinstance(truth, ir.Constant):
             decided = Const(not is_and) if is_bool(value) else value
             arms = [lambda: _short_circuit(cx, is_and, operands[i + 1 :]), lambda: decided]  # noqa: B023
-            return flow.branch(cx, truth, *(arms if is_and else arms[::-1]))
+            return flow.branch(cx, truth, arms[not is_and], arms[is_and])
         if truth.value != is_and:
             return value
     return operands[-1]()

@@ -34,7 +34,7 @@ from pyptx.ir.builder import constant
 from pyptx.ir.types import I64, U64
 from pyptx.lang.compile_time import unroll
 
-_COLLECTIONS = (
+_COLLECTIONS: tuple[type, ...] = (
     str,
     bytes,
     dict,

@@ -131,7 +131,9 @@ def _define(function: Any, translate: Rule, arity: int | None = None) -> None:
 
 
 def _integer_fold(function: object, empty: int, cx: Context, /, *args: Value) -> Value:
-    numbers = [_require_integer(cx, x, "this function") for x in args] or [Const(empty)]
+    numbers: list[Value] = [
+        _require_integer(cx, x, "this function") for x in args or [Const(empty)]
+    ]
     first = operators.unary(cx, "abs", numbers[0])
     return reduce(
         lambda a, b: calls.call_function(cx, function, *unify(cx, [a, b])), numbers[1:], first

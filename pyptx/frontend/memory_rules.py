@@ -97,7 +97,10 @@ def _dynamic_shared(cx: Context, dtype: Value, shape: Value, offset: Value, alig
         if isinstance(end := b.apply(ops.ADD, start, size), ir.Constant) and not cx.branch_depth:
             cx.dynamic_shared_bytes = max(cx.dynamic_shared_bytes, end.value)
         else:
-            parts = ["px.dynamic_shared needs `shared=` to be at least ", integer(end)]
+            parts: list[Value | str] = [
+                "px.dynamic_shared needs `shared=` to be at least ",
+                integer(end),
+            ]
             reports.check(cx, b.apply(ops.LE, size, room), parts)
     base = b.value(ops.DYNAMIC_SHARED, [], PTR, align=_alignment(align, element))
     return views.dense(cx, b.offset(base, start, 1, small=True), lengths, element, "shared")

@@ -51,7 +51,7 @@ def member_index(value: Value) -> ir.Value:
     if isinstance(value, Member):
         return value.index
     assert isinstance(value, Const)
-    members = list(type(value.value))
+    members = list(enum_class(value))
     if value.value not in members:
         hint = "use the flags' `.value`s as integers"
         raise CompileError("a combination of flags cannot be chosen at run time", hint)

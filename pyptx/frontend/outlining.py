@@ -162,7 +162,7 @@ def _build(cx: Context, key: Hashable, package: Tuple, names: list[str], must: b
 def inside(
     cx: Context, function: ir.Function, package: Tuple, hidden: Iterable[str], lock: str
 ) -> Iterator[tuple[Closure, list[Value]]]:
-    """Emit into `function`, whose parameters stand for the callee and the arguments in `package`."""
+    """Emit into `function`, whose parameters stand for the callee and arguments in `package`."""
     function.body = ir.Region()
 
     def parameter(model: ir.Value) -> ir.Value:

@@ -64,7 +64,7 @@ def _test_all(
     cx: Context, pairs: Iterable[tuple[ast.pattern, Value]], captures: Captures
 ) -> ir.Value:
     tests = (_test(cx, pattern, value, captures) for pattern, value in pairs)
-    return reduce(lambda a, b: cx.b.apply(ops.AND, a, b), tests, _TRUE)
+    return reduce(lambda a, b: cx.b.apply(ops.AND, a, b), [_TRUE, *tests])
 
 
 def _test_unlocated(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pyptx.errors import CompileError
 from pyptx.frontend import calls, flow, messages, structs, threads
@@ -29,7 +29,12 @@ from pyptx.ir.builder import constant
 from pyptx.ir.types import I64, U32, U64, UNSIGNED
 from pyptx.lang import grid
 
-_ATOMIC = {"order": "relaxed", "scope": "device", "space": "global", "private": True}
+_ATOMIC: dict[str, Any] = {
+    "order": "relaxed",
+    "scope": "device",
+    "space": "global",
+    "private": True,
+}
 _CONVERTERS = {"s": str, "r": repr, "a": ascii}
 
 

@@ -88,7 +88,8 @@ def unpack(cx: Context, value: Value) -> Value:
     """A captured list, dataclass or NumPy record as a box that cannot be changed."""
     if not isinstance(value, Const):
         return value
-    thing, cls, read = value.value, type(value.value), cx.dependencies.read
+    thing, read = value.value, cx.dependencies.read
+    cls: Any = type(thing)
     if isinstance(thing, list):
         items = [capture(cx, item) for item in read("content", thing)]
         return Box(list, (), Contents(tuple(items), CAPTURED))

@@ -78,7 +78,7 @@ def get(cx: Context, container: Value, index: Value) -> Value:
         and isinstance(index, Const)
     ):
         if index.value in container.detail:
-            return container.items[container.detail.index(index.value)]
+            return container.items[int(container.detail.index(index.value))]
     if is_a(container, "range") and not is_a(index, "slice"):
         every = iteration.items_of(cx, container)
         return every.get(views.position(cx, index, every.length))

@@ -10,6 +10,7 @@ import numpy as np
 
 from pyptx.errors import CompileError
 from pyptx.ir import nodes as ir
+from pyptx.ir.nodes import Value as IrValue
 from pyptx.ir.types import BOOL, F64, I64, Type
 from pyptx.lang import types
 from pyptx.lang.layout import Element, Struct, element_type
@@ -36,7 +37,7 @@ class Number(Value):
     ir: ir.Value
     weak: bool = False  # Python's `int` or `float`, rather than a sized type
     variable: bool = False  # a Python number that is assigned again: never narrower than f32
-    single: ir.Value | None = None  # a `float` argument, already rounded to f32 by the host
+    single: IrValue | None = None  # a `float` argument, already rounded to f32 by the host
 
     @property
     def type(self) -> Type:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -37,7 +37,7 @@ MAX_CONSTANT_BYTES = 64 << 10
 
 
 def product(cx: Context, values: Sequence[ir.Value]) -> ir.Value:
-    return reduce(lambda a, b: cx.b.apply(ops.MUL, a, b), values, constant(1))
+    return reduce(partial(cx.b.apply, ops.MUL), [constant(1), *values])
 
 
 def _c_strides(cx: Context, shape: Sequence[ir.Value], last: int = 1) -> tuple[ir.Value, ...]:

@@ -93,7 +93,7 @@ def expand_narrow_floats(module: Module, types: Collection[Type]) -> None:
 
 
 def _to_odd_f32(b: Builder, value: Value) -> Value:
-    """`value` as f32, rounded to odd, so that rounding it further gives what rounding once would."""
+    """`value` as f32, rounded to odd, so that rounding further gives what rounding once would."""
     if value.type is not F64:
         return b.convert(value, F32)
     rounded = b.convert(value, F32)

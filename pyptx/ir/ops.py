@@ -102,7 +102,7 @@ ASSUME = _fixed("assume", Effect.WRITE, [BOOL], [])
 # Memory. WRAP(index, length) counts a negative index from the end; its result is in bounds, or
 # is never used; `nonnegative` promises that there is nothing to do.
 # OFFSET adds `index * scale` bytes; `small` promises that the index of any pointer
-# that gets used lies in [0, SMALL_SPAN). LOAD and STORE move consecutive elements, and take `align`.
+# that gets used lies in [0, SMALL_SPAN). LOAD and STORE move adjacent elements, and take `align`.
 SMALL_SPAN = (1 << 31) - (1 << 20)  # the margin lets a constant be split off without overflow
 WRAP = _uniform("wrap", 2, "i")
 OFFSET = OpSpec("offset", Effect.PURE, lambda a, r: a[0] is r[0] is PTR and a[1] in (I32, I64))

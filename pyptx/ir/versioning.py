@@ -47,7 +47,7 @@ def version_loops(analysis: RangeAnalysis) -> bool:
 
 
 def _doubtful_start(analysis: RangeAnalysis, block: Op) -> Value | None:
-    """If `block` is just a small innermost loop: the start of a rising index that may be negative."""
+    """If `block` is a small innermost loop: the start of a rising index, if it may be negative."""
     loop = block.regions[0].ops[0]
     if loop.spec is not ops.LOOP:
         return None

@@ -49,4 +49,4 @@ def rsqrt(x: Any) -> Any:
 
 @primitive
 def assume(condition: Any) -> None:
-    """Promise that `condition` holds, so that the compiler can use it. If not, anything may happen."""
+    """Promise the compiler that `condition` holds. If it does not, anything may happen."""

@@ -136,8 +136,13 @@ def numpy_dtype(element: Element) -> np.dtype[Any]:
         item = numpy_dtype(elements[0])
         return np.dtype((item.base, (len(elements), *item.shape)))
     formats = [numpy_dtype(item) for item in elements]
-    layout = {"names": names, "formats": formats, "offsets": offsets, "itemsize": element.itemsize}
-    return np.dtype(typing.cast(Any, layout))
+    layout: Any = {
+        "names": names,
+        "formats": formats,
+        "offsets": offsets,
+        "itemsize": element.itemsize,
+    }
+    return typing.cast(np.dtype[Any], np.dtype(layout))
 
 
 def public_type(element: Element) -> Any:

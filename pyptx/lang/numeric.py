@@ -108,7 +108,7 @@ def lcm(a: Any, b: Any) -> Any:
 def isqrt(n: Any) -> Any:
     if n <= 0:
         return 0
-    root = min(u64(math.sqrt(f64(n))), 0xFFFFFFFF)
+    root: Any = min(u64(math.sqrt(f64(n))), 0xFFFFFFFF)
     root -= root * root > u64(n)
     return int(root + (u64(n) - root * root > 2 * root))
 

@@ -26,7 +26,7 @@ class TextureView:
     normalized: Const[bool]
 
     def sample(self, *coordinates: Any) -> Any:
-        """The filtered value at `x`, or `x, y`, or `x, y, z`. Texel `i` has its centre at `i + 0.5`."""
+        """The filtered value at `x[, y[, z]]`. Texel `i` has its centre at `i + 0.5`."""
         assert static(len(coordinates) == len(self.shape)), (
             "sample() takes a coordinate for each axis"
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -53,7 +53,8 @@ def _dtype(name: str, numpy_name: str) -> np.dtype[Any]:
     if name in _ML_DTYPES:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, numpy_name))
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, numpy_name))
+        return dtype
     return np.dtype(numpy_name)
 
 
@@ -97,7 +98,7 @@ class c128(_Scalar, type=ir.F64, parts=2): """A complex number made of two f64."
 # fmt: on
 
 
-def scalar_type(spelling: object) -> ScalarType | None:
+def scalar_type(spelling: Any) -> ScalarType | None:
     """The scalar type that a pyptx, NumPy or Python type, a dtype or a name stands for."""
     if isinstance(spelling, ScalarType):
         return spelling
@@ -106,9 +107,9 @@ def scalar_type(spelling: object) -> ScalarType | None:
     if isinstance(spelling, str):  # not NumPy's codes: its "i8" has 64 bits
         return BY_NAME.get(spelling) or BY_NUMPY_NAME.get(spelling)
     if isinstance(spelling, type) and issubclass(spelling, np.generic):
-        return _of_numpy_class(spelling)
+        return _of_numpy_class(cast(Any, spelling))
     if isinstance(spelling, np.dtype) and spelling.isnative:
-        return _of_numpy_class(spelling.type)
+        return _of_numpy_class(cast(Any, spelling.type))
     return None
 
 

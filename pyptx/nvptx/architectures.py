@@ -64,7 +64,7 @@ def architecture_for(device_capability: int) -> str:
 
 
 def ptx_version(arch: str, driver_version: int | None) -> int:
-    """The driver's own PTX version, or the oldest that serves if it is absent or predates `arch`."""
+    """The driver's PTX version, or the oldest that serves if it is absent or predates `arch`."""
     oldest = max(ARCHITECTURES[capability(arch)].first_ptx, min(_DRIVER_PTX.values()))
     readable = [ptx for release, ptx in _DRIVER_PTX.items() if release <= (driver_version or 0)]
     return max([oldest, *readable])

@@ -192,7 +192,7 @@ class Array(ArrayBase):
         special_memory.advise(self, advice, device, not unset)
 
     def ipc_handle(self) -> Any:
-        """A value that pickles, and whose `open()` gives this shareable array in another process."""
+        """A value that pickles, whose `open()` gives this shareable array in another process."""
         from pyptx.runtime import special_memory
 
         return special_memory.ipc_handle(self)

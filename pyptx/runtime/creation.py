@@ -27,8 +27,8 @@ def empty(
 ) -> Array:
     """An array whose contents are not set.
 
-    `memory` is "device" (from the pool), "pitched" (with rows padded to 512 bytes), "managed" (which
-    the host can touch too) or "shareable" (with other processes).
+    `memory` is "device" (from the pool), "pitched" (with rows padded to 512 bytes), "managed"
+    (which the host can touch too) or "shareable" (with other processes).
     """
     try:
         layout, nbytes = _dense(shape, dtype)

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from pyptx.errors import Error, InternalError, LaunchError, Span, locate
 from pyptx.runtime import geometry, launch
 from pyptx.runtime.geometry import Geometry
+from pyptx.runtime.launch import Request
 from pyptx.runtime.streams import Stream
 
 Launcher = Callable[..., None]
@@ -140,7 +141,7 @@ class Launchable:
         stream: Stream | None,
         args: tuple[Any, ...],
         keywords: dict[str, Any],
-    ) -> launch.Request:
+    ) -> Request:
         raise NotImplementedError
 
     def _fitted(self, shape: Geometry, best: int) -> Geometry:

@@ -124,7 +124,7 @@ def load_module(
     if not pieces:
         raise Error("px.load_module needs some code", "pass text, bytes or a path")
     where = Device(device)
-    gpu, logs, texts, symbols, inputs = where.context, [], [], {}, []
+    gpu, logs, texts, symbols, inputs = where.context, [], [], dict[str, str](), []
     for piece in pieces:
         data, text = piece.data, piece.data if piece.kind == "ptx" else ""
         if piece.kind == "cuda":

@@ -14,7 +14,7 @@ from pyptx.runtime.reflection import Reflection, reflect
 
 class Parameters:
     def __init__(self, function: FunctionType, namespace: dict[str, Any]) -> None:
-        """`namespace` has the locals around the definition, which postponed annotations may name."""
+        """`namespace` has the locals around the definition, for postponed annotations."""
         self.code = code = function.__code__
         self._function = function
         self.namespace = namespace

@@ -107,7 +107,7 @@ class IpcHandle(NamedTuple):
     strides: tuple[int, ...]
 
     def open(self, device: Device | str | None = None) -> Array:
-        """The same memory, in this process. The exporter must keep its array until this one goes."""
+        """The same memory, here. The exporter must keep its array until this one goes."""
         where = Device(device)
         memory = allocations.open_shared(where.context, self.exported, self.nbytes)
         return make_array(

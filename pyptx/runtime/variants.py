@@ -28,10 +28,10 @@ _programs: OrderedDict[tuple[Backend, int], tuple[Binary, Program]] = OrderedDic
 def load(backend: Backend, binary: Binary, dependencies: Dependencies) -> Program:
     with locks.compiling:
         key = backend, id(binary)
-        entry = _programs[key] = _programs.pop(key, None) or (
-            binary,
-            backend.load(binary, dependencies),
-        )
+        if key not in _programs:
+            _programs[key] = binary, backend.load(binary, dependencies)
+        _programs.move_to_end(key)
+        entry = _programs[key]
         while len(_programs) > _MAX_PROGRAMS:
             _programs.popitem(last=False)
         return entry[1]

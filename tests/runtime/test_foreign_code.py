@@ -23,8 +23,12 @@ SOURCE = """
 #include "settings.h"
 struct Pair { char tag; double value; };
 __device__ int counter[2];
-extern "C" __global__ void scale(float* a, float k, int n) { if (threadIdx.x < n) a[threadIdx.x] *= k + BIAS; }
-extern "C" __global__ void pairs(Pair p, const Pair* q, double* out) { *out = p.tag + p.value + q[1].value + counter[1]++; }
+extern "C" __global__ void scale(float* a, float k, int n) {
+    if (threadIdx.x < n) a[threadIdx.x] *= k + BIAS;
+}
+extern "C" __global__ void pairs(Pair p, const Pair* q, double* out) {
+    *out = p.tag + p.value + q[1].value + counter[1]++;
+}
 extern "C" __global__ void look(cudaTextureObject_t t, float* out) { *out = tex1D<float>(t, 1.5f); }
 template <int N> __global__ void constant(long long* out) { *out = N; }
 """
@@ -40,7 +44,8 @@ def swap_in_python(a, negate):
 
 swap = px.extern(
     "swap",
-    '#include "t.h"\nextern "C" __device__ signed char swap(T* a, bool negate) { T x = a[0]; a[0] = a[1]; a[1] = x; return negate ? -3 : 3; }',
+    '#include "t.h"\nextern "C" __device__ signed char swap(T* a, bool negate)'
+    "{ T x = a[0]; a[0] = a[1]; a[1] = x; return negate ? -3 : 3; }",
     [px.Array[px.f64, 1], px.bool],
     px.i8,
     headers={"t.h": "typedef double T;"},
@@ -158,7 +163,8 @@ def test_compiled_files(gpu, tmp_path, kind):
 
 @pytest.mark.gpu
 def test_linking(gpu):
-    caller = 'extern "C" __device__ float twice(float); extern "C" __global__ void k(float* a) { *a = twice(*a); }'
+    caller = 'extern "C" __device__ float twice(float);'
+    caller += 'extern "C" __global__ void k(float* a) { *a = twice(*a); }'
     module = px.load_module(caller, TWICE)
     module["k"][1, 1](a := np.full(1, 4, np.float32))
     assert a[0] == 8 and "registers" in module.log

@@ -113,7 +113,7 @@ def extern(
     options: Sequence[str] = (),
     cpu: Callable[..., Any] | None = None,
 ) -> Extern:
-    """A function for kernels to call: `name` in PTX, a relocatable cubin or CUDA C++ (`extern "C"`).
+    """A function for kernels to call: `name` in PTX, a relocatable cubin or `extern "C"` CUDA.
 
     `args` has a type for each parameter; `px.Array` passes a pointer to an array's first element.
     `cpu` is a Python function that takes its place on the CPU.

@@ -144,7 +144,7 @@ class CpuProgram:
             scratch = _local.scratch(shared + geometry.threads * self._kernel.frame_size)
             self._kernel.run(parameters, ctypes.addressof(state), scratch, scratch + shared)
 
-        start, helpers = time.perf_counter(), []
+        start, helpers = time.perf_counter(), list[Any]()
         try:
             with suppress(RuntimeError):  # the interpreter is shutting down
                 helpers.extend(pool.submit(work) for _ in range(workers - 1))

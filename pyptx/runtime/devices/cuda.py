@@ -135,7 +135,7 @@ class CudaBackend:
         return Graph(queue)
 
     def log_address(self) -> int:
-        """The log is in host memory, so that it outlives a lost context and costs nothing to poll."""
+        """The log is in host memory, where it costs nothing to poll."""
         with self._log_lock:
             if self._log is None:
                 address = int(
