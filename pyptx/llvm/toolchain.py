@@ -43,7 +43,13 @@ def optimize(module: Any, machine: Any, vectorize: bool, level: int = 3) -> None
     tuning = llvm.create_pipeline_tuning_options(speed_level=level)
     tuning.loop_vectorization = tuning.slp_vectorization = vectorize
     builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(module, builder)
+    # LLVM 22 can run a conditional, loop-invariant division only when lane 0 needs it, so loops
+    # with branches are not vectorised. The option is process-wide, and others may use llvmlite.
+    llvm.set_option("pyptx", "-enable-if-conversion=false")
+    try:
+        builder.getModulePassManager().run(module, builder)
+    finally:
+        llvm.set_option("pyptx", "-enable-if-conversion=true")
 
 
 def remove_unused(module: Any, machine: Any) -> None:

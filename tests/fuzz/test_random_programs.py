@@ -11,6 +11,7 @@ import pyptx as px
 from .programs import THREADS, generate
 
 SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:40").split(":")))
+ONCE_WRONG = [244, 246]  # a division under a mask, in a vectorised loop
 SMALL, LARGE = (
     [0, 1, 5, 12, 1000, 2**31 - 1],
     [-1, -7, 2**31, -(2**31), 2**32 + 3, 2**63 - 1, -(2**63)],
@@ -23,7 +24,7 @@ def run(main, out, n, m, a, grid):
     out[t] = main(t, n, m, a, grid)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *ONCE_WRONG}))
 def test_program(device, seed, tmp_path):
     source, twin_source = generate(seed)
     (tmp_path / "kernel.py").write_text(source)
