@@ -46,6 +46,7 @@ def main() -> None:
         "pyptx": lambda: add[4, 256](x, y, z, N),
         "pyptx, torch tensors": lambda: add[4, 256](a, b, c, N),
         "pyptx, .over(n)": lambda: add.over(N)(x, y, z, N),
+        "pyptx, a keyword": lambda: add[4, 256](x, y, z, n=N),
         "pyptx, CuPy arrays": lambda: add[4, 256](*in_cupy, N),
         "CuPy": lambda: raw((4,), (256,), (*in_cupy, n)),
         "Triton": lambda: triton_add[(4,)](a, b, c, N),

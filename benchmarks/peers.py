@@ -16,7 +16,7 @@ def add_in_numba() -> tuple[Any, Any]:
     np.row_stack = np.vstack  # numba-cuda 0.30 predates NumPy 2.5
     from numba import cuda
 
-    warnings.filterwarnings("ignore", "Grid size")
+    warnings.filterwarnings("ignore", ".*Grid size")
 
     @cuda.jit
     def add(a, b, c, n):

@@ -54,6 +54,17 @@ class Kernel(Launchable, KernelBase):
             launcher, stream, make, settings
         )
 
+    def _run(self, shape: Geometry, stream: Stream | None, /, *args: Any, **keywords: Any) -> None:
+        parameters = self._current_parameters()
+        if parameters.plain_count < 0 or (len(args) == parameters.plain_count and not keywords):
+            super()._run(shape, stream, *args, **keywords)
+            return
+        try:
+            values = parameters.bind(args, keywords)
+        except Error as error:
+            reraise(error)
+        self._bind(shape, stream)(*values)  # the native launcher takes only positional arguments
+
     def _current_parameters(self) -> Parameters:
         if self._parameters.code is not self._function.__code__:  # a tool has reloaded it in place
             self._parameters = Parameters(self._function, {})

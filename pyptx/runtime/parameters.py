@@ -43,6 +43,8 @@ class Parameters:
             raise CompileError("a kernel cannot have a `**` parameter", "name each parameter")
         if len(args) == self.plain_count and not keywords:
             return args
+        if (values := self._bind_plainly(args, keywords)) is not None:
+            return values
         try:
             bound = inspect.signature(self._function, follow_wrapped=False).bind(*args, **keywords)
         except TypeError as error:
@@ -52,6 +54,20 @@ class Parameters:
             ) from None
         bound.apply_defaults()
         return tuple(bound.arguments[name] for name in self.names)
+
+    def _bind_plainly(
+        self, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Any, ...] | None:
+        """The usual case, much faster than `inspect`; None for any other, and for mistakes."""
+        missing, defaults = self.names[len(args) :], self._function.__defaults__ or ()
+        if (
+            len(args) > self.plain_count
+            or self.code.co_posonlyargcount
+            or not keywords.keys() <= set(missing)
+        ):
+            return None
+        given = dict(zip(reversed(self.names), reversed(defaults), strict=False)) | keywords
+        return (*args, *(given[name] for name in missing)) if given.keys() >= set(missing) else None
 
     def reflect(self, values: tuple[Any, ...], accepts_types: bool = False) -> Reflection:
         if self._annotations is None:
