@@ -64,9 +64,9 @@ def _item(subject: Any, key: Any) -> Any:
         return MISSING
 
 
-def _global(function: FunctionType, name: str) -> Any:
+def _global(function: Any, name: str) -> Any:
     value = function.__globals__.get(name, MISSING)
-    return function.__builtins__.get(name, MISSING) if value is MISSING else value  # type: ignore[attr-defined]
+    return function.__builtins__.get(name, MISSING) if value is MISSING else value
 
 
 def _cell(function: FunctionType, name: str) -> Any:
