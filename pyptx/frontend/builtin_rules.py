@@ -16,7 +16,9 @@ import numpy as np
 from pyptx.errors import CompileError
 from pyptx.frontend import (
     calls,
+    comprehensions,
     iteration,
+    loops,
     merging,
     operators,
     places,
@@ -181,42 +183,61 @@ def to_integer(cx: Context, rounding: str, in_python: Callable[[Any], int], numb
     return coerce(cx, calls.call_function(cx, internal.c_math, Const(rounding), number), INT)
 
 
+def _has_instruction(cx: Context, kind: promotion.Kind, a: Value, b: Value) -> bool:
+    if kind.type.is_float:
+        return cx.options.fastmath
+    return kind.type.is_signed or not (kind_of(a).type.is_signed or kind_of(b).type.is_signed)
+
+
 def _extreme(function: Any, beats: str) -> None:
     """Python's rule: a later value wins only if it compares so, which a NaN never does."""
 
     def pick(cx: Context, a: Value, b: Value) -> Value:
         a, b = structs.as_number(cx, a), structs.as_number(cx, b)
         if is_real(a) and is_real(b) and not (is_literal(a) and is_literal(b)):
-            kind = operators.exact_kind([a, b])
-            if (
-                (kind.type.is_int and kind.type.is_signed)
-                or (cx.options.fastmath and kind.type.is_float)
-                or all(not kind_of(x).type.is_signed and is_integer(x) for x in (a, b))
-            ):
+            if _has_instruction(cx, kind := operators.exact_kind([a, b]), a, b):
                 x, y = (coerce(cx, value, kind).ir for value in (a, b))
                 spec = ops.MIN if function is min else ops.MAX
                 return Number(cx.b.apply(spec, x, y), kind.weak, kind.variable)
         wins = operators.truth(cx, operators.compare(cx, beats, b, a))
         if isinstance(wins, ir.Constant) and not (isinstance(a, Number) or isinstance(b, Number)):
             return b if wins.value else a
-        return merging.choose(cx, wins, b, a, merging.ALIASED)
+        return _either(cx, wins, b, a)
 
     @rule(function)
-    def translate(cx: Context, first: Value, /, *others: Value, key: Value = NONE) -> Value:
+    def translate(
+        cx: Context,
+        first: Value,
+        /,
+        *others: Value,
+        key: Value = NONE,
+        default: Value | None = None,
+    ) -> Value:
         values = Tuple((first, *others)) if others else first
-        if not isinstance(values, View):
-            values = Tuple(tuple(iteration.all_items(cx, values)))
-            if not values.items:
-                raise CompileError(
-                    f"{function.__name__}() of an empty sequence", "test its length first"
-                )
         if not is_none(key):
+            if default is not None:
+                raise CompileError(
+                    f"{function.__name__}() cannot take both `key` and `default`",
+                    "test the length first",
+                )
+            values = (
+                values
+                if isinstance(values, View)
+                else Tuple(tuple(iteration.all_items(cx, values)))
+            )
             return calls.call_function(
                 cx, sequences.extreme_by_key, values, key, Const(getattr(operator, beats))
             )
-        if isinstance(values, View):
-            return calls.call_function(cx, sequences.extreme, values, Const(function))
-        return functools.reduce(lambda a, b: pick(cx, a, b), values.items)
+        if items := structs.sequence_items(cx, values):
+            return functools.reduce(lambda a, b: pick(cx, a, b), items)
+        return comprehensions.extreme(
+            cx, function, lambda visit: loops.repeat(cx, values, visit), default
+        )
+
+
+def _either(cx: Context, condition: ir.Value, a: Value, b: Value) -> Value:
+    merging.freeze(cx, [a, b])
+    return merging.choose(cx, condition, a, b, merging.ALIASED)
 
 
 _extreme(min, "lt")

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable
+from typing import Any
 
 from pyptx.errors import CompileError
 from pyptx.frontend import (
+    calls,
     expressions,
     flow,
     inlining,
@@ -16,11 +18,12 @@ from pyptx.frontend import (
     names,
     operators,
     promotion,
+    reports,
     statements,
 )
 from pyptx.frontend.context import Context, Label
 from pyptx.frontend.scope import bound_names
-from pyptx.frontend.values import Const, Value
+from pyptx.frontend.values import UNSET, Conflict, Const, Value
 from pyptx.ir import nodes as ir
 
 Comprehension = ast.ListComp | ast.GeneratorExp
@@ -35,7 +38,7 @@ def collect(cx: Context, node: Comprehension) -> list[Value]:
 
 
 def try_fold(cx: Context, callee: Value, call: ast.Call) -> Value | None:
-    """`sum`, `math.prod`, `any` or `all` of a generator, which may loop and filter at run time."""
+    """A reduction of a generator, which may then loop and filter at run time."""
     if not (
         isinstance(callee, Const)
         and call.args
@@ -50,6 +53,8 @@ def try_fold(cx: Context, callee: Value, call: ast.Call) -> Value | None:
         return None
     if (callee.value is any or callee.value is all) and not extra:
         return _search(cx, node, callee.value is any)
+    if (callee.value is min or callee.value is max) and not extra:
+        return extreme(cx, callee.value, lambda visit: _walk(cx, node, visit, is_static=False))
     if (callee.value is sum or callee.value is math.prod) and len(extra) < 2:
         start = expressions.evaluate(cx, extra[0]) if extra else Const(int(callee.value is not sum))
         return _accumulate(cx, node, "add" if callee.value is sum else "mul", start)
@@ -72,6 +77,36 @@ def _search(cx: Context, node: Comprehension, wanted: bool) -> Value:
         return Const(not wanted)
 
     return flow.block(cx, found, body)
+
+
+def extreme(
+    cx: Context, function: Any, walk: Callable[[loops.Visit], None], default: Value | None = None
+) -> Value:
+    """`min` or `max` of the items that `walk` visits, of which there may be none."""
+    best, has_any = inlining.new_cell(), inlining.new_cell(Const(False))
+
+    def visit(item: Value) -> None:
+        if (old := cx.items(best)[0]) is not UNSET:
+            is_later, new = operators.truth(cx, cx.items(has_any)[0]), item
+            item = flow.branch(
+                cx, is_later, lambda: calls.call_function(cx, function, old, new), lambda: new
+            )
+        cx.write(best, (item,))
+        cx.write(has_any, (Const(True),))
+
+    walk(visit)
+    result, found = (cx.state.heap.pop(cell, cell.initial).items[0] for cell in (best, has_any))
+    if isinstance(result, Conflict):
+        raise CompileError(result.message, result.hint)
+    if default is not None:
+        return flow.branch(cx, operators.truth(cx, found), lambda: result, lambda: default)
+    reports.require(
+        cx,
+        operators.truth(cx, found),
+        f"{function.__name__}() of an empty sequence",
+        "pass `default=`",
+    )
+    return result
 
 
 def _accumulate(cx: Context, node: Comprehension, operator: str, start: Value) -> Value:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pyptx.errors import CompileError
 from pyptx.frontend import promotion, structs
-from pyptx.frontend.aggregates import children, rebuild, zero_like
+from pyptx.frontend.aggregates import children, reachable, rebuild, zero_like
 from pyptx.frontend.context import Context, Edge, State
 from pyptx.frontend.values import (
     UNSET,
@@ -277,3 +277,11 @@ def choose(cx: Context, condition: ir.Value, a: Value, b: Value, lock: str | Non
     return (
         merged if isinstance(merged, Number) else rebuild(cx.state, merged, lambda x: x, lock=lock)
     )
+
+
+def freeze(cx: Context, values: Sequence[Value]) -> None:
+    """One of `values` is about to be copied, and the copy would miss later changes to it."""
+    for box in reachable(cx.state, list(values)):
+        if isinstance(box, Box) and box.cls is not Cell:
+            contents = cx.state.read(box)
+            cx.state.heap[box] = contents._replace(lock=contents.lock or ALIASED)

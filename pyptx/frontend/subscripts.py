@@ -169,16 +169,8 @@ def _sequence_item(cx: Context, items: Sequence[Value], index: Value, is_tuple: 
         result: Value = items[at.value]
         return result
     cx.local_accesses += 1
-    _freeze(cx, items)
+    merging.freeze(cx, items)
     return structs.pick(cx, items, at)
-
-
-def _freeze(cx: Context, items: Sequence[Value]) -> None:
-    """One of `items` is about to be copied, and the copy would miss later changes."""
-    for item in items:
-        if isinstance(item, Box):
-            contents = cx.state.read(item)
-            cx.state.heap[item] = contents._replace(lock=contents.lock or merging.ALIASED)
 
 
 def put(cx: Context, container: Value, index: Value, value: Value) -> None:
@@ -215,7 +207,7 @@ def _put_item(cx: Context, box: Box, index: Value, value: Value) -> None:
         items[at.value] = promotion.as_variable(value)
     else:
         cx.local_accesses += 1
-        _freeze(cx, [*items, value])
+        merging.freeze(cx, [*items, value])
         tests = [cx.b.apply(ops.EQ, at, i) for i in range(len(items))]
         items = [
             merging.choose(cx, t, value, x, merging.ALIASED)

@@ -46,14 +46,6 @@ def ordered(a: Any, b: Any, compare: Any) -> Any:
     return compare(len(a), len(b))
 
 
-def extreme(values: Any, pick: Any) -> Any:
-    assert len(values) > 0, "min() or max() of an empty sequence"
-    best = values[0]
-    for value in values[1:]:
-        best = pick(best, value)
-    return best
-
-
 def extreme_by_key(values: Any, key: Any, beats: Any) -> Any:
     assert len(values) > 0, "min() or max() of an empty sequence"
     best = values[0]

@@ -287,3 +287,9 @@ def test_iteration_over_arrays(device):
     a, b = np.arange(8.0).reshape(4, 2), np.array([2.0, 3.0, 7.0])
     run[1, 1](a, b, out := np.zeros(5))
     assert out.tolist() == [2, 15, 63, 237, 16]
+
+
+@like_python(*range(1, 9))
+def test_min_and_max_of_run_time_sequences(n):
+    falling = max(-k * 1.5 - 1 for k in range(n)), min((k - 3) ** 2 + 1 for k in range(n) if k != 3)
+    return falling, max(range(n)), min(range(4, n), default=-1), max((), default=n)
