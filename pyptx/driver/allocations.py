@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from typing import TYPE_CHECKING, Any
 
 from pyptx.driver import api
@@ -129,5 +130,15 @@ def open_shared(context: Context, exported: bytes, nbytes: int) -> Memory:
 
 def is_pinned(context: Context, address: int) -> bool:
     """Whether a copy reads or writes this host address after the call has returned."""
-    kind = api.enum("CUpointer_attribute", "CU_POINTER_ATTRIBUTE_MEMORY_TYPE")
-    return bool(context.call("cuPointerGetAttributes", 1, [kind], address)[0])
+    kind, found = (
+        api.enum("CUpointer_attribute", "CU_POINTER_ATTRIBUTE_MEMORY_TYPE"),
+        ctypes.c_uint(),
+    )
+    context.call(
+        "cuPointerGetAttributes_raw",
+        1,
+        struct.pack("i", kind),
+        struct.pack("P", ctypes.addressof(found)),
+        address,
+    )
+    return bool(found.value)

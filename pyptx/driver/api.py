@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
+from pyptx.driver import direct
 from pyptx.errors import DriverError, OutOfMemoryError
 
-_OLDEST_DRIVER = 12000
+_NO_DEVICE = 100
 _OUT_OF_MEMORY = 2
 NOT_READY = 600
 # After one of these, every later call in the process fails too.
@@ -20,61 +22,53 @@ _LOST_HINT = (
     "with PYPTX_LINEINFO=1 to find the line"
 )
 
-_bindings: Any = None
+_library: Any = None
+_functions: dict[str, Callable[..., tuple[Any, ...]]] = {}
 _failure: DriverError | None = None
-_lock = threading.Lock()
+_lock = threading.RLock()
+
+
+def _started() -> Any:
+    global _library, _failure
+    with _lock:
+        if _library is None and _failure is None:
+            try:
+                library = direct.Library()
+                if (status := library.function("cuInit")(0)[0]) == _NO_DEVICE:
+                    raise DriverError("the NVIDIA driver sees no GPU", "check CUDA_VISIBLE_DEVICES")
+                if status:
+                    raise DriverError(
+                        f"the NVIDIA driver did not start (error {status})", "check nvidia-smi"
+                    )
+                _library = library
+            except DriverError as error:
+                _failure = error
+        if _failure:
+            raise DriverError(_failure.message, _failure.hint)
+        return _library
 
 
 def bindings() -> Any:
-    """`cuda.bindings.driver`, with the driver started."""
-    global _bindings, _failure
-    if _bindings is None:
-        with _lock:
-            if _bindings is None and _failure is None:
-                try:
-                    _bindings = _start()
-                except DriverError as error:
-                    _failure = error
-            if _failure:
-                raise DriverError(_failure.message, _failure.hint)
-    return _bindings
-
-
-def _start() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError as error:
         raise DriverError(
             f"cuda-bindings is not installed ({error})", "pip install cuda-bindings"
         ) from None
-    try:
-        (status,) = driver.cuInit(0)
-    except (RuntimeError, OSError):
-        raise DriverError(
-            "no NVIDIA driver was found", "install one, or set PYPTX_DEVICE=cpu"
-        ) from None
-    if status:
-        raise DriverError(
-            f"the NVIDIA driver did not start ({status.name})",
-            "check nvidia-smi and CUDA_VISIBLE_DEVICES",
-        )
-    if (found := driver.cuDriverGetVersion()[1]) < _OLDEST_DRIVER:
-        raise DriverError(
-            f"the driver supports only CUDA {found // 1000}", "install driver 525 or later"
-        )
     return driver
 
 
 def is_usable() -> bool:
     """Whether the driver has started, in this very process."""
-    return _bindings is not None
+    return _library is not None
 
 
 def _after_fork() -> None:
-    global _bindings, _failure, _lock
-    _lock = threading.Lock()
-    if _bindings is not None:
-        _bindings = None
+    global _library, _failure, _lock
+    _lock = threading.RLock()
+    if _library is not None:
+        _library = None
+        _functions.clear()
         _failure = DriverError(
             "this process was forked after CUDA had started, so it cannot use the GPU",
             'start processes with multiprocessing.get_context("spawn")',
@@ -88,11 +82,16 @@ if hasattr(os, "register_at_fork"):
 def attempt(name: str, *args: Any) -> tuple[Any, ...]:
     """The call's status, and then its results."""
     try:
-        result: tuple[Any, ...] = getattr(_bindings or bindings(), name)(*args)
+        if (function := _functions.get(name)) is None:
+            library = _started()
+            function = (
+                library.function(name) if name in direct.SIGNATURES else getattr(bindings(), name)
+            )
+            _functions[name] = function
+        return function(*args)
     except (AttributeError, RuntimeError) as error:
         hint = "update the NVIDIA driver and cuda-bindings"
         raise DriverError(f"the driver has no function {name} ({error})", hint) from None
-    return result
 
 
 def call(name: str, *args: Any) -> Any:
@@ -104,6 +103,7 @@ def call(name: str, *args: Any) -> Any:
 
 
 def failure(name: str, status: Any) -> DriverError:
+    name, status = name.removesuffix("_raw"), bindings().CUresult(status)
     text = (attempt("cuGetErrorString", status)[1] or b"unknown error").decode()
     message = f"{name} failed: {text} ({getattr(status, 'name', status)})"
     if status == _OUT_OF_MEMORY:
@@ -112,7 +112,9 @@ def failure(name: str, status: Any) -> DriverError:
 
 
 def enum(kind: str, name: str) -> Any:
-    return getattr(getattr(bindings(), kind), name)
+    """Those in `direct.CONSTANTS` are plain numbers, for the functions there."""
+    known = direct.CONSTANTS.get(name)
+    return getattr(getattr(bindings(), kind), name) if known is None else known
 
 
 def structure(kind: str, **fields: Any) -> Any:
@@ -124,7 +126,7 @@ def structure(kind: str, **fields: Any) -> Any:
 
 def address_of(name: str) -> int:
     """The C function, for callers that are not Python."""
-    return int(call("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, 0)[0])
+    return int(_started().address_of(name))
 
 
 def version() -> int:

@@ -117,7 +117,7 @@ class Graph(Resource):
             "CUDA_KERNEL_NODE_PARAMS",
             func=function.handle,
             sharedMemBytes=shared,
-            extra=packed.extra,
+            kernelParams=packed.pointers(function),
         )
         settings.gridDimX, settings.gridDimY, settings.gridDimZ = grid
         settings.blockDimX, settings.blockDimY, settings.blockDimZ = block

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import struct
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 KNOWN_STREAMS = 4
 _GRANULE = 512
+_PINNED = _ON_DEVICE = 1  # in a CUmemPoolProps
 _MAX_SPARE_BYTES = 1 << 30
 
 
@@ -184,16 +186,13 @@ class Pool:
         self.spare_bytes = 0
         self._handle: Any = None
         if context.attribute("memory_pools_supported"):
-            properties = api.structure(
-                "CUmemPoolProps",
-                allocType=api.enum("CUmemAllocationType", "CU_MEM_ALLOCATION_TYPE_PINNED"),
-            )
-            properties.location.type = api.enum("CUmemLocationType", "CU_MEM_LOCATION_TYPE_DEVICE")
-            properties.location.id = context.ordinal
-            self._handle = context.call("cuMemPoolCreate", properties)
-            keep_all = api.bindings().cuuint64_t((1 << 64) - 1)
+            properties = struct.pack("4i72x", _PINNED, 0, _ON_DEVICE, context.ordinal)
+            self._handle = context.call("cuMemPoolCreate_raw", properties)
             context.call(
-                "cuMemPoolSetAttribute", self._handle, _attribute("RELEASE_THRESHOLD"), keep_all
+                "cuMemPoolSetAttribute_raw",
+                self._handle,
+                _attribute("RELEASE_THRESHOLD"),
+                b"\xff" * 8,
             )
 
     def allocate(self, nbytes: int, stream: Stream) -> Memory:

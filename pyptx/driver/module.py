@@ -39,6 +39,12 @@ class ParameterBlock:
         )
         self.address, self.extra = at + 48, at if parameters else 0
 
+    def pointers(self, function: Function) -> int:
+        """The address of a pointer to each, which is all that a cooperative graph node accepts."""
+        addresses = [self.address + offset for offset, _ in function.parameters()]
+        self._pointers = (ctypes.c_uint64 * (len(addresses) + 1))(*addresses)
+        return ctypes.addressof(self._pointers)
+
 
 class Module(Resource):
     """Loads a cubin, a fatbin or PTX."""
@@ -46,7 +52,7 @@ class Module(Resource):
     def __init__(self, context: Context, image: bytes | str) -> None:
         data = image.encode() if isinstance(image, str) else bytes(image)
         kind = images.kind_of(data)
-        status, handle = context.attempt("cuModuleLoadData", data + b"\0")
+        status, handle = context.attempt("cuModuleLoadData_raw", data + b"\0")
         if status:
             error = api.failure("cuModuleLoadData", status)
             error.hint = error.hint or f"pass a linked {kind.lower()} for sm_{context.capability}"
@@ -130,7 +136,14 @@ class Function:
         packed, call = ParameterBlock(parameters), self.module.context.call
         if cluster == (1, 1, 1) and not cooperative:
             call(
-                "cuLaunchKernel", self.handle, *grid, *block, shared, stream.handle, 0, packed.extra
+                "cuLaunchKernel_raw",
+                self.handle,
+                *grid,
+                *block,
+                shared,
+                stream.handle,
+                0,
+                packed.extra,
             )
             return
         settings = api.structure("CUlaunchConfig", sharedMemBytes=shared, hStream=stream.handle)
@@ -143,7 +156,7 @@ class Function:
             size = attributes[1].value.clusterDim
             size.x, size.y, size.z = cluster
         settings.attrs, settings.numAttrs = attributes, len(attributes)
-        call("cuLaunchKernelEx", settings, self.handle, 0, packed.extra)
+        call("cuLaunchKernelEx", settings, self.handle, packed.pointers(self), 0)
 
 
 def _launch_attribute(name: str) -> Any:

@@ -130,7 +130,7 @@ class Stream:
         callback = _HostFunction(run)
         _finish_before_exit(self.context)
         self.context.call(
-            "cuLaunchHostFunc", self.handle, ctypes.cast(callback, ctypes.c_void_p).value, 0
+            "cuLaunchHostFunc_raw", self.handle, ctypes.cast(callback, ctypes.c_void_p).value, 0
         )
         self.keep(callback)
 

@@ -38,6 +38,7 @@ class CudaArray(Resource):
         )
         description.Format = api.enum("CUarray_format", f"CU_AD_FORMAT_{FORMATS[format]}")
         description.Width, description.Height, description.Depth = (*extent, 0, 0)[:3]
+        self._rank = len(extent)
         self._objects: list[tuple[str, Any]] = []
         array = context.call("cuArray3DCreate", description)
         super().__init__(context, array, partial(_destroy, context, self._objects))
@@ -51,9 +52,13 @@ class CudaArray(Resource):
 
     def texture(self, linear: bool, address: str, normalized: bool) -> int:
         """A texture object, which lives as long as the array."""
+        # The hardware filters along the unused axes too, where a border would darken the result.
+        modes = [address.upper() if axis < self._rank else "CLAMP" for axis in range(3)]
         settings = api.structure(
             "CUDA_TEXTURE_DESC",
-            addressMode=[api.enum("CUaddress_mode", f"CU_TR_ADDRESS_MODE_{address.upper()}")] * 3,
+            addressMode=[
+                api.enum("CUaddress_mode", f"CU_TR_ADDRESS_MODE_{mode}") for mode in modes
+            ],
             filterMode=api.enum(
                 "CUfilter_mode", f"CU_TR_FILTER_MODE_{'LINEAR' if linear else 'POINT'}"
             ),

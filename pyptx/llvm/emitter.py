@@ -149,11 +149,21 @@ class Emitter:
         self._incoming[label].append((self.block, [self.name(arg) for arg in args]))
         self.do(f"br label %{label}{suffix}")
 
+    def unrolling(self, loop: Op) -> int | str | None:
+        """A count, or the end of the name of an `llvm.loop.unroll` hint."""
+        return loop.attrs.get("unroll")
+
     def _loop_hint(self, jump: Op) -> str:
-        count = jump.target.attrs.get("unroll") if jump.spec is ops.REPEAT else None
+        count = self.unrolling(jump.target) if jump.spec is ops.REPEAT else None
         if count is None:
             return ""
-        hint = {"full": 'full"', 1: 'disable"'}.get(count, f'count", i32 {count}')
+        hint = (
+            'disable"'
+            if count == 1
+            else f'{count}"'
+            if isinstance(count, str)
+            else f'count", i32 {count}'
+        )
         node = "!" + self._labels[jump.target, ops.REPEAT].removeprefix("loop") + "00"
         self.globals[node] = f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.{hint}}}}}'
         return f", !llvm.loop {node}"

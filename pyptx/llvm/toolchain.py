@@ -17,8 +17,6 @@ def initialize() -> None:
     # Both are process-wide, and matter to NVPTX alone.
     llvm.set_option("pyptx", "-nvvm-reflect-add=__CUDA_PREC_SQRT=1")  # else libdevice approximates
     llvm.set_option("pyptx", "-nvptx-short-ptr")  # 32-bit addresses for shared and local memory
-    for o in __import__("os").environ.get("XOPT", "").split():
-        llvm.set_option("pyptx", o)
 
 
 @cache

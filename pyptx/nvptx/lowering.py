@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import ClassVar
 
 from pyptx.errors import CompileError, Span
@@ -27,6 +28,7 @@ _PLAIN_REGISTERS = {"lane": "laneid", "dynamic_shared_bytes": "dynamic_smem_size
 _FAST_MATH = frozenset({"exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan"})
 _PTX_SCOPES = {"block": "cta", "cluster": "cluster", "device": "gpu", "system": "sys"}
 _MAX_RUN = 256
+_SMALL_LOOP = 24
 _PURE = " nounwind willreturn memory(none)"
 ASM_MARKER = "// pyptx asm "
 
@@ -232,6 +234,16 @@ class NvptxEmitter(Emitter):
     def shared_address(self, pointer: str) -> str:
         shared = self.let(f"addrspacecast {pointer} to ptr addrspace(3)")
         return f"i32 {self.let(f'ptrtoint ptr addrspace(3) {shared} to i32')}"
+
+    def unrolling(self, loop: Op) -> int | str | None:
+        """ptxas schedules a larger body better if it does the unrolling itself."""
+        work = (
+            op
+            for op in loop.regions[0].walk()
+            if op.spec is not ops.CONVERT and op.spec.effect is not ops.Effect.CONTROL
+        )
+        is_large = next(islice(work, _SMALL_LOOP, None), None) is not None
+        return super().unrolling(loop) or ("runtime.disable" if is_large else None)
 
     def locate(self, op: Op) -> None:
         if self._lines:

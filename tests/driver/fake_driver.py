@@ -1,4 +1,4 @@
-"""A stand-in for `cuda.bindings.driver` with two GPUs, whose memory is the host's.
+"""A stand-in for the driver and its bindings, with two GPUs, whose memory is the host's.
 
 It checks only that pyptx makes sensible calls in the right contexts. It runs no kernel.
 """
@@ -10,7 +10,7 @@ import types
 calls = []
 owners = {}  # the context of each allocation
 _blocks, _stack, _handles = [], [0], itertools.count(1000)
-_ATTRIBUTES = {"COMPUTE_CAPABILITY_MAJOR": 8, "COMPUTE_CAPABILITY_MINOR": 0}
+_ATTRIBUTES = {75: 8, 76: 0}  # compute capability 8.0
 
 
 class _Anything(types.SimpleNamespace):
@@ -36,9 +36,7 @@ _FUNCTIONS = {
     "cuDriverGetVersion": lambda: 13000,
     "cuDeviceGet": lambda ordinal: ordinal,
     "cuDevicePrimaryCtxRetain": lambda device: 100 + device,
-    "cuDeviceGetAttribute": lambda name, _: _ATTRIBUTES.get(
-        name.removeprefix("CU_DEVICE_ATTRIBUTE_"), 1
-    ),
+    "cuDeviceGetAttribute": lambda which, _: _ATTRIBUTES.get(which, 1),
     "cuDeviceCanAccessPeer": lambda device, peer: device == 0,
     "cuCtxGetCurrent": lambda: _stack[-1],
     "cuCtxSetCurrent": lambda context: _stack.__setitem__(-1, context),
@@ -47,23 +45,24 @@ _FUNCTIONS = {
     "cuMemAllocFromPoolAsync": _allocate,
     "cuMemcpyAsync": lambda target, source, size, _: ctypes.memmove(target, source, size),
     "cuMemcpyPeerAsync": _copy_between,
-    "cuPointerGetAttributes": lambda *_: [0],
-    "cuMemPoolCreate": lambda _: next(_handles),
+    "cuMemPoolCreate_raw": lambda _: next(_handles),
     "cuEventCreate": lambda _: next(_handles),
 }
 
 
+def function(name):
+    return __getattr__(name)
+
+
 def __getattr__(name):
-    if name == "cuuint64_t":
-        return int
     if name == "cuMemGetInfo":
         raise RuntimeError(f'Function "{name}" not found')
     if not name.startswith("cu"):
         return _Anything if name.endswith(("Props", "Desc")) else _Anything()
 
-    def function(*args):
+    def fake(*args):
         calls.append((name, _stack[-1], args))
         result = _FUNCTIONS.get(name, lambda *_: None)(*args)
         return (0,) if result is None else (0, result)
 
-    return function
+    return fake

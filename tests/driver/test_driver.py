@@ -8,13 +8,14 @@ from support import assemble, run_python
 
 import pyptx as px
 from pyptx import driver
+from pyptx.driver import direct
 
 FAULTY = """
     import pyptx as px
     @px.kernel
     def wild(a, i):
         a[i] = 1
-    wild[1, 1](px.zeros(1), 1 << 40)
+    wild[1, 1](px.zeros(1), 1 << 30)
     px.synchronize()
 """
 
@@ -89,3 +90,24 @@ def test_without_a_driver():
         "-c", "import pyptx as px; px.Stream('cuda')", check=False, CUDA_VISIBLE_DEVICES=""
     )
     assert "DriverError" in result.stderr and "hint:" in result.stderr
+
+
+def test_constants_agree_with_the_bindings():
+    bindings = pytest.importorskip("cuda.bindings.driver")
+    kinds = "CUdevice_attribute CUfunction_attribute CUmemPool_attribute CUpointer_attribute"
+    members = {
+        m: x for kind in kinds.split() for m, x in getattr(bindings, kind).__members__.items()
+    }
+    assert {name: members[name] for name in direct.CONSTANTS} == direct.CONSTANTS
+
+
+@pytest.mark.gpu
+def test_a_warm_start_imports_no_heavy_package(gpu, tmp_path):
+    source = """
+        import sys, pyptx as px
+        px.kernel(lambda a: a.fill(1)).over(1)(a := px.asarray([0]))
+        print(a[0], "cuda.bindings.driver" in sys.modules or "llvmlite.binding" in sys.modules)
+    """
+    assert [run_python("main.py", source=source, cwd=tmp_path).stdout for _ in range(2)][
+        1
+    ] == "1 False\n"

@@ -10,7 +10,7 @@ from support import run_python
 START = """
 import os, pytest, fake_driver as fake, pyptx as px
 from pyptx.driver import api
-api._bindings = fake
+api._library, api.bindings = fake, lambda: fake
 def called(name): return [(context, args) for called, context, args in fake.calls if called == name]
 """
 
