@@ -152,11 +152,12 @@ class Context:
             raise CompileError(message, hint)
         self.state.heap[box] = Contents(items)
 
-    def count_expansion(self) -> None:
-        self._expansions += 1
+    def count_expansion(self, count: int = 1) -> None:
+        self._expansions += count
         if self._expansions > MAX_EXPANSIONS:
             raise CompileError(
                 f"the kernel needs more than {MAX_EXPANSIONS} inlined calls and unrolled "
                 "iterations",
-                "use run-time loops, px.static(...) for a constant, or @px.func(inline=False)",
+                "use run-time loops, px.static(...) for a constant, or @px.func(inline=False); "
+                "in deeply nested loops, start sums as px.f32(0) and the like",
             )

@@ -17,6 +17,7 @@ from pyptx.ir import ops
 Live = Collection[str] | None  # the variables that matter afterwards; None for all
 Body = Callable[[], Value | None]
 _MAX_LOOP_PASSES = 24
+_PASS_COST = 50  # nested loops that each need a second pass take exponential time
 
 
 def leave(cx: Context, label: Label, value: Value | None = None) -> NoReturn:
@@ -110,7 +111,8 @@ def loop(
     counts = len(cx.unset_reads), len(cx.halts)
     cx.branch_depth += 1
     cx.loop_depth += 1
-    for _ in range(_MAX_LOOP_PASSES):
+    for attempt in range(_MAX_LOOP_PASSES):
+        cx.count_expansion(_PASS_COST * bool(attempt))
         region, again = ir.Region([phi for phi, _ in merger.phis]), Label()
         initial = [args[len(merger.edges) > 1] for _, args in merger.phis]
         cx.state = head.state.copy()

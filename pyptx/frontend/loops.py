@@ -15,6 +15,7 @@ from pyptx.ir.builder import constant
 
 Visit = Callable[[Value], None]
 _MAX_REGISTER_LOOP = 64  # a loop this short is unrolled if that keeps a px.local in registers
+_MAX_REGISTER_LOOP_OPS = 40_000
 
 
 @contextmanager
@@ -84,14 +85,15 @@ def _loop(
     carried: Value,
     live: flow.Live,
     assigned: Collection[str],
-    unroll: Callable[[], int | str | None] | None,
+    unroll: Callable[[ir.Op], None] | None,
 ) -> None:
     """Repeat `step` until it leaves to the label that it is given."""
     finished = Label()
 
     def body() -> None:
         op = flow.loop(cx, lambda _, value: step(finished, value), carried, live, assigned)
-        op.attrs["unroll"] = unroll() if unroll else None
+        if unroll:
+            unroll(op)
         flow.dead_end(cx)
 
     flow.block(cx, finished, body)
@@ -120,9 +122,12 @@ def repeat(
             return
         accesses = cx.local_accesses
 
-        def unroll() -> int | str | None:
+        def unroll(op: ir.Op) -> None:
+            op.attrs["unroll"], op.attrs["copies"] = by, by
             is_short = known is not None and known <= _MAX_REGISTER_LOOP
-            return by or ("full" if is_short and cx.local_accesses > accesses else None)
+            if not by and is_short and cx.local_accesses > accesses:
+                if _size(op.regions[0]) * (known or 0) <= _MAX_REGISTER_LOOP_OPS:
+                    op.attrs["unroll"], op.attrs["copies"] = "full", known
 
         if isinstance(iterable, Compound) and iterable.kind == "range":
             start, stop, stride = iteration.range_bounds(cx, iterable.items)
@@ -140,6 +145,12 @@ def repeat(
             return Number(cx.b.apply(add, counter.ir, stride), weak=True)
 
         _loop(cx, step, Number(start, weak=True), live, assigned, unroll)
+
+
+def _size(region: ir.Region) -> int:
+    """The number of ops, once inner loops are unrolled."""
+    inner = (sum(map(_size, op.regions)) * (op.attrs.get("copies") or 1) for op in region.ops)
+    return len(region.ops) + sum(inner)
 
 
 def _in_range(cx: Context, counter: ir.Value, stop: ir.Value, stride: ir.Value) -> ir.Value:

@@ -107,3 +107,15 @@ def test_the_ptx_version_follows_the_driver():
     ] == [80, 84, 85, 90]
     with pytest.raises(px.CompileError, match="unknown architecture"):
         px.kernel(lambda: None).compile(arch="sm_61")
+
+
+def test_a_large_loop_nest_over_a_local_array_is_not_unrolled_whole():
+    def nest(a):
+        values = px.local(64, px.f32)
+        for i in range(64):
+            for j in range(64):
+                for k in range(64):
+                    values[k] += a[i] * a[j]
+        a[0] = values[3]
+
+    assert ptx_of(nest, VECTOR).count("\n") < 20_000
