@@ -3,6 +3,9 @@
 Importing it never touches the driver, and loads neither LLVM nor the compiler.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from pyptx.errors import (
     CompileError,
     DriverError,
@@ -17,13 +20,24 @@ from pyptx.lang.compile_time import Const, func, static, target, unroll
 from pyptx.lang.cuda.asm import asm, inout
 from pyptx.lang.cuda.foreign_code import extern
 from pyptx.lang.grid import sync_grid
-from pyptx.lang.memory import address, dynamic_shared, free, load, local, malloc, shared, store
+from pyptx.lang.memory import (
+    address,
+    cluster_shared,
+    dynamic_shared,
+    free,
+    load,
+    local,
+    malloc,
+    shared,
+    store,
+)
 from pyptx.lang.threads import (
     block_dim,
     block_idx,
     clock,
     cluster_dim,
     cluster_idx,
+    cluster_rank,
     fence,
     global_dim,
     global_idx,
@@ -31,6 +45,7 @@ from pyptx.lang.threads import (
     grid_range,
     lane_id,
     nanosleep,
+    sync_cluster,
     sync_threads,
     sync_warp,
     thread_idx,
@@ -67,6 +82,36 @@ from pyptx.runtime.special_memory import mapped, pinned
 from pyptx.runtime.streams import Event, Stream, current_stream
 from pyptx.runtime.texture import Texture
 
+# What few programs need is imported at its first use.
+_MODULES = ("cuda", "random", "tile")
+_ELSEWHERE = {
+    "Timing": "pyptx.runtime.bench",
+    "autotune": "pyptx.runtime.autotune",
+    "bench": "pyptx.runtime.bench",
+    "elementwise": "pyptx.kernels",
+    "reduce": "pyptx.kernels",
+    "result_type": "pyptx.runtime.result_type",
+}
+
+if TYPE_CHECKING:
+    from pyptx import cuda, random, tile
+    from pyptx.kernels import elementwise, reduce  # type: ignore[attr-defined]
+    from pyptx.runtime.autotune import autotune
+    from pyptx.runtime.bench import Timing, bench
+    from pyptx.runtime.result_type import result_type
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return importlib.import_module(f"pyptx.{name}")
+        if name not in _ELSEWHERE:
+            raise AttributeError(f"module 'pyptx' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(importlib.import_module(_ELSEWHERE[name]), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -86,11 +131,14 @@ __all__ = [
     "OutOfMemoryError",
     "Stream",
     "Texture",
+    "Timing",
     "address",
     "asarray",
     "asm",
     "assume",
     "atomic",
+    "autotune",
+    "bench",
     "bf16",
     "bit_reverse",
     "bitcast",
@@ -103,11 +151,15 @@ __all__ = [
     "clock",
     "cluster_dim",
     "cluster_idx",
+    "cluster_rank",
+    "cluster_shared",
     "clz",
     "copy",
+    "cuda",
     "current_stream",
     "devices",
     "dynamic_shared",
+    "elementwise",
     "empty",
     "extern",
     "f8e4m3",
@@ -142,16 +194,21 @@ __all__ = [
     "nanosleep",
     "pinned",
     "popcount",
+    "random",
+    "reduce",
+    "result_type",
     "rsqrt",
     "shared",
     "static",
     "store",
+    "sync_cluster",
     "sync_grid",
     "sync_threads",
     "sync_warp",
     "synchronize",
     "target",
     "thread_idx",
+    "tile",
     "u8",
     "u16",
     "u32",

@@ -23,17 +23,25 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
 
 
+def has(arch, first, last=999):
+    return first <= int(arch.removeprefix("sm_")) <= last
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
     obtain = cache.obtain
-    arch = ARCHITECTURES[zlib.crc32(request.node.name.encode()) % len(ARCHITECTURES)]
+    marker = request.node.get_closest_marker("needs")
+    choices = [arch for arch in ARCHITECTURES if not marker or has(arch, *marker.args)]
+    arch = choices[zlib.crc32(request.node.name.encode()) % len(choices)]
+    if marker and request.param == "cuda" and not has(px.Device("cuda").arch, *marker.args):
+        pytest.skip("this GPU lacks an instruction that the test uses")
 
     def obtain_and_assemble(roots, signature, options, compiler, with_texts=False):
         found = obtain(roots, signature, options, compiler, with_texts)
-        if found.was_compiled and found.binary.shared_bytes <= 64 << 10:
-            assemble(
-                obtain(roots, signature, options, CudaCompiler(arch)).binary.texts["ptx"], arch
-            )
+        other = CudaCompiler(arch)
+        is_new = found.was_compiled and compiler.target.kind == "cpu"
+        if is_new and found.binary.shared_bytes <= other.target.shared_limit:
+            assemble(obtain(roots, signature, options, other).binary.texts["ptx"], arch)
         return found
 
     if request.param == "cpu" and not px.is_available():

@@ -31,6 +31,7 @@ def assemble(ptx, arch):
     """What ptxas reports about `ptx`; nothing on macOS, which has no ptxas."""
     if sys.platform == "darwin":
         return ""
+    arch += "a" * (f".target {arch}a" in ptx)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         command = [

@@ -2,7 +2,8 @@
 
 Each worker calls `run(parameters, launch, scratch, frames)`, which takes blocks from the shared
 `Launch` until none are left. `scratch` is its shared memory; `frames` has `frame_size()` bytes
-for each thread of a block.
+for each thread of a block. If the blocks of a cluster run together, `Launch` counts clusters, and
+both are for a whole one, with the blocks' shared memories CLUSTER_STRIDE apart.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import ctypes
 
 FRAME_ALIGN = 64
 SCRATCH_ALIGN = 1024
+CLUSTER_STRIDE = 256 << 10
 
 
 class Launch(ctypes.Structure):
@@ -19,7 +21,7 @@ class Launch(ctypes.Structure):
         ("blocks", ctypes.c_int64),
         ("chunk", ctypes.c_int64),  # how many blocks a worker takes at a time
         ("stuck_block", ctypes.c_int64),  # the next three describe a deadlock
-        ("stuck_thread", ctypes.c_int32),
+        ("stuck_thread", ctypes.c_int32),  # plus 1024 for each rank in the cluster
         ("stuck_site", ctypes.c_int32),  # counts from 1; 0 if there was none
         ("grid", ctypes.c_int32 * 3),
         ("block", ctypes.c_int32 * 3),

@@ -8,8 +8,7 @@ import llvmlite.binding as llvm
 
 from pyptx.cpu.grid import module_text
 from pyptx.cpu.loader import host_processor
-from pyptx.cpu.lowering import BareEmitter, CpuEmitter
-from pyptx.errors import Span
+from pyptx.cpu.lowering import BareEmitter, CpuEmitter, Wait
 from pyptx.ir.expand import expand_atomics, expand_narrow_floats
 from pyptx.ir.nodes import Module
 from pyptx.llvm import toolchain
@@ -18,7 +17,8 @@ from pyptx.llvm import toolchain
 class HostCode(NamedTuple):
     object: bytes
     llvm: str
-    wait_sites: list[Span | None]
+    wait_sites: list[Wait]
+    cluster: tuple[int, int, int]  # of the blocks that run together
 
 
 def _machine(cpu: str, features: str) -> Any:
@@ -35,7 +35,7 @@ def compile_kernel(module: Module, with_text: bool) -> HostCode:
     llvm_module = toolchain.parse(module_text(emitter), machine)
     toolchain.optimize(llvm_module, machine, vectorize=True)
     text = str(llvm_module) if with_text else ""
-    return HostCode(machine.emit_object(llvm_module), text, emitter.wait_sites)
+    return HostCode(machine.emit_object(llvm_module), text, emitter.wait_sites, emitter.cluster)
 
 
 def compile_function(module: Module) -> bytes | None:
@@ -45,7 +45,8 @@ def compile_function(module: Module) -> bytes | None:
         f"{emitter.tuple_type(entry.results)} @entry({', '.join(emitter.parameters(entry))})"
     )
     header = f'define {signature} nounwind "no-builtins" "no-jump-tables"="true"'
-    llvm_module = toolchain.parse(emitter.define(entry, header), machine)
+    text = "\n".join([emitter.define(entry, header), *emitter.globals.values()])
+    llvm_module = toolchain.parse(text, machine)
     toolchain.optimize(llvm_module, machine, vectorize=False, level=1)
     object_file = llvm.ObjectFileRef.from_data(machine.emit_object(llvm_module))
     sections = {section.name(): section.data() for section in object_file.sections()}

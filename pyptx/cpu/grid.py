@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+
 from pyptx.cpu import scheduler
-from pyptx.cpu.abi import FRAME_ALIGN, Launch
+from pyptx.cpu.abi import CLUSTER_STRIDE, FRAME_ALIGN, Launch
 from pyptx.cpu.interior import build_probe
 from pyptx.cpu.lowering import AXES, BLOCK_PARAMS, THREAD_PARAMS, CpuEmitter
 from pyptx.ir.dead_code import remove_dead_code
 from pyptx.ir.shared_memory import round_up
-
-_WARPS_BYTES = 32 * scheduler.WARP_BYTES
 
 
 def module_text(e: CpuEmitter) -> str:
@@ -50,13 +51,10 @@ def _row(e: CpuEmitter, name: str, *extra: str) -> str:
 
 
 def _block(e: CpuEmitter, has_probe: bool) -> str:
-    """`@block` runs one block, and returns what `@schedule` does."""
+    """`@block` runs each thread of one block, to its end or its first wait."""
     params = e.parameters(e.module.entry, noalias=not e.is_coroutine)
-    finish = "ret i32 -1"
     if e.is_coroutine:
         rows = "  br label %edge\n" + _row(e, "edge", "ptr %warps", "ptr %edge.frame")
-        finish = """%stuck = call i32 @schedule(ptr %warps, i32 %end, ptr %frames, i64 %frame_size)
-  ret i32 %stuck"""
     elif has_probe:
         rows = f"""\
   %first = add i32 0, 0
@@ -69,7 +67,7 @@ def _block(e: CpuEmitter, has_probe: bool) -> str:
         rows = "  br label %interior\n" + _row(e, "interior", "i1 0")
     signature = ", ".join([*BLOCK_PARAMS, "ptr %warps", "ptr %frames", "i64 %frame_size", *params])
     return f"""
-define internal i32 @block({signature}) #0 {{
+define internal void @block({signature}) #0 {{
 entry:
   br label %row
 row:
@@ -87,7 +85,7 @@ row_end:
   %more = icmp slt i32 %next_z, %block_dim.z
   br i1 %more, label %row, label %done
 done:
-  {finish}
+  ret void
 }}
 !2 = distinct !{{!2, !{{!"llvm.loop.unroll.disable"}}, !{{!"llvm.loop.vectorize.width", i32 1}}}}"""
 
@@ -97,6 +95,39 @@ def _load(name: str, type: str, base: str, offset: int) -> str:
         f"  {name}.at = getelementptr i8, ptr {base}, i32 {offset}\n"
         f"  {name} = load {type}, ptr {name}.at, align 1"
     )
+
+
+def _cluster(e: CpuEmitter) -> str:
+    """Runs the blocks at `%cluster.x`, `.y` and `.z`, and sets `%stuck` as `@schedule` does."""
+    lines, corners = [], list(itertools.product(*map(range, reversed(e.cluster))))
+    for rank in range(len(corners) * e.is_coroutine):
+        lines += [
+            f"%warps{rank} = getelementptr i8, ptr %warps, i32 {rank * scheduler.BLOCK_BYTES}",
+            f"%rank{rank} = getelementptr i8, ptr %warps{rank}, i32 {scheduler.WARP['rank']}",
+            f"%named{rank} = getelementptr i8, ptr %warps{rank}, i32 {scheduler.WARP['barriers']}",
+            f"store i32 {rank}, ptr %rank{rank}",
+            f"call void @llvm.memset(ptr %named{rank}, i8 0, i64 64, i1 0)",
+        ]
+    for rank, corner in enumerate(corners):
+        for axis, size, place in zip(AXES, e.cluster, reversed(corner), strict=True):
+            lines += [
+                f"%first{rank}.{axis} = mul i32 %cluster.{axis}, {size}",
+                f"%block{rank}.{axis} = add i32 %first{rank}.{axis}, {place}",
+            ]
+        args = [x.replace("%block_idx", f"%block{rank}") for x in BLOCK_PARAMS[1:]]
+        warps = f"%warps{rank}" if e.is_coroutine else "null"
+        args += [f"ptr {warps}", f"ptr %frames{rank}", "i64 %frame_size"]
+        args += map(e.typed, e.module.entry.body.params)
+        lines += [
+            f"%scratch{rank} = getelementptr i8, ptr %scratch, i32 {rank * CLUSTER_STRIDE}",
+            f"%frames{rank} = getelementptr [{rank} x i8], ptr %frames, i64 %block_frames",
+            f"call void @block(ptr %scratch{rank}, {', '.join(args)})",
+        ]
+    settings = f"ptr %warps, i32 {len(corners)}, i32 %threads, ptr %frames, i64 %frame_size"
+    lines.append(
+        f"%stuck = {f'call i32 @schedule({settings})' if e.is_coroutine else 'add i32 -1, 0'}"
+    )
+    return "\n".join(f"  {line}" for line in lines)
 
 
 def _run(e: CpuEmitter) -> str:
@@ -114,16 +145,21 @@ def _run(e: CpuEmitter) -> str:
         loads.append(
             f"  %{name} = getelementptr i8, ptr %launch, i32 {getattr(Launch, name).offset}"
         )
-    args = [*BLOCK_PARAMS, "ptr %warps", "ptr %frames", "i64 %frame_size"]
-    args += map(e.typed, e.module.entry.body.params)
+    state_bytes = math.prod(e.cluster) * scheduler.BLOCK_BYTES * e.is_coroutine
     loads_text = "\n".join(loads)
     return f"""
 define void @run(ptr %parameters, ptr %launch, ptr %scratch, ptr %frames) #0 {{
 entry:
-  %warps = alloca [{_WARPS_BYTES} x i8], align 64
-  call void @llvm.memset(ptr %warps, i8 0, i64 {_WARPS_BYTES}, i1 0)
+  %warps = alloca [{state_bytes} x i8], align 64
+  call void @llvm.memset(ptr %warps, i8 0, i64 {state_bytes}, i1 0)
   %frame_size = call i64 @frame_size()
 {loads_text}
+  %area = mul i32 %block_dim.x, %block_dim.y
+  %threads = mul i32 %area, %block_dim.z
+  %many = zext i32 %threads to i64
+  %block_frames = mul i64 %many, %frame_size
+  %across = udiv i32 %grid_dim.x, {e.cluster[0]}
+  %down = udiv i32 %grid_dim.y, {e.cluster[1]}
   br label %take
 take:
   %first = atomicrmw add ptr %launch, i64 %chunk monotonic
@@ -132,7 +168,7 @@ take:
   %any = icmp ult i64 %first, %blocks
   br i1 %any, label %locate, label %done
 locate:
-  %width = zext i32 %grid_dim.x to i64
+  %width = zext i32 %across to i64
   %first_row = udiv i64 %first, %width
   %first_column = urem i64 %first, %width
   %row.start = trunc i64 %first_row to i32
@@ -140,16 +176,16 @@ locate:
   br label %each
 each:
   %number = phi i64 [%first, %locate], [%following, %next]
-  %block_idx.x = phi i32 [%x.start, %locate], [%x.next, %next]
+  %cluster.x = phi i32 [%x.start, %locate], [%x.next, %next]
   %row = phi i32 [%row.start, %locate], [%row.next, %next]
-  %block_idx.y = urem i32 %row, %grid_dim.y
-  %block_idx.z = udiv i32 %row, %grid_dim.y
-  %stuck = call i32 @block({", ".join(args)})
+  %cluster.y = urem i32 %row, %down
+  %cluster.z = udiv i32 %row, %down
+{_cluster(e)}
   %fine = icmp slt i32 %stuck, 0
   br i1 %fine, label %next, label %deadlock
 next:
-  %right = add i32 %block_idx.x, 1
-  %carry = icmp eq i32 %right, %grid_dim.x
+  %right = add i32 %cluster.x, 1
+  %carry = icmp eq i32 %right, %across
   %x.next = select i1 %carry, i32 0, i32 %right
   %step = zext i1 %carry to i32
   %row.next = add i32 %row, %step

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+from pyptx.cpu.abi import CLUSTER_STRIDE
 from pyptx.cpu.scheduler import WARP, WARP_BYTES
 from pyptx.errors import CompileError, Span
 from pyptx.ir import ops
@@ -23,6 +24,15 @@ THREAD_PARAMS = [*BLOCK_PARAMS, *(f"i32 %thread_idx.{axis}" for axis in AXES), "
 
 _READS_ATOMICALLY = (ops.ATOMIC, ops.ATOMIC_CAS, ops.ATOMIC_LOAD)
 _WARP_OPS = (ops.WARP_SYNC, ops.SHUFFLE, ops.BALLOT, ops.MATCH, ops.ACTIVE_MASK)
+_SCHEDULED = frozenset(
+    {*_WARP_OPS, ops.BARRIER, ops.BARRIER_COUNT, ops.CLUSTER_BARRIER}
+    | {ops.WAIT_WHILE, ops.PEER, ops.MODEL_STATE}
+)
+
+
+class Wait(NamedTuple):
+    span: Span | None
+    is_warp_op: bool
 
 
 def _possible_spins(region: Region, used: set[Value], in_loop: bool = False) -> set[Op]:
@@ -107,6 +117,34 @@ def _barrier_count(e: CpuEmitter, op: Op) -> str:
     return e.let(f"load i32, {e.field('tally', '%warps')}")
 
 
+def _wait_while(e: CpuEmitter, op: Op) -> None:
+    e.note_wait(op)
+    e.do(f"store {e.typed(op.args[0])}, {e.slot('%lane', 8, 'key')}")
+    e.do(f"store {e.typed(op.args[1])}, {e.slot('%lane', 8, 'value')}")
+    e.suspend("watching", op)
+
+
+def _cluster_barrier(e: CpuEmitter, op: Op) -> None:
+    e.note_wait(op)
+    e.suspend("cluster", op)
+
+
+def _shared_address(e: CpuEmitter, op: Op) -> str:
+    pointer, base = (e.let(f"ptrtoint {x} to i32") for x in (e.typed(*op.args), "ptr %scratch"))
+    return e.let(f"sub i32 {pointer}, {base}")
+
+
+def _peer(e: CpuEmitter, op: Op) -> str:
+    own = e.let(f"load i32, {e.field('rank', '%warps')}")
+    distance = e.let(f"sub {e.typed(op.args[1])}, {own}")
+    return e.let(f"getelementptr [{CLUSTER_STRIDE} x i8], {e.typed(op.args[0])}, i32 {distance}")
+
+
+def _model_state(e: CpuEmitter, op: Op) -> str:
+    name = op.attrs["name"]
+    return e.field(name, "%warp" if name == "exchange" else "%warps").split()[1]
+
+
 def _warp_sync(e: CpuEmitter, op: Op) -> None:
     e.meet(op, None)
 
@@ -151,6 +189,14 @@ class CpuEmitter(Emitter):
         ),
         ops.BARRIER: lambda e, op: e.suspend("barrier", op),
         ops.BARRIER_COUNT: _barrier_count,
+        ops.CLUSTER_BARRIER: _cluster_barrier,
+        ops.WAIT_WHILE: _wait_while,
+        ops.MODEL_STATE: _model_state,
+        ops.SHARED_ADDRESS: _shared_address,
+        ops.SHARED_POINTER: lambda e, op: e.let(
+            f"getelementptr i8, ptr %scratch, {e.typed(*op.args)}"
+        ),
+        ops.PEER: _peer,
         ops.WARP_SYNC: _warp_sync,
         ops.SHUFFLE: _shuffle,
         ops.BALLOT: _vote,
@@ -166,9 +212,11 @@ class CpuEmitter(Emitter):
         all_ops = list(module.walk())
         self.spins = _possible_spins(module.entry.body, {x for op in all_ops for x in op.args})
         self.has_warp_ops = any(op.spec in _WARP_OPS for op in all_ops)
-        has_barrier = any(op.spec in (ops.BARRIER, ops.BARRIER_COUNT) for op in all_ops)
-        self.is_coroutine = self.has_warp_ops or has_barrier or bool(self.spins)
-        self.wait_sites: list[Span | None] = []
+        self.is_coroutine = bool(self.spins) or any(op.spec in _SCHEDULED for op in all_ops)
+        # The blocks of a cluster run together only if they can tell.
+        is_joint = any(op.spec in (ops.PEER, ops.CLUSTER_BARRIER) for op in all_ops)
+        self.cluster = module.cluster if is_joint else (1, 1, 1)
+        self.wait_sites: list[Wait] = []
 
     def field(self, name: str, warp: str = "%warp") -> str:
         return f"ptr {self.let(f'getelementptr i8, ptr {warp}, i32 {WARP[name]}')}"
@@ -180,13 +228,21 @@ class CpuEmitter(Emitter):
         is_wide = value.type.bits == 64
         return self.name(value) if is_wide else self.let(f"zext {self.typed(value)} to i64")
 
-    def suspend(self, mask: str, op: Op) -> None:
-        if self.function is not self.module.entry:
+    def locate(self, op: Op) -> None:
+        if op.spec in _SCHEDULED and self.function is not self.module.entry:
             raise CompileError(
                 "on the CPU, a recursive function cannot use barriers or warp operations",
                 "write the recursion as a loop, or give it a `px.Const` depth",
                 op.span,
             )
+
+    def note_wait(self, op: Op) -> int:
+        """Leave word of where this thread waits, in case it never goes on."""
+        self.wait_sites.append(Wait(op.span, op.spec in _WARP_OPS))
+        self.do(f"store i32 {len(self.wait_sites)}, {self.slot('%lane', 4, 'site')}")
+        return len(self.wait_sites)
+
+    def suspend(self, mask: str, op: Op) -> None:
         address, resume = self.field(mask), self.fresh("resume")
         lanes = self.let(f"or i32 {self.let(f'load i32, {address}')}, %bit")
         self.do(f"store i32 {lanes}, {address}")
@@ -196,14 +252,12 @@ class CpuEmitter(Emitter):
 
     def meet(self, op: Op, value: Value | None) -> str:
         """Offer `value`, wait for the lanes in the op's mask, and return those that came."""
-        self.wait_sites.append(op.span)
-        site = len(self.wait_sites)
+        site = self.note_wait(op)
         if op.spec is ops.ACTIVE_MASK:
             key = str(len(_WARP_OPS) + site << 32)
         else:
             key = self.let(f"or i64 {self.widen(op.args[0])}, {_WARP_OPS.index(op.spec) << 32}")
         self.do(f"store i64 {key}, {self.slot('%lane', 8, 'key')}")
-        self.do(f"store i32 {site}, {self.slot('%lane', 4, 'site')}")
         if value is not None:
             self.do(f"store i64 {self.widen(value)}, {self.slot('%lane', 8, 'value')}")
         self.suspend("waiting", op)

@@ -1,32 +1,40 @@
-"""The LLVM IR that runs the threads of one block, when they have to wait for each other.
+"""The LLVM IR that runs the threads of a block or a cluster, when they wait for each other.
 
 Each thread is a coroutine. Before it suspends, it sets its lane's bit in one of its warp's
-masks: `barrier`, `waiting` (at a warp operation) or `spinning`. A waiting lane also leaves a key
-(the kind of operation over the lane mask) and a value. Lanes with equal keys are released
-together, once all live lanes of the mask have come; each then reads its group's values from
-`published`, which stays put until they have all run again.
+masks: `barrier`, `cluster` (at that barrier), `waiting` (at a warp operation), `spinning` or
+`watching`. A waiting lane also leaves a key (the kind of operation over the lane mask) and a
+value. Lanes with equal keys are released together, once all live lanes of the mask have come; each
+then reads its group's values from `published`, which stays put until they have all run again. A
+watching lane goes on when the word that its key points to no longer has its value.
 """
 
 from __future__ import annotations
 
-# Byte offsets in a warp's state. The first five are lane masks. The first warp's `votes` counts
-# for the coming barrier, and its `tally` has the last one's count. The rest have a slot per lane.
+# Byte offsets in a warp's state. The first seven are lane masks. Of a block's first warp, `votes`
+# counts for the coming barrier, `tally` has the last one's count, `rank` is the block's, and
+# `barriers` models the named ones. The rest have a slot for each lane.
 WARP = {
     "alive": 0,
     "ready": 4,
     "barrier": 8,
     "waiting": 12,
     "spinning": 16,
-    "votes": 20,
-    "tally": 24,
-    "handle": 32,
+    "watching": 20,
+    "cluster": 24,
+    "votes": 28,
+    "tally": 32,
+    "rank": 36,
+    "handle": 40,
     "group": 64,
     "site": 192,
     "key": 320,
     "value": 576,
     "published": 832,
+    "barriers": 1088,
+    "exchange": 1152,
 }
-WARP_BYTES = 1088
+WARP_BYTES = 2176
+BLOCK_BYTES = 32 * WARP_BYTES
 WARP_FIELDS = "\n".join(
     f"  %{name}.at = getelementptr i8, ptr %warp, i32 {offset}" for name, offset in WARP.items()
 )
@@ -83,16 +91,55 @@ done:
 
 NO_WARP_FUNCTIONS = "define internal i32 @release_groups(ptr %warp) nounwind { ret i32 0 }"
 
-# `@advance_warp` runs lanes until all are blocked or have yielded. `@schedule` returns -1 when
-# every thread has finished, or else a thread that can never go on.
+# `@advance_warp` runs lanes until all are blocked or have yielded, and `@advance_block` does that
+# for each warp; both say whether anything ran. `@open` releases a barrier if all live threads of
+# those blocks are at it. `@schedule` returns -1 when every thread has finished, or else a thread
+# that can never go on.
 SCHEDULER = f"""
-define internal void @advance_warp(ptr %warp, ptr %frames, i64 %frame_size) nounwind {{
+define internal i32 @woken(ptr %warp) nounwind {{
 entry:
 {WARP_FIELDS}
-  %ready = load i32, ptr %ready.at
+  %watching = load i32, ptr %watching.at
+  br label %next
+next:
+  %lanes = phi i32 [%watching, %entry], [%rest, %look]
+  %woken = phi i32 [0, %entry], [%more, %look]
+  %idle = icmp eq i32 %lanes, 0
+  br i1 %idle, label %done, label %look
+look:
+  %lane = call i32 @llvm.cttz(i32 %lanes, i1 1)
+  %key = getelementptr i64, ptr %key.at, i32 %lane
+  %value = getelementptr i64, ptr %value.at, i32 %lane
+  %word = load ptr, ptr %key
+  %now = load i32, ptr %word
+  %then = load i32, ptr %value
+  %changed = icmp ne i32 %now, %then
+  %flag = zext i1 %changed to i32
+  %bit = shl i32 %flag, %lane
+  %more = or i32 %woken, %bit
+  %lower = add i32 %lanes, -1
+  %rest = and i32 %lanes, %lower
+  br label %next
+done:
+  %left = xor i32 %watching, %woken
+  store i32 %left, ptr %watching.at
+  ret i32 %woken
+}}
+
+define internal i1 @advance_warp(ptr %warp, ptr %frames, i64 %frame_size) nounwind {{
+entry:
+{WARP_FIELDS}
+  %freed = load i32, ptr %ready.at
+  %spinning = load i32, ptr %spinning.at
+  store i32 0, ptr %ready.at
+  store i32 0, ptr %spinning.at
+  %woken = call i32 @woken(ptr %warp)
+  %awake = or i32 %freed, %spinning
+  %ready = or i32 %awake, %woken
   br label %next
 next:
   %lanes = phi i32 [%ready, %entry], [%rest, %resume], [%released, %release]
+  %ran = phi i1 [0, %entry], [1, %resume], [%ran, %release]
   %idle = icmp eq i32 %lanes, 0
   br i1 %idle, label %blocked, label %resume
 resume:
@@ -113,63 +160,141 @@ release:
   %stuck = icmp eq i32 %released, 0
   br i1 %stuck, label %done, label %next
 done:
-  %spinning = load i32, ptr %spinning.at
-  store i32 %spinning, ptr %ready.at
-  store i32 0, ptr %spinning.at
-  ret void
+  ret i1 %ran
 }}
 
-define internal i32 @schedule(ptr %warps, i32 %threads, ptr %frames, i64 %frame_size) nounwind {{
+define internal i1 @open(ptr %warps, i32 %blocks, i32 %count, i32 %mask) nounwind {{
 entry:
-  br label %round
-round:
-  %open = phi i1 [0, %entry], [0, %tally], [1, %quiet]
+  %total = mul i32 %blocks, %count
+  br label %look
+look:
+  %i = phi i32 [0, %entry], [%following, %here]
+  %before = phi i32 [0, %entry], [%anyone, %here]
+  %warp = call ptr @warp_at(ptr %warps, i32 %count, i32 %i)
+  %alive = load i32, ptr %warp
+  %arrived.at = getelementptr i8, ptr %warp, i32 %mask
+  %arrived = load i32, ptr %arrived.at
+  %all = icmp eq i32 %arrived, %alive
+  br i1 %all, label %here, label %shut
+here:
+  %anyone = or i32 %before, %alive
+  %following = add i32 %i, 1
+  %more = icmp ult i32 %following, %total
+  br i1 %more, label %look, label %free
+free:
+  %j = phi i32 [0, %here], [%later, %free]
+  %other = call ptr @warp_at(ptr %warps, i32 %count, i32 %j)
+  %lanes.at = getelementptr i8, ptr %other, i32 %mask
+  %ready.at = getelementptr i8, ptr %other, i32 {WARP["ready"]}
+  %lanes = load i32, ptr %lanes.at
+  store i32 %lanes, ptr %ready.at
+  store i32 0, ptr %lanes.at
+  %later = add i32 %j, 1
+  %again = icmp ult i32 %later, %total
+  br i1 %again, label %free, label %opened
+opened:
+  %useful = icmp ne i32 %anyone, 0
+  ret i1 %useful
+shut:
+  ret i1 0
+}}
+
+define internal ptr @warp_at(ptr %warps, i32 %count, i32 %i) nounwind alwaysinline {{
+  %rank = udiv i32 %i, %count
+  %number = urem i32 %i, %count
+  %warp = getelementptr [32 x [{WARP_BYTES} x i8]], ptr %warps, i32 %rank, i32 %number
+  ret ptr %warp
+}}
+
+define internal i1 @advance_block(ptr %warps, i32 %count, ptr %frames, i64 %frame_size) nounwind {{
+entry:
+  %opened = call i1 @open(ptr %warps, i32 1, i32 %count, i32 {WARP["barrier"]})
+  br i1 %opened, label %count_votes, label %each
+count_votes:
+  %votes.at = getelementptr i8, ptr %warps, i32 {WARP["votes"]}
+  %tally.at = getelementptr i8, ptr %warps, i32 {WARP["tally"]}
+  %votes = load i32, ptr %votes.at
+  store i32 %votes, ptr %tally.at
+  store i32 0, ptr %votes.at
   br label %each
 each:
-  %base = phi i32 [0, %round], [%following, %advance]
-  %any_ready = phi i32 [0, %round], [%ready_now, %advance]
-  %any_alive = phi i32 [0, %round], [%alive_now, %advance]
-  %waiter = phi i32 [-1, %round], [%waiter_now, %advance]
-  %number = lshr i32 %base, 5
+  %number = phi i32 [0, %entry], [0, %count_votes], [%following, %each]
+  %before = phi i1 [0, %entry], [0, %count_votes], [%any, %each]
   %warp = getelementptr [{WARP_BYTES} x i8], ptr %warps, i32 %number
-{WARP_FIELDS}
-  br i1 %open, label %open_barrier, label %advance
-open_barrier:
-  %arrived = load i32, ptr %barrier.at
-  store i32 %arrived, ptr %ready.at
-  store i32 0, ptr %barrier.at
-  br label %advance
-advance:
-  %index = zext i32 %base to i64
+  %index = zext i32 %number to i64
+  %offset = mul i64 %index, %frame_size
+  %first_frame = getelementptr [32 x i8], ptr %frames, i64 %offset
+  %ran = call i1 @advance_warp(ptr %warp, ptr %first_frame, i64 %frame_size)
+  %any = or i1 %before, %ran
+  %following = add i32 %number, 1
+  %more = icmp ult i32 %following, %count
+  br i1 %more, label %each, label %done
+done:
+  ret i1 %any
+}}
+
+define internal i32 @schedule(
+    ptr %warps, i32 %blocks, i32 %threads, ptr %frames, i64 %frame_size) nounwind {{
+entry:
+  %padded = add i32 %threads, 31
+  %count = lshr i32 %padded, 5
+  %total = mul i32 %blocks, %count
+  br label %round
+round:
+  %rank = phi i32 [0, %entry], [%wrapped, %round], [0, %quiet]
+  %idle = phi i32 [0, %entry], [%idle_now, %round], [0, %quiet]
+  %block = getelementptr [{BLOCK_BYTES} x i8], ptr %warps, i32 %rank
+  %first = mul i32 %rank, %threads
+  %index = zext i32 %first to i64
   %offset = mul i64 %index, %frame_size
   %first_frame = getelementptr i8, ptr %frames, i64 %offset
-  call void @advance_warp(ptr %warp, ptr %first_frame, i64 %frame_size)
-  %ready = load i32, ptr %ready.at
-  %ready_now = or i32 %any_ready, %ready
-  %alive = load i32, ptr %alive.at
-  %alive_now = or i32 %any_alive, %alive
-  %waiting = load i32, ptr %waiting.at
-  %lane = call i32 @llvm.cttz(i32 %waiting, i1 0)
-  %thread = add i32 %base, %lane
-  %waits = icmp ne i32 %waiting, 0
-  %waiter_now = select i1 %waits, i32 %thread, i32 %waiter
-  %following = add i32 %base, 32
-  %more = icmp ult i32 %following, %threads
-  br i1 %more, label %each, label %tally
-tally:
-  %busy = icmp ne i32 %ready_now, 0
+  %ran = call i1 @advance_block(ptr %block, i32 %count, ptr %first_frame, i64 %frame_size)
+  %longer = add i32 %idle, 1
+  %idle_now = select i1 %ran, i32 0, i32 %longer
+  %following = add i32 %rank, 1
+  %wrapped = urem i32 %following, %blocks
+  %busy = icmp ult i32 %idle_now, %blocks
   br i1 %busy, label %round, label %quiet
 quiet:
-  %block_votes = getelementptr i8, ptr %warps, i32 {WARP["votes"]}
-  %block_tally = getelementptr i8, ptr %warps, i32 {WARP["tally"]}
-  %votes = load i32, ptr %block_votes
-  store i32 %votes, ptr %block_tally
-  store i32 0, ptr %block_votes
-  %finished = icmp eq i32 %alive_now, 0
-  %deadlock = icmp sge i32 %waiter_now, 0
-  %stop = or i1 %finished, %deadlock
-  br i1 %stop, label %done, label %round
+  %opened = call i1 @open(ptr %warps, i32 %blocks, i32 %count, i32 {WARP["cluster"]})
+  br i1 %opened, label %round, label %search
+search:
+  %i = phi i32 [0, %quiet], [%later, %search]
+  %worst = phi i32 [0, %quiet], [%worst_now, %search]
+  %warp = call ptr @warp_at(ptr %warps, i32 %count, i32 %i)
+{WARP_FIELDS}
+  %watching = load i32, ptr %watching.at
+  %waiting = load i32, ptr %waiting.at
+  %at_cluster = load i32, ptr %cluster.at
+  %watcher = call i32 @suspect(i32 %watching, i32 3, i32 %count, i32 %i, i32 %worst)
+  %waiter = call i32 @suspect(i32 %waiting, i32 2, i32 %count, i32 %i, i32 %watcher)
+  %worst_now = call i32 @suspect(i32 %at_cluster, i32 1, i32 %count, i32 %i, i32 %waiter)
+  %later = add i32 %i, 1
+  %more = icmp ult i32 %later, %total
+  br i1 %more, label %search, label %done
 done:
-  ret i32 %waiter_now
+  %fine = icmp eq i32 %worst_now, 0
+  %inverted = xor i32 %worst_now, -1
+  %thread = and i32 %inverted, 65535
+  %result = select i1 %fine, i32 -1, i32 %thread
+  ret i32 %result
+}}
+
+; The likelier cause of a deadlock: the higher `kind` of wait, and then the lower thread.
+define internal i32 @suspect(i32 %lanes, i32 %kind, i32 %count, i32 %i, i32 %worst) nounwind {{
+  %rank = udiv i32 %i, %count
+  %number = urem i32 %i, %count
+  %lane = call i32 @llvm.cttz(i32 %lanes, i1 0)
+  %block = shl i32 %rank, 10
+  %warp = shl i32 %number, 5
+  %first = or i32 %block, %warp
+  %thread = or i32 %first, %lane
+  %inverted = xor i32 %thread, 65535
+  %weight = shl i32 %kind, 16
+  %score = or i32 %weight, %inverted
+  %higher = call i32 @llvm.umax(i32 %score, i32 %worst)
+  %nobody = icmp eq i32 %lanes, 0
+  %result = select i1 %nobody, i32 %worst, i32 %higher
+  ret i32 %result
 }}
 """

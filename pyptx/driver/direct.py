@@ -43,6 +43,7 @@ SIGNATURES = {
     "cuOccupancyMaxActiveBlocksPerMultiprocessor": "Ipip",
     "cuPointerGetAttributes_raw": "ibbp",
     "cuStreamSynchronize": "p",
+    "cuTensorMapEncodeTiled_raw": "piipbbbbiiii",
 }
 CONSTANTS = {
     "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": 75,

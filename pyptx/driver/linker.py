@@ -17,7 +17,14 @@ _BAD_INPUT = frozenset({1, 200, 209, 218, 222, 300, 500, 999})
 
 
 class Linker(Resource):
-    def __init__(self, context: Context, line_info: bool = False, verbose: bool = False) -> None:
+    def __init__(
+        self,
+        context: Context,
+        line_info: bool = False,
+        verbose: bool = False,
+        arch: str | None = None,
+    ) -> None:
+        """`arch` is needed only for one with a suffix, such as "sm_90a"."""
         self._logs = bytearray(_LOG_BYTES), bytearray(_LOG_BYTES)
         options = {
             "INFO_LOG_BUFFER": self._logs[0],
@@ -27,6 +34,9 @@ class Linker(Resource):
             "LOG_VERBOSE": int(verbose),
             "GENERATE_LINE_INFO": int(line_info),
         }
+        if arch and arch.endswith("a"):
+            name = f"CU_TARGET_COMPUTE_{arch.removeprefix('sm_').upper()}"
+            options["TARGET"] = int(api.enum("CUjit_target", name))
         names = [api.enum("CUjit_option", f"CU_JIT_{name}") for name in options]
         state = context.call("cuLinkCreate", len(names), names, list(options.values()))
         super().__init__(context, state, "cuLinkDestroy")

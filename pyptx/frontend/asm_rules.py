@@ -34,6 +34,14 @@ _REFERENCE = re.compile(r"\$(\$|\{:uid\}|\d+|\{\d+\}|)")
 rule(inout)(lambda cx, value: Compound("inout", (value,)))
 
 
+def _spread(cx: Context, arg: Value) -> list[Value]:
+    """`inout` of a tuple or a list is `inout` of each item."""
+    if isinstance(arg, Compound) and arg.kind == "inout":
+        if (items := structs.sequence_items(cx, arg.items[0])) is not None:
+            return [Compound("inout", (item,)) for item in items]
+    return [arg]
+
+
 def _register_type(type: Type) -> Type:
     """PTX has no registers of 8 bits, and moves narrow floats as plain bits."""
     return U16 if type is not BOOL and type.bits <= 16 else type
@@ -93,11 +101,12 @@ def _asm(cx: Context, text: Value, args: Tuple, returns: Value, pure: Value) -> 
         raise CompileError("inline PTX cannot run on the CPU", hint)
     types = _result_types(cx, returns)
     spellings = [f"${{{i}}}" for i in range(len(types))]
-    changed = [arg for arg in args.items if isinstance(arg, Compound) and arg.kind == "inout"]
+    given = [part for arg in args.items for part in _spread(cx, arg)]
+    changed = [arg for arg in given if isinstance(arg, Compound) and arg.kind == "inout"]
     first_input = len(types) + len(changed)
     operands: list[ir.Value] = []
     tied: dict[int, int] = {}
-    for arg in args.items:
+    for arg in given:
         if isinstance(arg, Compound) and arg.kind == "inout":
             tied[len(operands)] = len(types)
             spellings.append(f"${{{len(types)}}}")

@@ -20,6 +20,7 @@ from pyptx.frontend.rules import Rule, check_arguments, rule_for
 from pyptx.frontend.values import NONE, Closure, Compound, Const, Value, describe, is_numeric
 from pyptx.lang.cuda.foreign_code import Extern
 from pyptx.lang.layout import is_struct_class
+from pyptx.lang.primitive import EVALUATED
 from pyptx.lang.signature import KernelBase
 from pyptx.lang.types import scalar_type
 
@@ -60,6 +61,8 @@ def _call_object(
     cx: Context, thing: Any, args: list[Value], keywords: dict[str, Value]
 ) -> Value | None:
     translate = rule_for(thing)
+    if isinstance(thing, FunctionType) and hasattr(thing, EVALUATED):
+        return _evaluate(cx, thing, args)
     runs_in_python = cx.static_depth and callable(thing) and not is_builtin_to_pyptx(thing)
     if runs_in_python or (not translate and _is_pure(thing)):
         if result := try_natively(cx, thing, args, keywords):
@@ -83,7 +86,7 @@ def _call_object(
         fixed = {name: structs.capture(cx, value) for name, value in thing.keywords.items()}
         first = [structs.capture(cx, value) for value in thing.args]
         return call(cx, Const(thing.func), first + args, fixed | keywords)
-    if isinstance(thing, _CACHED_FUNCTION):
+    if isinstance(thing, _CACHED_FUNCTION) or hasattr(type(thing), "_stands_for_wrapped"):
         return call(
             cx, Const(cx.dependencies.read("attribute", thing, "__wrapped__")), args, keywords
         )
@@ -93,6 +96,16 @@ def _call_object(
         hint = "launch it as kernel[grid, block](...), or share a plain function instead"
         raise CompileError("a kernel cannot call another kernel", hint)
     return None
+
+
+def _evaluate(cx: Context, function: FunctionType, args: list[Value]) -> Value:
+    try:
+        return structs.capture(cx, function(*[to_python(cx, arg) for arg in args]))
+    except NotStatic:
+        raise CompileError(
+            "a shape, a type or a setting of this call is only known at run time",
+            "use literals, globals, or parameters annotated `px.Const`",
+        ) from None
 
 
 def _is_pure(thing: Any) -> bool:

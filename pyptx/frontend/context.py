@@ -12,10 +12,10 @@ from pyptx.errors import CompileError, Span
 from pyptx.frontend.dependencies import Dependencies
 from pyptx.frontend.scope import Scope
 from pyptx.frontend.source import Definition
-from pyptx.frontend.values import Box, Contents, Value, stamp
+from pyptx.frontend.values import Box, Contents, Value, View, stamp
 from pyptx.ir import nodes as ir
 from pyptx.ir.builder import Builder
-from pyptx.lang.signature import Signature, Target
+from pyptx.lang.signature import Signature, Target, TensorMap
 
 if TYPE_CHECKING:
     from pyptx.frontend.outlining import Outline
@@ -131,6 +131,9 @@ class Context:
         self.buffers: dict[Any, ir.Buffer] = {}
         self.dynamic_shared_bytes = 0  # the least that a launch must ask for
         self.needs_stack = False
+        self.array_parameters: dict[ir.Value, tuple[int, View]] = {}  # by base: number and view
+        self.tensor_maps: list[TensorMap] = []
+        self.noted_types: list[Any] = []
         self._expansions = 0
 
     @property

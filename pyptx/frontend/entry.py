@@ -15,6 +15,7 @@ from pyptx.frontend import (  # noqa: F401 (the rule modules register themselves
     atomic_rules,
     binding,
     builtin_rules,
+    hardware_rules,
     inlining,
     linking_rules,
     math_rules,
@@ -34,7 +35,7 @@ from pyptx.ir.narrow import narrow
 from pyptx.ir.shared_memory import lay_out_shared
 from pyptx.ir.types import PTR, U64
 from pyptx.ir.verify import verify
-from pyptx.lang.signature import Signature, Target
+from pyptx.lang.signature import Signature, Target, TensorMap
 
 _PYTHON_FRAMES = 12_000  # enough for the deepest nesting that the other limits allow
 
@@ -48,6 +49,8 @@ class Translation(NamedTuple):
     shared_bytes: int
     dynamic_shared_bytes: int
     needs_stack: bool
+    tensor_maps: list[TensorMap]
+    noted_types: list[Any]
 
 
 @contextmanager
@@ -124,6 +127,8 @@ def _translate(
     entry.body.params += hidden if has_log else ()
     entry.body.params += [cx.hidden[entry, "grid"]] if signature.cooperative else []
     module = ir.Module(entry, [outline.function for outline in cx.outlines.values()], cx.options)
+    module.cluster = signature.cluster
+    module.tensor_maps = len(cx.tensor_maps) * (cx.target.kind == "cuda")
     for each in module.functions:
         remove_dead_code(each)
         narrow(each)
@@ -148,6 +153,8 @@ def _translate(
         shared,
         cx.dynamic_shared_bytes,
         cx.needs_stack,
+        cx.tensor_maps,
+        cx.noted_types,
     )
 
 

@@ -67,7 +67,7 @@ class ParameterList:
         ]
         if array.unit_axis >= 0:
             strides[array.unit_axis] = constant(array.element.itemsize // array.unit)
-        return View(
+        view = View(
             self.arrays[-1],
             constant(0),
             shape,
@@ -79,3 +79,5 @@ class ParameterList:
             array.small,
             array.contiguous,
         )
+        self._cx.array_parameters[view.base] = len(self.arrays) - 1, view
+        return view

@@ -33,7 +33,7 @@ def written_pointers(module: Module) -> set[Value]:
                     derived_from[target].append(arg)
             elif op.spec in (ops.OFFSET, ops.SELECT, ops.CONVERT):
                 derived_from[op.result] += op.args
-            elif op.spec is not ops.LOAD:
+            elif op.spec is not ops.LOAD and not op.attrs.get("read_only"):
                 pending += op.args
     written: set[Value] = set()
     while pending:

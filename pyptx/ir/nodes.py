@@ -139,6 +139,8 @@ class Module:
         self.entry = entry
         self.functions = [entry, *callees]
         self.options = options
+        self.cluster = (1, 1, 1)
+        self.tensor_maps = 0  # how many follow the entry's parameters
 
     def walk(self) -> Iterator[Op]:
         for function in self.functions:

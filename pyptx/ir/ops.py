@@ -112,8 +112,12 @@ LOCAL = _fixed("local", Effect.PURE, [], [PTR])  # buffer
 SHARED = _fixed("shared", Effect.PURE, [], [PTR])  # buffer
 CONSTANT = _fixed("constant", Effect.PURE, [], [PTR])  # buffer
 DYNAMIC_SHARED = _fixed("dynamic_shared", Effect.PURE, [], [PTR])  # align
-ADDRESS = _fixed("address", Effect.PURE, [PTR], [U64])
+ADDRESS = _fixed("address", Effect.PURE, [PTR], [U64])  # counts as a write, unless `read_only`
 POINTER = _fixed("pointer", Effect.PURE, [U64], [PTR])
+SHARED_ADDRESS = _fixed("shared_address", Effect.PURE, [PTR], [U32])
+SHARED_POINTER = _fixed("shared_pointer", Effect.PURE, [U32], [PTR])
+PEER = _fixed("peer", Effect.PURE, [PTR, U32], [PTR])  # the same place, in the block of that rank
+TENSOR_MAP = _fixed("tensor_map", Effect.PURE, [PTR], [U64])  # number, read_only
 
 # Atomics take `order`, `scope` and `space`. `private` marks ones that no user data depends on.
 ATOMIC = _access("atomic", Effect.ORDER)  # name: add, min, max, and, or, xor or exchange
@@ -129,11 +133,16 @@ SLEEP = _fixed("sleep", Effect.WRITE, [U32], [])
 STACK_POINTER = _fixed("stack_pointer", Effect.READ, [], [I64])  # falls as calls nest
 BARRIER = _fixed("barrier", Effect.COLLECTIVE, [], [])
 BARRIER_COUNT = _fixed("barrier_count", Effect.COLLECTIVE, [BOOL], [I32])
+CLUSTER_BARRIER = _fixed("cluster_barrier", Effect.COLLECTIVE, [], [])
 WARP_SYNC = _fixed("warp_sync", Effect.COLLECTIVE, [U32], [])
 SHUFFLE = _fixed("shuffle", Effect.COLLECTIVE, [U32, U32, U32], [U32])  # mode: idx up down bfly
 BALLOT = _fixed("ballot", Effect.COLLECTIVE, [U32, BOOL], [U32])
 MATCH = OpSpec("match", Effect.COLLECTIVE, lambda a, r: a[0] is r[0] is U32 and a[1] in (U32, U64))
 ACTIVE_MASK = _fixed("active_mask", Effect.COLLECTIVE, [], [U32])
+
+# What the CPU's models of GPU hardware are built from.
+WAIT_WHILE = _fixed("wait_while", Effect.COLLECTIVE, [PTR, U32], [])  # the word has that value
+MODEL_STATE = _fixed("model_state", Effect.PURE, [], [PTR])  # name: "exchange" or "barriers"
 
 ASM = _untyped("asm", Effect.COLLECTIVE)  # text, tied
 PURE_ASM = _untyped("pure_asm", Effect.PURE)

@@ -65,3 +65,73 @@ def grid_words() -> Any:
 @primitive
 def give_way() -> None:
     """Let another block run, on a device where blocks are the system's threads."""
+
+
+@primitive
+def require(condition: Any, problem: str, hint: str) -> None:
+    """A compile error, unless `condition` is known to hold."""
+
+
+@primitive
+def require_architecture(what: str, first: int, last: int | None = None) -> None:
+    """A compile error on a GPU whose compute capability is outside this range."""
+
+
+@primitive
+def has_architecture(first: int) -> Any:
+    """Whether the target is a GPU of at least this compute capability."""
+
+
+@primitive
+def is_known(value: Any) -> Any:
+    """Whether a number is known at compile time."""
+
+
+@primitive
+def register_share() -> Any:
+    """How many registers the launch bounds leave for each thread; None without both bounds."""
+
+
+@primitive
+def space_of(value: Any) -> Any:
+    """Where an array lies, as in "shared"; None if `value` is no array."""
+
+
+@primitive
+def note_types(values: Any) -> None:
+    """Tell the caller of the compiler which scalar types a number, or a tuple of them, has."""
+
+
+@primitive
+def shared_address(array: Any) -> Any:
+    """Where a shared array starts, as a u32 that counts from the block's shared memory."""
+
+
+@primitive
+def shared_at(address: Any, shape: Any, dtype: Any) -> Any:
+    """The contiguous array at a `shared_address`."""
+
+
+@primitive
+def peer(array: Any, rank: Any) -> Any:
+    """A shared array, as the block of that rank has it."""
+
+
+@primitive
+def read_address(array: Any, index: Any) -> Any:
+    """The generic address of one element, which will only be read."""
+
+
+@primitive
+def tensor_map(array: Any, inner: int, box: Any, step: Any, swizzle: int, writes: bool) -> Any:
+    """The address of a tensor map of an argument, whose axis `inner` must have adjacent items."""
+
+
+@primitive
+def wait_while(array: Any, value: Any) -> None:
+    """On the CPU: let the cluster's other threads run while `array[0]` is `value`."""
+
+
+@primitive
+def model_state(name: str) -> Any:
+    """On the CPU: the warp's "exchange", of 32 by 8 u32, or the block's 16 zeroed "barriers"."""

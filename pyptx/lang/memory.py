@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pyptx.lang.internal import peer, require, space_of
 from pyptx.lang.primitive import primitive
 
 
@@ -23,6 +24,12 @@ def dynamic_shared(dtype: Any, shape: Any = None, offset: Any = 0, align: int = 
 
     Without `shape` it has one axis, and all the elements that fit.
     """
+
+
+def cluster_shared(array: Any, rank: Any) -> Any:
+    """A shared array, as block `rank` of this cluster has it. That block must not have exited."""
+    require(space_of(array) == "shared", "px.cluster_shared needs a shared array", "use px.shared")
+    return peer(array, rank)
 
 
 @primitive

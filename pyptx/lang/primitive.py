@@ -26,3 +26,12 @@ def primitive(function: F) -> F:
         raise outside_kernel(function.__name__)
 
     return cast(F, refuse)
+
+
+EVALUATED = "_pyptx_evaluated"
+
+
+def evaluated(function: F) -> F:
+    """For helpers on constants: CPython runs them while a kernel compiles."""
+    setattr(function, EVALUATED, True)
+    return function

@@ -69,6 +69,20 @@ class Signature(NamedTuple):
     cooperative: bool = False
 
 
+class TensorMap(NamedTuple):
+    """How the tensor memory accelerator reads one array. Each launch encodes it anew."""
+
+    array: int  # its number among the arguments
+    offset: int  # of its address among the parameters
+    small: bool
+    itemsize: int
+    axes: tuple[int, ...]  # from the innermost outwards, as are the next two
+    box: tuple[int, ...]
+    step: tuple[int, ...]
+    swizzle: int
+    grain: int  # what the innermost length must be a multiple of
+
+
 class ArrayAnnotation(NamedTuple):
     """`px.Array[dtype, ndim]`. A part that is None is not checked."""
 

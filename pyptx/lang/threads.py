@@ -70,6 +70,21 @@ def sync_warp(mask: Any = None) -> None:
 
 
 @primitive
+def sync_cluster() -> None:
+    """Wait for every thread of the cluster that has not exited, and see what they wrote."""
+
+
+def cluster_rank() -> int:
+    """The number of this thread's block in its cluster."""
+    x, y, z = block_idx.x % cluster_dim.x, block_idx.y % cluster_dim.y, block_idx.z % cluster_dim.z
+    return x + cluster_dim.x * (y + cluster_dim.y * z) if cluster_size() > 1 else 0
+
+
+def cluster_size() -> int:
+    return cluster_dim.x * cluster_dim.y * cluster_dim.z
+
+
+@primitive
 def fence(scope: str = "device") -> None:
     """Make `scope` see this thread's earlier memory accesses before its later ones."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from typing import NamedTuple
 
@@ -14,10 +15,14 @@ from pyptx.nvptx.architectures import capability
 from pyptx.nvptx.lowering import ASM_MARKER, NvptxEmitter, entry_name, has_native_atomic
 from pyptx.nvptx.workarounds import avoid_truncating_stores
 
+_HOPPER_ONLY = re.compile(r"\b(wgmma|setmaxnreg)\.")
+_FP8_MMA = re.compile(r"\bmma\.sync\S*\.e[45]m")
+
 
 class Ptx(NamedTuple):
     text: str
     llvm: str
+    arch: str
     entry: str
     hosted_shared: int  # static shared bytes that a launch must add to the dynamic ones
     libdevice: str | None  # the file that was linked
@@ -39,6 +44,11 @@ def compile_ptx(
     with_text: bool,
     line_info: bool,
 ) -> Ptx:
+    inline = "\n".join(op.attrs["text"] for op in module.walk() if "text" in op.attrs)
+    if arch == "sm_90" and _HOPPER_ONLY.search(inline):
+        arch = "sm_90a"  # which every GPU of that architecture runs
+    if _FP8_MMA.search(inline):
+        ptx_version = max(ptx_version, 84)
     expand_atomics(module, partial(has_native_atomic, capability=capability(arch)))
     expand_narrow_floats(module, NvptxEmitter.soft_floats)
     emitter = NvptxEmitter(module, capability(arch), line_info)
@@ -54,4 +64,4 @@ def compile_ptx(
     llvm_text = str(llvm_module) if with_text else ""
     text = avoid_truncating_stores(machine.emit_assembly(llvm_module))
     name = entry_name(module.entry.name)
-    return Ptx(text, llvm_text, name, emitter.hosted_shared, library, emitter.asm_spans)
+    return Ptx(text, llvm_text, arch, name, emitter.hosted_shared, library, emitter.asm_spans)

@@ -30,6 +30,7 @@ _PTX_SCOPES = {"block": "cta", "cluster": "cluster", "device": "gpu", "system": 
 _MAX_RUN = 256
 _SMALL_LOOP = 24
 _PURE = " nounwind willreturn memory(none)"
+_TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
 ASM_MARKER = "// pyptx asm "
 
 
@@ -171,6 +172,20 @@ def _nvvm(name: str) -> Rule:
     )
 
 
+def _shared_pointer(e: NvptxEmitter, op: Op) -> str:
+    shared = e.let(f"inttoptr {e.typed(*op.args)} to ptr addrspace(3)")
+    return e.let(f"addrspacecast ptr addrspace(3) {shared} to ptr")
+
+
+def _peer(e: NvptxEmitter, op: Op) -> str:
+    return e.let(f'call ptr asm "mapa.u64 $0, $1, $2;", "=l,l,r"({e.typed(*op.args)}){_PURE}')
+
+
+def _cluster_barrier(e: NvptxEmitter, op: Op) -> None:
+    e.do("call void @llvm.nvvm.barrier.cluster.arrive()")
+    e.do("call void @llvm.nvvm.barrier.cluster.wait()")
+
+
 def _stack_pointer(e: NvptxEmitter, op: Op) -> str:
     return e.let(
         f"""zext i32 {e.let('call i32 asm sideeffect "stacksave.u32 $0;", "=r"()')} to i64"""
@@ -201,6 +216,11 @@ class NvptxEmitter(Emitter):
         ops.BARRIER_COUNT: lambda e, op: e.let(
             f"call i32 @llvm.nvvm.barrier.cta.red.popc.aligned.all(i32 0, {e.typed(*op.args)})"
         ),
+        ops.SHARED_ADDRESS: lambda e, op: e.shared_address(e.typed(*op.args)).split()[1],
+        ops.SHARED_POINTER: _shared_pointer,
+        ops.PEER: _peer,
+        ops.TENSOR_MAP: lambda e, op: e.let(f"ptrtoint ptr %map{op.attrs['number']} to i64"),
+        ops.CLUSTER_BARRIER: _cluster_barrier,
         ops.WARP_SYNC: _nvvm("bar.warp.sync"),
         ops.SHUFFLE: _shuffle,
         ops.BALLOT: _nvvm("vote.ballot.sync"),
@@ -260,17 +280,17 @@ class NvptxEmitter(Emitter):
                 "maxnreg": options.max_registers,
             }
             attributes += "".join(f' "nvvm.{name}"="{n}"' for name, n in bounds.items() if n)
+        is_entry, cluster = function is self.module.entry, self.module.cluster
+        if is_entry and cluster != (1, 1, 1) and self._has_clusters:
+            attributes += f' "nvvm.cluster_dim"="{",".join(map(str, cluster))}"'
         if self._lines:
             span = next((op.span for op in function.body.walk() if op.span), None)
             attributes += self._lines.start_function(function.name, span)
         if not options:
             return self.define_callee(function, attributes)
-        name = (
-            f"@{entry_name(function.name)}"
-            if function is self.module.entry
-            else self.symbol(function)
-        )
-        params = ", ".join(self.parameters(function, noalias=True))
+        name = f"@{entry_name(function.name)}" if is_entry else self.symbol(function)
+        maps = [f"{_TENSOR_MAP} %map{i}" for i in range(self.module.tensor_maps * is_entry)]
+        params = ", ".join([*self.parameters(function, noalias=True), *maps])
         return self.define(
             function, f"define ptx_kernel void {name}({params}) nounwind {attributes}"
         )

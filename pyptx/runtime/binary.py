@@ -22,6 +22,7 @@ class Binary(NamedTuple):
     shared_bytes: int
     dynamic_shared_bytes: int  # the least that a launch must ask for
     needs_stack: bool
+    tensor_maps: list[Any]  # each as a TensorMap's fields
     details: dict[str, Any]  # the back end's own
     texts: dict[str, str]  # "ptx", and "ir" and "llvm" if they were asked for
     files: dict[str, list[int]]  # that were linked in, with the `file_version` of each

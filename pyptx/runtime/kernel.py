@@ -12,7 +12,7 @@ from pyptx.errors import CompileError, Error, LaunchError
 from pyptx.frontend.source import remember_sources
 from pyptx.ir.nodes import Options
 from pyptx.lang.signature import MAX_THREADS, KernelBase
-from pyptx.runtime import cache, geometry, launch, variants
+from pyptx.runtime import cache, geometry, launch, tensor_maps, variants
 from pyptx.runtime.compiled import Compiled
 from pyptx.runtime.device import Device, is_available
 from pyptx.runtime.geometry import Geometry
@@ -95,6 +95,8 @@ class Kernel(Launchable, KernelBase):
                 f"gives {shape.shared}"
             )
             raise LaunchError(problem, "use kernel.launch(..., shared=bytes)")
+        if binary.tensor_maps and shape.blocks:
+            tensor_maps.check(binary.tensor_maps, reflection.arrays, data)
         if binary.has_log:
             data += bytes(-len(data) % 8) + struct.pack(
                 "QQ", device._backend.log_address(), variant.log_number

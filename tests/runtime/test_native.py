@@ -5,14 +5,17 @@ A recording function stands in for the driver, so these run without a GPU.
 
 import ctypes
 import dataclasses
+import hashlib
 import types
 
 import numpy as np
 import pytest
 
 import pyptx as px
+from pyptx.driver import tensor_map
 from pyptx.frontend.dependencies import Dependencies
-from pyptx.runtime import geometry
+from pyptx.lang.signature import TensorMap
+from pyptx.runtime import geometry, tensor_maps
 from pyptx.runtime.devices.host_queue import HostMemory
 from pyptx.runtime.native import loading, plans
 from pyptx.runtime.reflection import reflect
@@ -25,6 +28,10 @@ CONTEXT, FUNCTION = 0x1000, 0x2000
 KNOWN = (ctypes.c_uint64 * 4)(1)
 WATCHED = {"scale": 2}
 Word = ctypes.POINTER(ctypes.c_uint64)
+
+
+def fake_map(*fields):
+    return hashlib.sha512(repr(fields).encode()).digest() * 2
 
 
 @pytest.fixture
@@ -46,7 +53,20 @@ def prepare(cpu, monkeypatch):
         )
         return 0
 
-    functions = {"cuCtxGetCurrent": current, "cuLaunchKernel": launch}
+    Half = ctypes.POINTER(ctypes.c_uint32)
+    head = ctypes.c_void_p, ctypes.c_int, ctypes.c_int, ctypes.c_uint64
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, *head, Word, Word, Half, Half, *[ctypes.c_int] * 4)
+    def encode(out, kind, rank, address, shape, strides, box, step, *settings):
+        lists = shape[:rank], strides[: rank - 1], box[:rank], step[:rank]
+        ctypes.memmove(out, fake_map(address, *lists, (kind, *settings)), 128)
+        return out % 64 or any(stride % 16 for stride in lists[1])
+
+    functions = {
+        "cuCtxGetCurrent": current,
+        "cuLaunchKernel": launch,
+        "cuTensorMapEncodeTiled": encode,
+    }
     launcher = loading.load(
         {k: ctypes.cast(f, ctypes.c_void_p).value for k, f in functions.items()}, plans.OBJECTS
     )
@@ -54,7 +74,7 @@ def prepare(cpu, monkeypatch):
         HostMemory, "known_streams", lambda self: ctypes.addressof(KNOWN), raising=False
     )
 
-    def prepare(examples, annotations=None):
+    def prepare(examples, annotations=None, maps=()):
         """A function that gives what is sent for some arguments, or None if it was declined."""
         annotations = annotations or [None] * len(examples)
         shape, namespace = geometry.geometry((3, 2), 64, 16), types.SimpleNamespace
@@ -63,7 +83,7 @@ def prepare(cpu, monkeypatch):
         function = namespace(handle=FUNCTION, module=namespace(context=namespace(handle=CONTEXT)))
         variant = namespace(
             program=namespace(
-                function=function, max_threads=1024, hosted_shared=0, allow_shared=int
+                function=function, max_threads=1024, hosted_shared=0, tensor_maps=maps
             ),
             binary=namespace(has_log=False, shared_bytes=0, dynamic_shared_bytes=0),
             dependencies=dependencies,
@@ -84,6 +104,11 @@ def prepare(cpu, monkeypatch):
             expected = reflect(args, annotations, ["x"] * len(args))
             assert settings == (FUNCTION, 3, 2, 1, 64, 1, 1, 16, 0)
             assert expected.signature(True) == model.signature(True)
+            for offset, spec in maps:
+                *fields, itemsize, swizzle = tensor_maps.describe(spec, expected.data)
+                encoded = fake_map(*fields, tensor_map.settings(itemsize, swizzle))
+                assert data[offset:] == encoded
+                expected.data = expected.data.ljust(offset, b"\0") + encoded
             assert len(data) == len(expected.data)
             assert all(
                 a == b or b == 0 for a, b in zip(data, expected.data, strict=True)
@@ -151,3 +176,10 @@ def test_guards(prepare, monkeypatch):
     attempt = prepare([a := px.zeros(1)])
     monkeypatch.setitem(WATCHED, "scale", 3)
     assert not attempt(a)
+
+
+def test_tensor_maps_are_encoded_for_each_launch(prepare):
+    spec = TensorMap(0, 8, True, 2, (1, 2, 0), (64, 16, 1), (1, 2, 1), 128, 1)
+    attempt = prepare((1, px.zeros((3, 5, 8), px.f16).transpose(0, 2, 1)), maps=[(112, spec)])
+    assert attempt(2, px.zeros((4, 9, 24), px.f16).transpose(0, 2, 1))
+    assert not attempt(2, px.zeros((4, 9, 23), px.f16).transpose(0, 2, 1))

@@ -18,4 +18,7 @@ def asm(text: str, *args: Any, returns: Any = None, pure: bool = False) -> Any:
 
 @primitive
 def inout(value: Any) -> Any:
-    """An `asm` argument that the text also writes. Its new value follows the other results."""
+    """An `asm` argument that the text also writes. Its new value follows the other results.
+
+    A tuple or a list stands for each of its items.
+    """

@@ -27,6 +27,12 @@ class Compiler(Protocol):
 
     def compile(self, module: Module, dependencies: Dependencies, with_texts: bool) -> Output: ...
 
+    def before_linking(self) -> Compiler:
+        """A compiler that does only what needs no device, and so works in a forked process."""
+
+    def link(self, binary: Binary) -> Binary | None:
+        """Finish what `before_linking()` made, if that alone is enough. It needs no lock."""
+
 
 class Program(Protocol):
     """A binary that is ready to run on one device."""

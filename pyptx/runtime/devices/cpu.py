@@ -38,6 +38,16 @@ _ALIGN = 64
 _WORTH_SHARING = 150e-6  # seconds of work, below which waking the other cores only costs time
 _CHUNKS_PER_WORKER = 16
 _MAX_COOPERATIVE_BLOCKS = 64
+_DEADLOCKS = {
+    True: (
+        "deadlock: this warp operation waits for lanes that never reach it",
+        "pass `mask=` with just the lanes that make the call",
+    ),
+    False: (
+        "deadlock: this barrier never completes",
+        "check how many arrivals and bytes it expects, and the phase",
+    ),
+}
 
 
 def _aligned(nbytes: int, align: int) -> tuple[int, object]:
@@ -63,8 +73,15 @@ class CpuCompiler:
         from pyptx.cpu.compiler import compile_kernel
 
         code = compile_kernel(module, with_texts)
-        details = {"waits": [store_span(span, dependencies) for span in code.wait_sites]}
+        waits = [(store_span(span, dependencies), in_warp) for span, in_warp in code.wait_sites]
+        details = {"waits": waits, "cluster": code.cluster}
         return Output(code.object, "run", details, {"llvm": code.llvm} if with_texts else {}, {})
+
+    def before_linking(self) -> CpuCompiler:
+        return self
+
+    def link(self, binary: Binary) -> Binary:
+        return binary
 
 
 def worker_count() -> int:
@@ -109,7 +126,8 @@ class CpuProgram:
 
         self._binary = binary
         self._kernel = LoadedKernel(binary.code)
-        self._waits = [load_span(span, dependencies) for span in binary.details["waits"]]
+        self._waits = [(load_span(x, dependencies), kind) for x, kind in binary.details["waits"]]
+        self._cluster = binary.details["cluster"]
         self._seconds_per_thread = math.inf
 
     def suggest_threads(self, shared: int) -> int:
@@ -130,8 +148,8 @@ class CpuProgram:
         )
 
     def _run(self, geometry: Geometry, parameters: bytes, messages: log.Log | None) -> None:
-        blocks, (pool, workers) = geometry.blocks, _workers()
-        threads = blocks * geometry.threads
+        together, (pool, workers) = math.prod(self._cluster), _workers()
+        blocks, threads = geometry.blocks // together, geometry.blocks * geometry.threads
         workers = min(workers, blocks) if threads * self._seconds_per_thread > _WORTH_SHARING else 1
         if geometry.cooperative:  # each block needs a thread of its own, to wait in
             pool, workers = ThreadPoolExecutor(blocks), blocks
@@ -139,9 +157,10 @@ class CpuProgram:
         state.grid[:], state.block[:] = geometry.grid, geometry.block
         state.dynamic_shared_bytes = geometry.shared
         shared = round_up(self._binary.shared_bytes + geometry.shared, abi.FRAME_ALIGN)
+        shared += (together - 1) * abi.CLUSTER_STRIDE
 
         def work() -> None:
-            scratch = _local.scratch(shared + geometry.threads * self._kernel.frame_size)
+            scratch = _local.scratch(shared + together * geometry.threads * self._kernel.frame_size)
             self._kernel.run(parameters, ctypes.addressof(state), scratch, scratch + shared)
 
         start, helpers = time.perf_counter(), list[Any]()
@@ -160,16 +179,14 @@ class CpuProgram:
             _failures.append(failure or self._deadlock(state))
 
     def _deadlock(self, state: abi.Launch) -> KernelError:
-        block, thread = (
-            tuple(int(n) for n in np.unravel_index(number, tuple(extent), order="F"))
-            for number, extent in (
-                (state.stuck_block, state.grid),
-                (state.stuck_thread, state.block),
-            )
-        )
-        message = "deadlock: this warp operation waits for lanes that never reach it"
-        hint = "pass `mask=` with just the lanes that make the call"
-        return log.failure(message, hint, self._waits[state.stuck_site - 1], block, thread)
+        rank, number = divmod(state.stuck_thread, MAX_THREADS)
+        clusters = np.array(state.grid) // self._cluster
+        corner = np.multiply(np.unravel_index(state.stuck_block, clusters, "F"), self._cluster)
+        block = corner + np.unravel_index(rank, self._cluster, "F")
+        thread = np.array(np.unravel_index(number, tuple(state.block), "F"))
+        span, is_warp_op = self._waits[state.stuck_site - 1]
+        message, hint = _DEADLOCKS[is_warp_op]
+        return log.failure(message, hint, span, tuple(block.tolist()), tuple(thread.tolist()))
 
 
 def _wait_without_interruption(futures: list[Any]) -> None:

@@ -7,6 +7,7 @@ import ctypes
 import sys
 import threading
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,10 +21,12 @@ from pyptx.driver.graph import Graph
 from pyptx.driver.memory import Memory
 from pyptx.driver.module import Function, Module
 from pyptx.driver.resource import cleanup
+from pyptx.driver.tensor_map import encode
 from pyptx.errors import DriverError, KernelError, LaunchError
 from pyptx.frontend import messages
+from pyptx.lang.signature import TensorMap
 from pyptx.nvptx import architectures
-from pyptx.runtime import log
+from pyptx.runtime import log, tensor_maps
 from pyptx.runtime.binary import Binary
 from pyptx.runtime.devices.base import raise_first
 from pyptx.runtime.devices.cuda_compiler import STACK_BYTES, CudaCompiler
@@ -36,13 +39,24 @@ _MAPPED_EVERYWHERE = 3
 
 
 class CudaProgram:
-    def __init__(self, function: Function, hosted_shared: int = 0) -> None:
+    def __init__(
+        self, function: Function, hosted_shared: int = 0, maps: Sequence[Any] = ()
+    ) -> None:
         self.function = function
         self.hosted_shared = hosted_shared
         self.max_threads = function.attribute("max_threads_per_block")
         self._gpu = function.module.context
         self._allowed_shared = function.attribute("max_dynamic_shared_size_bytes")
         self._suggestions: dict[int, int] = {}
+        # Where a tensor map lies among the parameters depends on the architecture.
+        places = function.parameters()[-len(maps) :] if maps else []
+        self.tensor_maps = [(at, TensorMap(*x)) for (at, _), x in zip(places, maps, strict=True)]
+
+    def _with_maps(self, parameters: bytes) -> bytes:
+        for offset, spec in self.tensor_maps:
+            described = tensor_maps.describe(spec, parameters)
+            parameters = parameters.ljust(offset, b"\0") + encode(self._gpu, *described)
+        return parameters
 
     def allow_shared(self, shared: int) -> int:
         total = shared + self.hosted_shared
@@ -81,7 +95,13 @@ class CudaProgram:
                 "clusters need compute capability 9.0 or later", "launch without `cluster=`"
             )
         self.function.launch(
-            grid, block, parameters, queue, self.allow_shared(shared), cluster, cooperative
+            grid,
+            block,
+            self._with_maps(parameters),
+            queue,
+            self.allow_shared(shared),
+            cluster,
+            cooperative,
         )
 
     def update(self, graph: Graph, node: Any, geometry: Geometry, parameters: bytes) -> None:
@@ -90,7 +110,7 @@ class CudaProgram:
             self.function,
             geometry.grid,
             geometry.block,
-            parameters,
+            self._with_maps(parameters),
             self.allow_shared(geometry.shared),
         )
 
@@ -123,7 +143,7 @@ class CudaBackend:
         stack = function.attribute("local_size_bytes") + 2 * STACK_BYTES
         if binary.needs_stack and self.gpu.limit("stack_size") < stack:
             self.gpu.set_limit("stack_size", stack)
-        return CudaProgram(function, binary.details["hosted_shared"])
+        return CudaProgram(function, binary.details["hosted_shared"], binary.tensor_maps)
 
     def new_queue(self, priority: int, non_blocking: bool) -> stream.Stream:
         return stream.Stream(self.gpu, priority, non_blocking)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from pyptx.ir import nodes, ops
 from pyptx.lang.signature import Target
 from pyptx.nvptx import architectures
 from pyptx.runtime import store
-from pyptx.runtime.binary import file_version
+from pyptx.runtime.binary import Binary, file_version
 from pyptx.runtime.devices.base import Output
 
 if TYPE_CHECKING:
@@ -50,12 +51,24 @@ class CudaCompiler:
         )
         texts = {"ptx": ptx.text} | ({"llvm": ptx.llvm} if with_texts else {})
         files = {ptx.libdevice: file_version(ptx.libdevice)} if ptx.libdevice else {}
-        output = Output(b"", ptx.entry, {"hosted_shared": ptx.hosted_shared}, texts, files)
-        return self._link(self._gpu, module, ptx, output) if self._gpu else output
-
-    def _link(self, gpu: Context, module: nodes.Module, ptx: Ptx, output: Output) -> Output:
         calls = [op for op in module.walk() if op.spec is ops.LAUNCH or "code" in op.attrs]
-        with Linker(gpu, self._line_info, verbose="llvm" in output.texts) as linker:
+        details = {"hosted_shared": ptx.hosted_shared, "arch": ptx.arch, "is_whole": not calls}
+        output = Output(b"", ptx.entry, details, texts, files)
+        return self._link(self._gpu, calls, ptx, output) if self._gpu else output
+
+    def before_linking(self) -> CudaCompiler:
+        (other := copy.copy(self))._gpu = None
+        return other
+
+    def link(self, binary: Binary) -> Binary | None:
+        if not (self._gpu and binary.details["is_whole"]):
+            return None
+        with Linker(self._gpu, self._line_info, arch=binary.details["arch"]) as linker:
+            linker.add(binary.texts["ptx"], binary.entry)
+            return binary._replace(code=linker.complete())
+
+    def _link(self, gpu: Context, calls: list[nodes.Op], ptx: Ptx, output: Output) -> Output:
+        with Linker(gpu, self._line_info, "llvm" in output.texts, ptx.arch) as linker:
             try:
                 linker.add(ptx.text, ptx.entry)
             except CompileError as error:

@@ -17,20 +17,20 @@ Api = enum.IntEnum(
     "PyObject_GetAttr "
     "PyObject_GetBuffer PyBuffer_Release PyObject_IsTrue PyObject_RichCompareBool PyObject_Type "
     "PyObject_Vectorcall PyTuple_GetItem PyTuple_Size Py_DecRef Py_IncRef cuCtxGetCurrent "
-    "cuLaunchKernel "
+    "cuLaunchKernel cuTensorMapEncodeTiled "
     "none record_name make_record protect stream_variable",
     start=0,
 )
 
 # A configuration is a tuple of these, and its first item has the words below.
 WORDS, PLANS, FALLBACK, STREAM = range(4)
-GRID, BLOCK, SHARED, THREADS, SMALL_GRID, SUGGESTED = 0, 3, 6, 7, 8, 9
+GRID, BLOCK, SHARED, THREADS, MODE, SUGGESTED = 0, 3, 6, 7, 8, 9
 
-# A plan is this header, then the steps, then the guards, then one word of overlaps for each array.
+# A plan is this header, the steps, the guards, one word of overlaps for each array, and the maps.
 Plan = enum.IntEnum(
     "Plan",
-    "count context function small_grid suggested max_threads min_shared max_shared hosted_shared "
-    "size log_offset log_address log_number steps guards",
+    "count context function mode suggested max_threads min_shared max_shared hosted_shared "
+    "size log_offset log_address log_number steps guards maps",
     start=0,
 )
 
@@ -41,3 +41,9 @@ GUARD_WORDS = 4
 
 # A px.Array's record, which ends with its parameters. A stream's record is a context and a handle.
 Record = enum.IntEnum("Record", "key streams low high words parameters", start=0)
+
+# A tensor map is this header, and then its axes, box and step, each padded to MAX_MAP_RANK.
+Map = enum.IntEnum(
+    "Map", "target source small itemsize grain rank type interleave swizzle promotion fill", start=0
+)
+MAX_MAP_RANK = 5

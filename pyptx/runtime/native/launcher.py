@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from pyptx.driver.memory import KNOWN_STREAMS
+from pyptx.driver.tensor_map import SIZE
 from pyptx.frontend.dependencies import ATTRIBUTE_GUARD, ITEM_GUARD
 from pyptx.lang.bits import bitcast
 from pyptx.lang.compile_time import Const
@@ -18,9 +19,10 @@ from pyptx.lang.signature import SMALL, VECTOR_BYTES
 from pyptx.lang.types import f32, f64, i32, i64, u8
 from pyptx.runtime.layout import survey
 from pyptx.runtime.native import format
-from pyptx.runtime.native.format import Api, Kind, Plan, Record, Step
+from pyptx.runtime.native.format import Api, Kind, Map, Plan, Record, Step
 
 _PLAN_WORDS, _STEP_WORDS = len(Plan), len(Step)
+_MAP_WORDS = len(Map) + 3 * format.MAX_MAP_RANK
 _UNBOUNDED = 1 << 20
 _NO_STREAM = -1
 
@@ -87,7 +89,7 @@ def _attempt(api: Any, configuration: Any, plan: Any, args: Any) -> Any:
     """Launch and give the call's result, or give _NO_STREAM if the plan does not apply."""
     words = _contents(api, _item(api, configuration, format.WORDS))
     if (
-        words[format.SMALL_GRID] != plan[Plan.small_grid]
+        words[format.MODE] != plan[Plan.mode]
         or words[format.THREADS] > plan[Plan.max_threads]
         or words[format.SUGGESTED] not in (0, plan[Plan.suggested])
         or not plan[Plan.min_shared] <= words[format.SHARED] <= plan[Plan.max_shared]
@@ -105,6 +107,9 @@ def _attempt(api: Any, configuration: Any, plan: Any, args: Any) -> Any:
     stream = _choose_stream(api, configuration, plan, tensor_stream)
     if stream == _NO_STREAM or not _are_known_on(arrays, count, stream):
         return _NO_STREAM
+    for i in range(plan[Plan.maps]):
+        if not _encode_map(api, _words(_at(overlaps) + 8 * (count + i * _MAP_WORDS)), parameters):
+            return _NO_STREAM
     if not _start(api, plan, words, parameters, stream):
         return _NO_STREAM
     if stream and tensor_stream != _NO_STREAM:
@@ -158,6 +163,34 @@ def _guards_hold(api: Any, guards: Any, count: Any) -> Any:
             call_c(api[Api.PyErr_Clear], None)
             return False
     return True
+
+
+def _encode_map(api: Any, spec: Any, parameters: Any) -> Any:
+    """The driver refuses what is misaligned or empty."""
+    rank, source, most = spec[Map.rank], _at(parameters) + spec[Map.source], format.MAX_MAP_RANK
+    sizes, tiles = local((2, most), i64), local((2, most), i32)
+    for i in range(rank):
+        axis = spec[len(Map) + i]
+        fields = array_at(source + 8, 2 * most, i32), array_at(source + 8, 2 * most, i64)
+        length, step = (
+            i64(fields[0][at]) if spec[Map.small] else fields[1][at] for at in (axis, rank + axis)
+        )
+        if length >= SMALL or (length > 1 and (step < 0 or (i == 0 and step != 1))):
+            return False
+        sizes[0, i], sizes[1, i] = length, step * spec[Map.itemsize] if length > 1 else VECTOR_BYTES
+        tiles[0, i], tiles[1, i] = spec[len(Map) + most + i], spec[len(Map) + 2 * most + i]
+    encoded = local(SIZE // 8, i64, align=64)
+    settings = [i32(spec[at]) for at in range(Map.interleave, len(Map))]
+    failed = call_c(
+        api[Api.cuTensorMapEncodeTiled],
+        i32,
+        *(_at(encoded), i32(spec[Map.type]), i32(rank), _words(source)[0]),
+        *(_at(sizes[0]), _at(sizes[1]) + 8, _at(tiles[0]), _at(tiles[1])),
+        *settings,
+    )
+    for i in range(len(encoded)):
+        _words(_at(parameters) + spec[Map.target])[i] = encoded[i]
+    return not failed and sizes[0, 0] % spec[Map.grain] == 0
 
 
 def _start(api: Any, plan: Any, words: Any, parameters: Any, stream: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from pyptx.driver import api
+from pyptx.driver import api, tensor_map
 from pyptx.frontend.dependencies import CALL_GUARD, MISSING
 from pyptx.ir.types import I64
 from pyptx.lang import types
@@ -25,6 +25,7 @@ from pyptx.lang.signature import (
     GroupArg,
     NumberArg,
     Signature,
+    TensorMap,
 )
 from pyptx.runtime import dlpack, foreign
 from pyptx.runtime.array import Array
@@ -33,7 +34,7 @@ from pyptx.runtime.geometry import Geometry
 from pyptx.runtime.launch import Request
 from pyptx.runtime.layout import Facts, Layout, facts
 from pyptx.runtime.native import format
-from pyptx.runtime.native.format import Kind, Plan
+from pyptx.runtime.native.format import Kind, Plan, Step
 from pyptx.runtime.reflection import Leaf, Reflection
 from pyptx.runtime.variants import Variant
 
@@ -100,7 +101,9 @@ def _protect(*args: Any) -> None:
     """After a launch on a stream of PyTorch's other than its default one."""
     torch, stream = sys.modules["torch"], None
     for arg in args:
-        if isinstance(arg, torch.Tensor):
+        if isinstance(arg, tuple):
+            _protect(*arg)
+        elif isinstance(arg, torch.Tensor):
             arg.record_stream(stream := stream or torch.cuda.current_stream(arg.device))
 
 
@@ -109,7 +112,9 @@ def _load() -> None:
     from pyptx.runtime.native import loading
 
     if loading.is_supported():
-        functions = {name: api.address_of(name) for name in ("cuCtxGetCurrent", "cuLaunchKernel")}
+        functions = {
+            name: api.address_of(name) for name in format.Api.__members__ if name[:2] == "cu"
+        }
         _launcher = loading.load(functions, OBJECTS)
 
 
@@ -123,8 +128,8 @@ OBJECTS: dict[str, object] = {
 
 
 def _mode(small_grid: bool, cluster: tuple[int, int, int], cooperative: bool) -> int:
-    """Only the launch in Python has attributes, so other modes match no plan."""
-    return int(small_grid) if cluster == (1, 1, 1) and not cooperative else -1
+    """A cluster's shape is compiled in. Only the launch in Python can be cooperative."""
+    return -1 if cooperative else int.from_bytes(bytes([small_grid, *cluster]), "little")
 
 
 def configuration(
@@ -210,7 +215,7 @@ def build(
         "count": len(signature.args),
         "context": program.function.module.context.handle,
         "function": program.function.handle,
-        "small_grid": signature.small_grid,
+        "mode": _mode(*signature[2:]),
         "suggested": request.geometry.assumed_threads,
         "max_threads": program.max_threads,
         "min_shared": variant.binary.dynamic_shared_bytes,
@@ -219,7 +224,12 @@ def build(
         "size": len(request.parameters),
         "steps": len(steps),
         "guards": len(variant.dependencies.guards),
+        "maps": len(program.tensor_maps),
     }
+    if program.tensor_maps:
+        header["size"] = program.tensor_maps[-1][0] + tensor_map.SIZE
+    if header["size"] > format.PARAMETER_BYTES:
+        return None
     if variant.binary.has_log:
         header["log_offset"] = len(request.parameters) - 16
         header["log_address"], header["log_number"] = struct.unpack("2q", request.parameters[-16:])
@@ -233,7 +243,16 @@ def build(
             0 if expected is MISSING else id(expected),
         ]
     words += [sum(1 << i for i, other in signature.overlaps if other == j) for j in range(count)]
+    for offset, spec in program.tensor_maps:
+        words += _map_words(offset, spec)
     return _pack(words), kept
+
+
+def _map_words(offset: int, spec: TensorMap) -> list[int]:
+    header = [offset, spec.offset, spec.small, spec.itemsize, spec.grain, len(spec.axes)]
+    header += tensor_map.settings(spec.itemsize, spec.swizzle)
+    padding = [0] * (format.MAX_MAP_RANK - len(spec.axes))
+    return header + [n for part in (spec.axes, spec.box, spec.step) for n in (*part, *padding)]
 
 
 def _add_steps(
@@ -244,8 +263,10 @@ def _add_steps(
     place: int,
     device: Device,
 ) -> bool:
-    leaf, number = next(leaves), len(steps)
-    if (details := _details(leaf, device, is_argument=parent < 0)) is None:
+    leaf, number, outer = next(leaves), len(steps), parent
+    while outer >= 0 and steps[outer][Step.kind] == Kind.tuple:
+        outer = steps[outer][Step.parent]
+    if (details := _details(leaf, device, in_struct=outer >= 0)) is None:
         return False
     kept += [type(leaf.value), leaf.value if isinstance(leaf.argument, ConstArg) else None]
     steps.append(
@@ -266,7 +287,7 @@ def _add_steps(
     return all(_add_steps(steps, kept, leaves, number, inner, device) for inner in places)
 
 
-def _details(leaf: Leaf, device: Device, is_argument: bool) -> list[int] | None:
+def _details(leaf: Leaf, device: Device, in_struct: bool) -> list[int] | None:
     value, argument = leaf.value, leaf.argument
     if isinstance(argument, ConstArg):
         return (
@@ -285,7 +306,7 @@ def _details(leaf: Leaf, device: Device, is_argument: bool) -> list[int] | None:
     if type(value) is getattr(sys.modules.get("cupy"), "ndarray", None):
         key = struct.unpack_from("q", _cupy_record(value))[0]
         return [Kind.described, key, id(_cupy_record)] if key else None
-    return _tensor(value, argument, device) if is_argument else None
+    return None if in_struct else _tensor(value, argument, device)  # see `_protect`
 
 
 def _number(value: Any, argument: NumberArg) -> list[int] | None:

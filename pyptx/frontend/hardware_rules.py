@@ -1,0 +1,186 @@
+"""Rules for clusters, and for what the library of GPU instructions is written with."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from pyptx.errors import CompileError
+from pyptx.frontend import operators, promotion, reports, structs, views
+from pyptx.frontend.aggregates import to_python
+from pyptx.frontend.context import Context
+from pyptx.frontend.rules import rule
+from pyptx.frontend.values import (
+    Const,
+    Number,
+    Tuple,
+    Value,
+    View,
+    constant_element,
+    describe,
+    is_numeric,
+    known_number,
+    type_of,
+)
+from pyptx.ir import nodes as ir
+from pyptx.ir import ops
+from pyptx.ir.builder import constant
+from pyptx.ir.shared_memory import round_up
+from pyptx.ir.types import I32, PTR, U32, U64
+from pyptx.lang import internal, threads, types
+from pyptx.lang.signature import VECTOR_BYTES, TensorMap
+
+_REGISTERS = 1 << 16  # of a multiprocessor
+_MODEL_SHAPES = {"exchange": (32, 8), "barriers": (16,)}
+
+
+def _capability(cx: Context) -> int | None:
+    return int(cx.target.arch[3:].rstrip("a")) if cx.target.kind == "cuda" else None
+
+
+def _require_architecture(cx: Context, what: str, first: int, last: int | None = None) -> None:
+    found = _capability(cx)
+    if found is not None and not first <= found <= (last or found):
+        raise CompileError(
+            f"{what} needs sm_{first}{' or later' * (last is None)}, and the target is "
+            f"{cx.target.arch}",
+            "branch on `px.target.arch`, or choose another kernel by `device.arch`",
+        )
+
+
+rule(internal.require_architecture)(
+    lambda cx, what, first, last: _require_architecture(cx, what.value, first.value, last.value)
+)
+rule(internal.has_architecture)(lambda cx, first: Const((_capability(cx) or 0) >= first.value))
+rule(internal.is_known)(lambda cx, value: Const(known_number(value) is not None))
+rule(internal.space_of)(lambda cx, value: Const(getattr(value, "space", None)))
+
+
+@rule(internal.register_share)
+def _register_share(cx: Context) -> Value:
+    threads = (cx.options.max_threads or 0) * (cx.options.min_blocks or 0)
+    return Const(min(_REGISTERS // round_up(threads, 128), 255) // 8 * 8 if threads else None)
+
+
+@rule(internal.require)
+def _require(cx: Context, condition: Value, problem: Any, hint: Any) -> None:
+    if not ir.is_constant(operators.truth(cx, condition), True):
+        raise CompileError(problem.value, hint.value)
+
+
+@rule(internal.note_types)
+def _note_types(cx: Context, values: Value) -> None:
+    def scalar(value: Value) -> Any:
+        if not is_numeric(number := structs.as_number(cx, value)):
+            raise CompileError(
+                f"the function gives {describe(value)}", "return a number, or a tuple of numbers"
+            )
+        return types.scalar_type(type_of(number))
+
+    is_tuple = isinstance(values, Tuple) and values.items
+    cx.noted_types[:] = [tuple(map(scalar, values.items)) if is_tuple else scalar(values)]  # type: ignore[attr-defined]
+
+
+def _is_clustered(cx: Context) -> bool:
+    if is_clustered := cx.signature.cluster != (1, 1, 1):
+        _require_architecture(cx, "a cluster", 90)
+    return is_clustered
+
+
+@rule(threads.sync_cluster)
+def _sync_cluster(cx: Context) -> None:
+    cx.b.emit(ops.CLUSTER_BARRIER if _is_clustered(cx) else ops.BARRIER)
+
+
+@rule(internal.peer)
+def _peer(cx: Context, array: View, rank: Value) -> Value:
+    b, (x, y, z) = cx.b, cx.signature.cluster
+    number = promotion.to_int(cx, rank, "a rank")
+    exists = b.apply(ops.LT, b.convert(number, U64), x * y * z)
+    if isinstance(exists, ir.Constant) or cx.target.kind == "cpu":
+        problem = f"the cluster has no block of this rank: its size is {x * y * z}"
+        reports.require(cx, exists, problem, "launch with `cluster=`")
+    if not _is_clustered(cx):
+        return array
+    base = b.value(ops.PEER, [array.base, b.convert(number, U32)], PTR)
+    return replace(array, base=base, space="generic")
+
+
+@rule(internal.shared_address)
+def _shared_address(cx: Context, array: View) -> Value:
+    return Number(cx.b.value(ops.SHARED_ADDRESS, [views.first_element(cx, array).pointer], U32))
+
+
+@rule(internal.shared_at)
+def _shared_at(cx: Context, address: Value, shape: Value, dtype: Value) -> Value:
+    base = cx.b.value(ops.SHARED_POINTER, [promotion.to_ir(cx, address, U32)], PTR)
+    return views.dense(cx, base, views.shape_from(cx, shape), constant_element(dtype), "shared")
+
+
+@rule(internal.read_address)
+def _read_address(cx: Context, array: Value, index: Value) -> Value:
+    place = views.first_element(cx, views.element_view(cx, array, index, "this copy")[1])
+    return Number(cx.b.value(ops.ADDRESS, [place.pointer], U64, read_only=True))
+
+
+def _axes_of(view: View, whole: View) -> list[int] | None:
+    """Which of `whole`'s axes each of `view`'s is, if they differ only in that order."""
+    lengths = list(whole.shape)
+    axes = [lengths.index(n) for n in view.shape if n in lengths]
+    is_same = (
+        sorted(axes) == list(range(len(lengths)))
+        and len(view.shape) == len(lengths)
+        and all(ir.same(a, whole.strides[i]) for a, i in zip(view.strides, axes, strict=True))
+        and ir.is_constant(view.offset, 0)
+        and view.unit == whole.unit == view.element.itemsize
+    )
+    return axes if is_same else None
+
+
+def _offset_of(cx: Context, parameter: ir.Value) -> int:
+    params, end = cx.entry.body.params, 0
+    for earlier in params[: params.index(parameter)]:
+        end = round_up(end, earlier.type.size) + earlier.type.size
+    return round_up(end, parameter.type.size)
+
+
+@rule(internal.tensor_map)
+def _tensor_map(cx: Context, array: View, inner: Value, writes: Any, **settings: Value) -> Value:
+    number, whole = cx.array_parameters.get(array.base, (0, None))
+    if whole is None or not (axes := _axes_of(array, whole)):
+        raise CompileError(
+            "TMA needs a whole array argument of the kernel, with its axes in any order",
+            "put the position in the index, and slice or reshape on the host",
+        )
+    box, step, swizzle = (to_python(cx, settings[name]) for name in ("box", "step", "swizzle"))
+    first = to_python(cx, inner)
+    order = [first, *(i for i in reversed(range(len(axes))) if i != first)]
+    params = cx.entry.body.params
+    spec = TensorMap(
+        number,
+        _offset_of(cx, array.base),
+        params[params.index(array.base) + 1].type is I32,
+        array.element.itemsize,
+        *(tuple(values[i] for i in order) for values in (axes, box, step)),  # type: ignore[arg-type]
+        swizzle,
+        VECTOR_BYTES // array.element.itemsize if writes.value else 1,
+    )
+    if spec not in cx.tensor_maps:
+        cx.tensor_maps.append(spec)
+    if cx.target.kind != "cuda":
+        return Const(None)
+    attrs = {"number": cx.tensor_maps.index(spec), "read_only": not writes.value}
+    return Number(cx.b.value(ops.TENSOR_MAP, [array.base], U64, **attrs))
+
+
+@rule(internal.wait_while)
+def _wait_while(cx: Context, array: View, value: Value) -> None:
+    pointer = views.first_element(cx, array).pointer
+    cx.b.emit(ops.WAIT_WHILE, [pointer, promotion.to_ir(cx, value, U32)])
+
+
+@rule(internal.model_state)
+def _model_state(cx: Context, name: Any) -> Value:
+    base = cx.b.value(ops.MODEL_STATE, [], PTR, name=name.value)
+    shape = [constant(n) for n in _MODEL_SHAPES[name.value]]
+    return views.dense(cx, base, shape, types.u32, "shared")

@@ -1,0 +1,92 @@
+"""Ampere's asynchronous copies from global to shared memory. The CPU copies at once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyptx.lang.compile_time import Const, target, unroll
+from pyptx.lang.cuda.asm import asm
+from pyptx.lang.internal import (
+    is_known,
+    read_address,
+    require,
+    require_architecture,
+    shared_address,
+    shared_at,
+    space_of,
+    zero_like,
+)
+from pyptx.lang.tile.shared import CHUNK, SharedTile
+from pyptx.lang.types import u32
+
+
+def _has_adjacent_items(array: Any) -> Any:
+    return is_known(array.strides[-1]) and array.strides[-1] == array.itemsize
+
+
+def cp_async(
+    target_array: Any,
+    index: Any,
+    source: Any,
+    source_index: Any,
+    width: Const[int],
+    count: Any = None,
+) -> None:
+    """Start copying `width` elements along the last axis, into a shared array or tile.
+
+    They must make 4, 8 or 16 bytes, and both places must be aligned to that. With `count`, only
+    that many are read and the rest become zero.
+    """
+    require_architecture("cp_async", 80)
+    require(space_of(source) == "global", "the source must be an array argument", "pass it in")
+    dtype, nbytes = source.dtype, width * source.itemsize
+    if isinstance(target_array, SharedTile):
+        is_adjacent, where = not target_array._is_transposed, target_array._address(*index)
+    else:
+        hint = "use px.shared or px.tile.shared"
+        require(space_of(target_array) == "shared", "the target must be in shared memory", hint)
+        parts = index if isinstance(index, tuple) else (index,)
+        is_adjacent = _has_adjacent_items(target_array)
+        where = shared_address(target_array[(*parts, ...)])
+    require(target_array.dtype == dtype, "the two sides' types differ", "cp_async does not convert")
+    require(nbytes in (4, 8, 16), f"cp_async cannot move {nbytes} bytes", "move 4, 8 or 16")
+    is_adjacent = width == 1 or (is_adjacent and _has_adjacent_items(source))
+    require(
+        is_adjacent, "the last axis must have adjacent items on both sides", "transpose with `.T`"
+    )
+    present = width if count is None else min(max(count, 0), width)
+    origin = read_address(source, source_index)
+    if target.kind == "cuda":
+        name = f"cp.async.{'cg' if nbytes == CHUNK else 'ca'}.shared.global [$0], [$1], $2"
+        if count is None:
+            asm(name + ";", where, origin, nbytes)
+        else:
+            asm(name + ", $3;", where, origin, nbytes, u32(present * source.itemsize))
+        return
+    assert (origin | where) % nbytes == 0, f"cp_async needs both places aligned to {nbytes} bytes"
+    *outer, first = source_index if isinstance(source_index, tuple) else (source_index,)
+    run = shared_at(where, width, dtype)
+    for i in unroll(range(width), by=1):
+        run[i] = source[(*outer, first + i)] if i < present else zero_like(run[i])
+
+
+def cp_async_commit() -> None:
+    """Make a group of the copies that this thread has started since the last call."""
+    require_architecture("cp_async", 80)
+    if target.kind == "cuda":
+        asm("cp.async.commit_group;")
+
+
+def cp_async_wait(pending: Const[int] = 0) -> None:
+    """Wait for all but this thread's last `pending` groups. Other threads need a barrier too."""
+    require_architecture("cp_async", 80)
+    require(pending >= 0, "`pending` cannot be negative", "use 0 to wait for all")
+    if target.kind == "cuda":
+        asm("cp.async.wait_group $0;", pending)
+
+
+def prefetch(array: Any, index: Any) -> None:
+    """Start bringing the line of global memory that holds `array[index]` into the L2 cache."""
+    require(space_of(array) == "global", "prefetch needs an array argument", "pass it in")
+    if target.kind == "cuda":
+        asm("prefetch.global.L2 [$0];", read_address(array, index))

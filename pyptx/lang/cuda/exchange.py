@@ -1,0 +1,72 @@
+"""What the matrix instructions share: their text, and the CPU's way to pass words among lanes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyptx.errors import CompileError
+from pyptx.lang.compile_time import Const
+from pyptx.lang.cuda.packed import PTX_NAMES
+from pyptx.lang.internal import model_state
+from pyptx.lang.memory import local
+from pyptx.lang.primitive import evaluated
+from pyptx.lang.threads import lane_id, sync_warp
+from pyptx.lang.types import bf16, f8e4m3, f8e5m2, f16, f32, i8, i32
+
+DEPTH_BYTES = 32  # of each factor's row, that one instruction multiplies
+_NAMES = {**PTX_NAMES, i8: "s8", f32: "f32", i32: "s32"}
+
+
+def registers(first: int, count: int) -> str:
+    return "{" + ", ".join(f"${first + i}" for i in range(count)) + "}"
+
+
+@evaluated
+def product_types(shapes: Any, types: Any) -> tuple[str, str, str]:
+    """PTX's names for the types of the accumulator and the factors, if these can multiply."""
+    (c, a, b), (sum_type, left, right) = shapes, types
+    if (a[0], a[1], b[1]) != (c[0], b[0], c[1]):
+        problem = f"a product of {a} and {b} does not fit an accumulator of {c}"
+        raise CompileError(problem, "use (M, K), (K, N) and (M, N); `.T` transposes a shared tile")
+    is_fp8 = {left, right} <= {f8e4m3, f8e5m2}
+    if not (is_fp8 or (left == right and left in (f16, bf16, i8))):
+        hint = "both must be f16, bf16, fp8 or i8"
+        raise CompileError(f"tensor cores cannot multiply {left} by {right}", hint)
+    if sum_type != (wanted := i32 if left == i8 else f32):
+        problem = f"products of {left} add up in {wanted}, not {sum_type}"
+        raise CompileError(problem, "set the accumulator's `dtype`")
+    if a[1] * left.itemsize % DEPTH_BYTES:
+        problem = f"the depth of a product of {left} cannot be {a[1]}"
+        raise CompileError(problem, f"use a multiple of {DEPTH_BYTES // left.itemsize}")
+    return _NAMES[wanted], _NAMES[left], _NAMES[right]
+
+
+def exchanged(words: Any) -> Any:
+    """An array with a row for each lane, which starts with the `words` that the lane offered."""
+    table = model_state("exchange")
+    sync_warp()
+    for i, word in enumerate(words):
+        table[lane_id(), i] = word
+    sync_warp()
+    return table
+
+
+def as_array(values: Any) -> Any:
+    array = local(len(values), type(values[0]))
+    array[:] = values
+    return array
+
+
+def factor_row(table: Any, dtype: Any, sum_type: Any, group: Any, words: Const[Any]) -> Any:
+    """The 32 bytes of a row that the four lanes of `group` hold, in two of their words."""
+    items, width = table.view(dtype), 4 // dtype.itemsize
+    return [
+        sum_type(items[4 * group + lane, word * width + i])
+        for word in words
+        for lane in range(4)
+        for i in range(width)
+    ]
+
+
+def dot(xs: Any, ys: Any) -> Any:
+    return sum([x * y for x, y in zip(xs[1:], ys[1:], strict=True)], xs[0] * ys[0])

@@ -1,0 +1,124 @@
+"""Narrow floats side by side in one register, and the special function unit's approximations."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pyptx.lang.bits import bitcast, fma
+from pyptx.lang.compile_time import Const, target
+from pyptx.lang.cuda.asm import asm
+from pyptx.lang.internal import has_architecture, require
+from pyptx.lang.types import bf16, f8e4m3, f8e5m2, f16, f32, u8, u16, u32
+
+PTX_NAMES = {f16: "f16", bf16: "bf16", f8e4m3: "e4m3", f8e5m2: "e5m2"}
+_LARGEST = {f8e4m3: 448.0, f8e5m2: 57344.0}
+_SIGNS = 0x80008000
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Two f16 or bf16, or four fp8, with the first in the low `bits`.
+
+    The 16-bit ones have `+`, `-`, `*`, `abs` and `fma`, each one instruction for both.
+    """
+
+    dtype: Const[Any]
+    bits: u32
+
+    def unpack(self) -> tuple[Any, ...]:
+        """The numbers, as f32."""
+        if self.dtype.itemsize == 1 and has_architecture(89):
+            text = f"cvt.rn.f16x2.{PTX_NAMES[self.dtype]}x2 $0, $1;"
+            halves = [asm(text, u16(self.bits >> i), returns=u32, pure=True) for i in (0, 16)]
+            return tuple([x for half in halves for x in Packed(f16, half).unpack()])
+        return tuple([f32(x) for x in self._items()])
+
+    def fma(self, factor: Packed, addend: Packed) -> Packed:
+        """`self * factor + addend`, rounded once."""
+        return self._apply("fma", fma, factor, addend)
+
+    def __add__(self, other: Packed) -> Packed:
+        return self._apply("add", operator.add, other)
+
+    def __sub__(self, other: Packed) -> Packed:
+        return self._apply("sub", operator.sub, other)
+
+    def __mul__(self, other: Packed) -> Packed:
+        return self._apply("mul", operator.mul, other)
+
+    def __neg__(self) -> Packed:
+        self._require_alike()
+        return Packed(self.dtype, self.bits ^ _SIGNS)
+
+    def __abs__(self) -> Packed:
+        self._require_alike()
+        return Packed(self.dtype, self.bits & ~u32(_SIGNS))
+
+    def _items(self) -> tuple[Any, ...]:
+        word, width = (u16, 16) if self.dtype.itemsize == 2 else (u8, 8)
+        return tuple([bitcast(word(self.bits >> i), self.dtype) for i in range(0, 32, width)])
+
+    def _require_alike(self, *others: Any) -> None:
+        require(self.dtype.itemsize == 2, "fp8 has no packed arithmetic", "unpack it first")
+        for other in others:
+            is_alike = isinstance(other, Packed) and other.dtype == self.dtype
+            require(is_alike, f"both sides must be packed {self.dtype}", "use px.cuda.pack")
+
+    def _apply(self, name: Const[str], op: Callable[..., Any], *others: Packed) -> Packed:
+        self._require_alike(*others)
+        if has_architecture(75 if self.dtype == f16 else 80 if name == "fma" else 90):
+            text = (
+                f"{name}.rn.{PTX_NAMES[self.dtype]}x2 $0, $1, $2{', $3' if name == 'fma' else ''};"
+            )
+            words = [x.bits for x in others]
+            return Packed(self.dtype, asm(text, self.bits, *words, returns=u32, pure=True))
+        return pack(self.dtype, *map(op, self._items(), *[x._items() for x in others]))
+
+
+def pack(dtype: Any, *values: Any) -> Packed:
+    """Round two numbers to f16 or bf16, or four to fp8, and put them in one register.
+
+    Unlike `px.f8e4m3(x)`, this gives the largest finite fp8 for all that is beyond it.
+    """
+    hint = "use px.f16, px.bf16, px.f8e4m3 or px.f8e5m2"
+    require(dtype in (f16, bf16, f8e4m3, f8e5m2), f"{dtype} cannot be packed", hint)
+    count = 4 // dtype.itemsize
+    require(len(values) == count, f"a register holds {count} of {dtype}", "pass that many")
+    return Packed(dtype, pack_word(dtype, values))
+
+
+def pack_word(dtype: Any, values: Any) -> Any:
+    if dtype.itemsize == 1:
+        return u32(_two_fp8(dtype, *values[:2])) | u32(_two_fp8(dtype, *values[2:])) << 16
+    low, high = values
+    if type(low) is type(high) is f32 and has_architecture(80):
+        text = "cvt.rn.f16x2.f32 $0, $1, $2;" if dtype == f16 else "cvt.rn.bf16x2.f32 $0, $1, $2;"
+        return asm(text, high, low, returns=u32, pure=True)
+    return u32(bitcast(dtype(low), u16)) | u32(bitcast(dtype(high), u16)) << 16
+
+
+def _two_fp8(dtype: Any, low: Any, high: Any) -> Any:
+    if has_architecture(89):
+        text = f"cvt.rn.satfinite.{PTX_NAMES[dtype]}x2.f32 $0, $1, $2;"
+        return asm(text, f32(high), f32(low), returns=u16, pure=True)
+    limit = _LARGEST[dtype]
+    first, second = (bitcast(dtype(min(max(f32(x), -limit), limit)), u8) for x in (low, high))
+    return u16(first) | u16(second) << 8
+
+
+def approx_exp2(x: Any) -> Any:
+    """`2 ** x` as an f32, to about 2 units in the last place. Subnormals may become zero."""
+    if target.kind == "cuda":
+        return asm("ex2.approx.ftz.f32 $0, $1;", f32(x), returns=f32, pure=True)
+    return math.exp2(f32(x))
+
+
+def approx_reciprocal(x: Any) -> Any:
+    """`1 / x` as an f32, to 1 unit in the last place. Subnormals may count as zero."""
+    if target.kind == "cuda":
+        return asm("rcp.approx.ftz.f32 $0, $1;", f32(x), returns=f32, pure=True)
+    return 1 / f32(x)

@@ -1,0 +1,179 @@
+"""Hopper's tensor memory accelerator, which copies boxes between arrays and shared tiles.
+
+The array must be an argument of the kernel. Its tensor map follows from the tile's type, and each
+launch passes one. One thread makes the call. The CPU copies at once.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from pyptx.errors import CompileError
+from pyptx.lang.compile_time import Const, target, unroll
+from pyptx.lang.cuda.asm import asm
+from pyptx.lang.cuda.barriers import Mbarrier
+from pyptx.lang.cuda.exchange import registers
+from pyptx.lang.internal import (
+    peer,
+    require,
+    require_architecture,
+    shared_at,
+    space_of,
+    tensor_map,
+)
+from pyptx.lang.primitive import evaluated
+from pyptx.lang.threads import cluster_size
+from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile
+from pyptx.lang.types import i32, u16
+
+_MAX_BOX = 256
+_MAX_STEP = 8
+_ALIGN = 128
+
+
+@evaluated
+def _box(
+    shape: Any, width: int, ndim: int, is_transposed: bool, box: Any, step: Any
+) -> tuple[int, Any, Any, Any]:
+    """The array's inner axis, one panel's box, the steps, and how far that box reaches."""
+    if not 2 <= ndim <= 5:
+        raise CompileError(f"TMA cannot copy a {ndim}-D array", "give it 2 to 5 axes on the host")
+    inner = ndim - 1 - is_transposed
+    box, step = box or (1,) * (ndim - 2) + shape, step or (1,) * ndim
+    outer = math.prod(box) // box[inner] if len(box) == ndim and min(box) > 0 else None
+    if outer != shape[is_transposed] or box[inner] != shape[not is_transposed]:
+        hint = "give a length for each axis; the outer ones are flattened into the tile's rows"
+        raise CompileError(f"a box of {box} does not fill a tile of {shape}", hint)
+    if len(step) != ndim or step[inner] != 1 or not all(0 < n <= _MAX_STEP for n in step):
+        hint = f"give 1 to {_MAX_STEP} for each axis, and 1 for the inner one"
+        raise CompileError(f"`step` cannot be {step}", hint)
+    if box[inner] % width:
+        raise CompileError("TMA copies whole panels", f"use a part that is {width} items wide")
+    box = tuple(width if axis == inner else n for axis, n in enumerate(box))
+    reach = tuple(n * s for n, s in zip(box, step, strict=True))
+    if max(reach) > _MAX_BOX:
+        problem = f"TMA cannot reach {max(reach)} elements along an axis; the limit is {_MAX_BOX}"
+        raise CompileError(problem, "copy the tile in parts")
+    return inner, box, step, reach
+
+
+@evaluated
+def _text(ndim: int, is_load: bool, is_multicast: bool) -> str:
+    """The operands: the tile, the map, the coordinates, the barrier and the blocks."""
+    name, where = f"cp.async.bulk.tensor.{ndim}d", f"[$1, {registers(2, ndim)}]"
+    if not is_load:
+        return f"{name}.global.shared::cta.bulk_group {where}, [$0];"
+    cast, blocks = (".multicast::cluster", f", ${ndim + 3}") if is_multicast else ("", "")
+    name += f".shared::cluster.global.mbarrier::complete_tx::bytes{cast}"
+    return f"{name} [$0], {where}, [${ndim + 2}]{blocks};"
+
+
+def _copy(
+    tile: SharedTile, array: Any, index: Any, box: Any, step: Any, barrier: Any, blocks: Any
+) -> None:
+    require_architecture("TMA", 90)
+    require_tile(tile, "one side of a TMA copy")
+    require(space_of(array) == "global", "TMA needs an array argument", "pass it to the kernel")
+    problem = f"the tile holds {tile.dtype}, but the array {array.dtype}"
+    require(tile.dtype == array.dtype, problem, "TMA does not convert")
+    is_index = isinstance(index, tuple) and len(index) == array.ndim
+    require(is_index, f"the index needs {array.ndim} integers", "give the box's first element")
+    width, is_load = tile._pitch // tile.dtype.itemsize, barrier is not None
+    inner, panel_box, steps, reach = _box(
+        tile.shape, width, array.ndim, tile._is_transposed, box, step
+    )
+    description = tensor_map(array, inner, reach, steps, tile.swizzle, not is_load)
+    stored = tile._stored()
+    outer = [axis for axis in range(array.ndim)[::-1] if axis != inner]
+    if target.kind != "cuda":
+        assert index[inner] * array.itemsize % CHUNK == 0, "a TMA box must start at 16 bytes"
+        assert is_load or min(index) >= 0, "a TMA store cannot start at a negative index"
+        assert stored._start % _ALIGN == 0, "a TMA copy's tile must start at 128 bytes"
+        _model(stored, array, index, (inner, *outer), panel_box, steps, barrier, blocks)
+        return
+    text = _text(array.ndim, is_load, blocks is not None)
+    rest = [i32(index[axis]) for axis in outer] + ([barrier._address] if is_load else [])
+    rest += [] if blocks is None else [u16(blocks)]
+    for panel in unroll(range(stored.shape[1] // width)):
+        start = stored._start + panel * stored._panel
+        asm(text, start, description, i32(index[inner]) + panel * width, *rest)
+
+
+def _model(
+    tile: SharedTile,
+    array: Any,
+    index: Any,
+    axes: Const[Any],
+    box: Const[Any],
+    steps: Const[Any],
+    barrier: Any,
+    blocks: Any,
+) -> None:
+    for rank in unroll(range(1 if blocks is None else cluster_size()), by=1):
+        if blocks is not None and not blocks >> rank & 1:
+            continue
+        for row in unroll(range(tile.shape[0]), by=1):
+            at, rest = [int(i) for i in index], row
+            for axis in axes[1:]:
+                rest, place = divmod(rest, box[axis])
+                at[axis] += place * steps[axis]
+            for column in unroll(range(tile.shape[1]), by=1):
+                at[axes[0]] = index[axes[0]] + column
+                is_inside = all(0 <= i < n for i, n in zip(at, array.shape, strict=True))
+                cell = shared_at(tile._address(row, column), (), tile.dtype)
+                if barrier is not None:
+                    cell = cell if blocks is None else peer(cell, rank)
+                    cell[()] = array[tuple(at)] if is_inside else tile.dtype(0)
+                elif is_inside:
+                    array[tuple(at)] = cell[()]
+        if barrier is not None:
+            barrier._count(None if blocks is None else rank, 0, tile.nbytes)
+
+
+def tma_load(
+    tile: SharedTile,
+    array: Any,
+    index: Any,
+    barrier: Mbarrier,
+    multicast: Any = None,
+    box: Const[Any] = None,
+    step: Const[Any] = None,
+) -> None:
+    """Start filling `tile` from `array`'s last two axes, from `index` on; outside it, with zeros.
+
+    `tile.nbytes` then count towards `barrier`. `multicast` has a bit for each block of the cluster
+    that gets the tile, on its own barrier. A `box` takes the rows from several axes, and `step`
+    takes every nth of them. A negative index is outside the array.
+    """
+    require(isinstance(barrier, Mbarrier), "`barrier` must be one mbarrier", "index the mbarriers")
+    _copy(tile, array, index, box, step, barrier, multicast if cluster_size() > 1 else None)
+
+
+def tma_store(array: Any, index: Any, tile: SharedTile, box: Const[Any] = None) -> None:
+    """Start copying `tile` into `array`, as `tma_load` would read it. What is outside is dropped.
+
+    The threads that wrote the tile must first call `fence_async`, and then synchronise.
+    """
+    _copy(tile, array, index, box, None, None, None)
+    if target.kind == "cuda":
+        asm("cp.async.bulk.commit_group;")
+
+
+def tma_store_wait(pending: Const[int] = 0, written: Const[bool] = False) -> None:
+    """Wait until all but this thread's last `pending` stores have read their tiles.
+
+    With `written`, wait until they have also reached their arrays. A block must not end before its
+    tiles are read.
+    """
+    require_architecture("TMA", 90)
+    require(pending >= 0, "`pending` cannot be negative", "use 0 to wait for all")
+    if target.kind == "cuda":
+        asm(f"cp.async.bulk.wait_group{'' if written else '.read'} $0;", pending)
+
+
+def fence_async() -> None:
+    """Let TMA and wgmma see what this thread has written to shared memory."""
+    require_architecture("fence_async", 90)
+    if target.kind == "cuda":
+        asm("fence.proxy.async.shared::cta;")

@@ -1,0 +1,1 @@
+"""Matrices that threads hold together, in registers and in shared memory."""

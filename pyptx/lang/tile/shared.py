@@ -1,0 +1,165 @@
+"""Matrices in shared memory, laid out as tensor cores and TMA want them.
+
+A tile is stored as panels, each `swizzle` bytes wide and as high as the tile. Within a panel, bits
+7 and up of an address are XORed onto bits 4 and up, which spreads a column over all the banks.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pyptx.errors import CompileError
+from pyptx.lang import memory
+from pyptx.lang.compile_time import Const
+from pyptx.lang.internal import is_known, require, shared_address, shared_at
+from pyptx.lang.primitive import evaluated
+from pyptx.lang.types import scalar_type, u8, u32
+
+CHUNK = 16  # bytes that a swizzle keeps together
+_SWIZZLES = (128, 64, 32)
+_PERIOD = 8  # rows after which a swizzle repeats
+_TMA_ALIGN = 128
+
+
+@dataclass(frozen=True)
+class SharedTile:
+    """A matrix in shared memory. `tile[row, column]` reads or writes one element."""
+
+    shape: Const[tuple[int, int]]
+    dtype: Const[Any]
+    swizzle: Const[int]
+    _is_transposed: Const[bool]  # the rest describe it as it is stored
+    _pitch: Const[int]  # bytes in a panel's row
+    _panel: Const[int]  # bytes in a panel
+    _start: u32  # the address of its first row, in its first panel
+    _left: u32  # bytes of that row that come before it
+
+    @property
+    def T(self) -> SharedTile:  # noqa: N802 (NumPy's name)
+        """The same memory, with rows and columns exchanged."""
+        return replace(self, shape=self.shape[::-1], _is_transposed=not self._is_transposed)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.shape[0] * self.shape[1] * self.dtype.itemsize)
+
+    def part(self, shape: Const[tuple[int, int]], i: Any = 0, j: Any = 0) -> SharedTile:
+        """Block `(i, j)` of this tile, cut into blocks of `shape`."""
+        if self._is_transposed:
+            return self.T.part(shape[::-1], j, i).T
+        width = _part_width(self.shape, shape, self.dtype.itemsize, self._pitch)
+        _require_inside(i, self.shape[0] // shape[0])
+        _require_inside(j, self.shape[1] // shape[1])
+        start, left = self._start + u32(i) * (shape[0] * self._pitch), self._left
+        if width % self._pitch == 0:
+            start += u32(j) * (width // self._pitch * self._panel)
+        else:
+            panel, left = divmod(left + u32(j) * width, self._pitch)
+            start += panel * self._panel
+        return replace(self, shape=shape, _start=start, _left=left)
+
+    def __getitem__(self, index: Any) -> Any:
+        return shared_at(self._address(*index), (), self.dtype)[()]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        shared_at(self._address(*index), (), self.dtype)[()] = value
+
+    def _stored(self) -> SharedTile:
+        return self.T if self._is_transposed else self
+
+    def _address(self, row: Any, column: Any) -> Any:
+        if self._is_transposed:
+            row, column = column, row
+        panel, byte = divmod(self._left + u32(column) * self.dtype.itemsize, self._pitch)
+        down = u32(row) * self._pitch
+        return self._start + panel * self._panel + down + (byte ^ twist(down, self.swizzle))
+
+
+def twist(address: Any, swizzle: Any) -> Any:
+    """What a swizzle XORs onto an address."""
+    return address >> 3 & (swizzle - CHUNK) if swizzle else 0
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Several tiles of one shape. Its index may be a run-time value."""
+
+    _count: Const[int]
+    _stride: Const[int]
+    _first: SharedTile
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def T(self) -> Stages:  # noqa: N802
+        """The same memory, with each tile transposed."""
+        return replace(self, _first=self._first.T)
+
+    def __getitem__(self, stage: Any) -> SharedTile:
+        _require_inside(stage, self._count)
+        return replace(self._first, _start=self._first._start + u32(stage) * self._stride)
+
+
+def _require_inside(index: Any, count: Const[int]) -> None:
+    if is_known(index):
+        require(0 <= index < count, f"there is no part {index} of {count}", "count from 0")
+
+
+def require_tile(value: Any, what: Const[str]) -> None:
+    hint = "make one with px.tile.shared, and index it if it has stages"
+    require(isinstance(value, SharedTile), f"{what} must be a shared tile", hint)
+
+
+@evaluated
+def _part_width(whole: Any, part: Any, itemsize: int, pitch: int) -> int:
+    is_pair = isinstance(part, tuple) and len(part) == 2
+    if not is_pair or any(n <= 0 or m % n for m, n in zip(whole, part, strict=True)):
+        raise CompileError(
+            f"parts of {part} do not divide a tile of {whole}", "choose another shape"
+        )
+    width = int(part[1] * itemsize)
+    if part[0] % _PERIOD or width % CHUNK or (width % pitch and pitch % width):
+        raise CompileError(
+            f"a part cannot be stored as {part[0]} rows of {width} bytes",
+            f"use a multiple of {_PERIOD} rows, and of {CHUNK} bytes that divides {pitch} or is a "
+            "multiple of it",
+        )
+    return width
+
+
+@evaluated
+def _layout(shape: Any, dtype: Any, swizzle: int | None) -> tuple[Any, int, int, int, int]:
+    """The type, the swizzle, the pitch, the alignment and the bytes in a stage."""
+    is_shape = isinstance(shape, tuple) and all(isinstance(n, int) and n > 0 for n in shape)
+    if not (is_shape and len(shape) in (2, 3)):
+        hint = "use (rows, columns) or (stages, rows, columns)"
+        raise CompileError(f"a tile cannot have the shape {shape}", hint)
+    if (scalar := scalar_type(dtype)) is None or scalar._parts == 2:
+        raise CompileError(f"a tile cannot hold {dtype!r}", "use a real type such as px.bf16")
+    rows, width = shape[-2], shape[-1] * scalar.itemsize
+    possible = [n for n in _SWIZZLES if width % n == 0 and rows % _PERIOD == 0]
+    possible += [0] * (width % CHUNK == 0)
+    if not possible or swizzle not in (None, *possible):
+        raise CompileError(
+            f"a tile of {rows} rows of {width} bytes cannot have `swizzle={swizzle}`",
+            f"it is 128, 64 or 32 bytes, divides a row, and needs a multiple of {_PERIOD} rows; "
+            f"with 0, a row is a multiple of {CHUNK} bytes",
+        )
+    swizzle = possible[0] if swizzle is None else swizzle
+    align = max(_PERIOD * swizzle, _TMA_ALIGN)
+    return scalar, swizzle, swizzle or width, align, math.ceil(rows * width / align) * align
+
+
+def shared(shape: Any, dtype: Any, swizzle: int | None = None) -> Any:
+    """An uninitialised tile of `(rows, columns)`, or `(stages, rows, columns)` for several.
+
+    `swizzle` is 128, 64 or 32 bytes, by default the most that divides a row; 0 is plain C order.
+    """
+    scalar, swizzle, pitch, align, stride = _layout(shape, dtype, swizzle)
+    stages = shape[0] if len(shape) == 3 else 1
+    start = shared_address(memory.shared(stages * stride, u8, align))
+    first = SharedTile(shape[-2:], scalar, swizzle, False, pitch, shape[-2] * pitch, start, 0)
+    return Stages(stages, stride, first) if len(shape) == 3 else first
