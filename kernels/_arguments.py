@@ -1,77 +1,256 @@
-"""The checks and conversions that every function here makes."""
+"""The checks and conversions that every function here makes.
+
+PyTorch's and CuPy's GPU arrays are launched as they are, and what a call makes for them comes from
+the same library. So all its launches follow that library's stream.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+import sys
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 import pyptx as px
 
+from ._indexing import VECTOR, blocks, copy_kernel
 
-def _on_host(array: Any) -> bool:
-    if isinstance(array, px.Array):
-        return False
-    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
-        return not hasattr(array, "__cuda_array_interface__")
-    return int(array.__dlpack_device__()[0]) in (1, 3)  # pageable or pinned
+FLOATS = (px.f16, px.bf16, px.f32, px.f64)
+_COPY_THREADS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Equal ones are mostly one object, which makes them cheap keys for a cache of decisions."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: Any
+    itemsize: int
+    is_aligned: bool  # its first element, to 16 bytes
+    is_contiguous: bool
+    size: int
+    low: int  # the bytes that it covers, from its first element
+    high: int
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def has_vectors(self, axis: int = -1) -> bool:
+        """Whether every run along `axis` is adjacent items that start at 16 bytes."""
+        pairs = list(zip(self.shape, self.strides, strict=True))
+        length, stride = pairs.pop(axis)
+        is_even = all(s >= 0 and s % VECTOR == 0 for n, s in pairs if n > 1)
+        return self.is_aligned and is_even and (length == 1 or stride == self.itemsize)
+
+    def __str__(self) -> str:
+        return f"{self.dtype!r} of shape {self.shape}"
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _layout(shape: Any, strides: Any, in_items: bool, dtype: Any, is_aligned: bool) -> Layout:
+    model, size = px.empty(0, dtype, "cpu"), math.prod(shape)
+    strides = tuple(stride * (model.itemsize if in_items else 1) for stride in strides)
+    reaches = [stride * (n - 1) for n, stride in zip(shape, strides, strict=True)]
+    is_contiguous = not size or all(
+        n == 1 or strides[i] == model.itemsize * math.prod(shape[i + 1 :])
+        for i, n in enumerate(shape)
+    )
+    low, high = sum(x for x in reaches if x < 0), sum(x for x in reaches if x > 0) + model.itemsize
+    facts = is_aligned, is_contiguous, size, low, high if size else low
+    return Layout(tuple(shape), strides, model.dtype, model.itemsize, *facts)
+
+
+@cache
+def _library_of(cls: type) -> str:
+    for name, base in (("torch", "Tensor"), ("cupy", "ndarray"), ("numpy", "ndarray")):
+        if issubclass(cls, getattr(sys.modules.get(name), base, ())):
+            return name
+    return "pyptx" if cls is px.Array else ""
+
+
+_gpu = cache(lambda index: px.Device(f"cuda:{index}"))
+
+
+def _device_of(array: Any) -> px.Device | None:
+    """None for data on the host."""
+    library = _library_of(type(array))
+    if library == "pyptx":
+        return array.device  # type: ignore[no-any-return]
+    if library == "torch":
+        return _gpu(array.get_device()) if array.is_cuda else None
+    if library == "cupy":
+        return _gpu(array.data.device_id)
+    if hasattr(array, "__dlpack_device__"):
+        is_on_host = int(array.__dlpack_device__()[0]) in (1, 3)  # pageable or pinned
+    else:
+        is_on_host = not hasattr(array, "__cuda_array_interface__")
+    return None if is_on_host else px.asarray(array).device
+
+
+def _address_of(array: Any) -> int:
+    library = _library_of(type(array))
+    if library == "torch":
+        return int(array.data_ptr())
+    if library == "pyptx":
+        return int(array.address)
+    return int(array.data.ptr if library == "cupy" else array.ctypes.data)
+
+
+def layout_of(array: Any) -> Layout:
+    is_torch = _library_of(type(array)) == "torch"
+    strides = array.stride() if is_torch else array.strides
+    return _layout(array.shape, strides, is_torch, array.dtype, _address_of(array) % VECTOR == 0)
+
+
+def permuted(array: Any, *axes: int) -> Any:
+    return array.permute(*axes) if _library_of(type(array)) == "torch" else array.transpose(*axes)
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+def copy(target: Any, source: Any) -> None:
+    copy_kernel[blocks(layout_of(target).size, _COPY_THREADS), _COPY_THREADS](target, source)
+
+
+@cache
+def multiprocessors(device: px.Device) -> int:
+    return device.context.attribute("multiprocessor_count") if device.kind == "cuda" else 4
+
+
+def capability(device: px.Device) -> int:
+    """The CPU has a model of every instruction, so it counts as Hopper."""
+    return int(device.arch[3:]) if device.kind == "cuda" else 90
 
 
 class Call:
-    """The arrays of one call. `inputs` are px.Arrays; `operands` are what to launch with.
+    """The arrays of one call. `arrays` are the inputs, on one device. None stays None."""
 
-    They differ for another library's GPU arrays, so that the launch follows that library's stream.
-    """
+    def __init__(self, name: str, *inputs: Any, out: Any = None) -> None:
+        self._name, self._model = name, None
+        places = [None if x is None else _device_of(x) for x in (*inputs, out)]
+        self.device: px.Device = next(filter(None, places), None) or px.Device()
+        self.arrays = [self._adopt(x, place) for x, place in zip(inputs, places, strict=False)]
+        self.layouts: list[Any] = [None if x is None else layout_of(x) for x in self.arrays]
+        self._out, self._copy_back = out, list[tuple[Any, Any]]()
+        if places[-1]:
+            self._adopt(out, places[-1])
 
-    def __init__(self, name: str, *inputs: Any, out: Any) -> None:
-        self._name, self._out = name, out
-        placed = (px.asarray(x).device for x in (*inputs, out) if x is not None and not _on_host(x))
-        self.device = next(placed, None) or px.Device()
-        self.inputs = [px.asarray(x, device=self.device if _on_host(x) else None) for x in inputs]
-        self.operands = [
-            array if _on_host(x) else x for x, array in zip(inputs, self.inputs, strict=True)
-        ]
-        self.result: Any = out
+    def _adopt(self, array: Any, place: px.Device | None) -> Any:
+        library = _library_of(type(array))
+        if place and library in ("torch", "cupy"):
+            self._model = array if self._model is None else self._model
+        elif library != "pyptx" and array is not None:
+            return px.asarray(array, device=place or self.device)
+        return array
 
-    def require(self, condition: bool, problem: str, hint: str) -> None:
+    def require(self, condition: object, problem: str, hint: str) -> None:
         if not condition:
-            given = ", ".join(f"{x.dtype!r} of shape {x.shape}" for x in self.inputs)
-            raise px.LaunchError(f"{self._name}: {problem} (got {given})", hint)
+            given = ", ".join(str(x) for x in self.layouts if x)
+            raise px.LaunchError(f"{self._name}: {problem} (got {given or 'no arrays'})", hint)
 
-    @contextmanager
-    def output(self, shape: tuple[int, ...], dtype: Any) -> Iterator[Any]:
-        """Where to write: `out` itself, unless it is also an input."""
-        out = self._out
-        if out is None:
-            self.result = px.empty(shape, dtype, self.device)
-            yield self.result
-            return
-        seen = px.asarray(out, device="cpu" if _on_host(out) else None)
-        if seen.shape != shape or seen.dtype != dtype:
-            problem = (
-                f"`out` must be {dtype!r} of shape {shape}, not {seen.dtype!r} of shape "
-                f"{seen.shape}"
-            )
+    def require_type(self, *types: Any) -> None:
+        """Of the first array."""
+        if self.layouts[0].dtype not in types:
+            names = ", ".join(x.name for x in types)
+            self.require(False, f"the type must be one of {names}", "convert the array first")
+
+    def empty(self, shape: Any, dtype: Any) -> Any:
+        if (model := self._model) is None:
+            return px.empty(shape, dtype, self.device)
+        if _library_of(type(model)) == "torch":
+            return model.new_empty(shape, dtype=_torch_type(dtype))
+        with model.device:
+            return sys.modules["cupy"].empty(shape, np.dtype(dtype))
+
+    def zeros(self, shape: Any, dtype: Any) -> Any:
+        if self._model is None:
+            return px.zeros(shape, dtype, self.device)
+        if _library_of(type(self._model)) == "torch":
+            return self._model.new_zeros(shape, dtype=_torch_type(dtype))
+        (array := self.empty(shape, dtype)).fill(0)
+        return array
+
+    def contiguous(self, array: Any) -> Any:
+        if (layout := layout_of(array)).is_contiguous:
+            return array
+        copy(result := self.empty(layout.shape, layout.dtype), array)
+        return result
+
+    def with_vectors(self, array: Any) -> Any:
+        """A copy whose rows start at 16 bytes."""
+        layout = layout_of(array)
+        (*outer, length), width = layout.shape, VECTOR // layout.itemsize
+        result = self.empty((*outer, blocks(length, width) * width), layout.dtype)[..., :length]
+        copy(result, array)
+        return result
+
+    def output(
+        self,
+        shape: tuple[int, ...],
+        dtype: Any,
+        suits: Any = None,
+        make: Any = None,
+        in_place: bool = False,
+        out: Any = ...,
+    ) -> Any:
+        """Where to write: `out` itself if it `suits` and overlaps no input, else what `make` gives.
+
+        `in_place` allows an input that is the very same elements. A `dtype` of None is `out`'s.
+        """
+        if (out := self._out if out is ... else out) is None:
+            return (make or self.empty)(shape, dtype)
+        self.require(is_array(out), f"`out` cannot be a {type(out).__name__}", "pass an array")
+        if not _library_of(type(out)):
+            out = px.asarray(out) if _device_of(out) else np.from_dlpack(out)
+        seen, start = layout_of(out), _address_of(out)
+        if seen.shape != shape or (dtype is not None and seen.dtype != dtype):
+            problem = f"`out` must be {dtype or seen.dtype!r} of shape {shape}, not {seen}"
             self.require(False, problem, "leave `out` out to get a new array")
-        if any(_overlap(seen, x) for x in self.inputs):
-            yield (temporary := px.empty(shape, dtype, self.device))
-            seen[...] = temporary
-        else:
-            yield out
+        if seen.size and any(n > 1 and not s for n, s in zip(shape, seen.strides, strict=True)):
+            self.require(False, "`out` repeats its elements", "pass one that is not broadcast")
+        is_usable = suits is None or suits(seen)
+        for array, other in zip(self.arrays, self.layouts, strict=True):
+            if other and other.low - seen.high < (shift := start - _address_of(array)):
+                is_same = not shift and (other.shape, other.strides) == (seen.shape, seen.strides)
+                is_usable &= shift >= other.high - seen.low or (in_place and is_same)
+        if is_usable:
+            return out
+        self._copy_back.append((out, (make or self.empty)(shape, seen.dtype)))
+        return self._copy_back[-1][1]
+
+    def finish(self, result: Any) -> Any:
+        """What the caller gets, once `result` has been written."""
+        for target, source in self._copy_back:
+            copy(target, source)
+        return result if self._out is None else self._out
 
 
-def _overlap(a: px.Array, b: px.Array) -> bool:
-    def extent(x: px.Array) -> tuple[int, int]:
-        low = high = x.address
-        for stride, n in zip(x.strides, x.shape, strict=True):
-            low, high = low + min(stride * (n - 1), 0), high + max(stride * (n - 1), 0)
-        return low, high + x.itemsize
-
-    (a_low, a_high), (b_low, b_high) = extent(a), extent(b)
-    return a_low < b_high and b_low < a_high
+def is_contiguous(layout: Layout) -> bool:
+    return layout.is_contiguous
 
 
-def blocks(length: int, tile: int) -> int:
-    return (length + tile - 1) // tile
+def is_scalar_type(dtype: Any) -> bool:
+    return type(dtype) is type(px.f32)
+
+
+def is_real(dtype: Any) -> bool:
+    return is_scalar_type(dtype) and dtype not in (px.c64, px.c128)
+
+
+def sum_type(dtype: Any) -> Any:
+    """Integers add in 64 bits, and narrow floats in f32."""
+    if dtype in (px.f64, px.c64, px.c128):
+        return dtype
+    return {"b": px.i64, "i": px.i64, "u": px.u64}.get(np.dtype(dtype).kind, px.f32)
+
+
+@cache
+def _torch_type(dtype: Any) -> Any:
+    return getattr(sys.modules["torch"], np.dtype(dtype).name)

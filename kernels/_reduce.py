@@ -1,74 +1,211 @@
-"""The sum of an array, in two passes and a fixed order, so that it is the same at every run."""
+"""`px.reduce`: a map and a reduction as one kernel, and a small second one if the work is split."""
 
 from __future__ import annotations
 
-import builtins
-from typing import Any
-
-import numpy as np
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import pyptx as px
 
-from ._arguments import Call, blocks
+from ._arguments import Call, multiprocessors
+from ._elementwise import (
+    FLAT,
+    NUMBER,
+    Access,
+    Elementwise,
+    argument_types,
+    as_tuple,
+    choose_access,
+    common_shape,
+    is_number,
+    operands,
+    outputs,
+    read_one,
+    read_run,
+)
+from ._indexing import blocks, broadcast, power_of_two, unravel
 
-_THREADS = 512
-_LOADS = 4  # in flight for each thread
-_MAX_BLOCKS = 4096
+_THREADS = 256
+_RUNS = 4  # that a thread has in flight
+_BLOCKS_FOR_EACH = 16  # multiprocessor
+_MIN_SHARE = 64  # elements for a thread, below which splitting further does not pay
+
+
+class _Job(NamedTuple):
+    op: Any
+    function: Any
+    types: Any  # of the running total
+
+
+def _identity(*values: Any) -> Any:
+    return values if len(values) > 1 else values[0]
+
+
+def _total_type(op: Any, function: Any, initial: Any, *args: Any) -> Any:
+    """As a loop would type it, in which a Python float is never narrower than f32."""
+    parts = [x for x in as_tuple(initial)]  # noqa: C416 (a list's numbers are variables)
+    value = function(*args)
+    return op(op(tuple(parts) if isinstance(initial, tuple) else parts[0], value), value)
+
+
+def _typed(job: Any, value: Any) -> Any:
+    if isinstance(job.types, tuple):
+        return tuple([dtype(x) for dtype, x in zip(job.types, value, strict=True)])
+    return job.types(value)
+
+
+def _fold(job: Any, total: Any, *args: Any) -> Any:
+    return _typed(job, job.op(total, _typed(job, job.function(*args))))
+
+
+def _put(outs: Any, position: Any, total: Any) -> None:
+    for out, value in zip(outs, as_tuple(total), strict=True):
+        out.reshape(-1)[position] = value
 
 
 @px.kernel(max_threads=_THREADS)
-def _partial_sums(values: Any, sums: Any) -> None:
-    flat, width = values.reshape(-1), max(1, 16 // values.itemsize)
-    stride = _THREADS * width
-    totals = [sums.dtype(0)] * width
-    for start in range(
-        px.block_idx.x * stride * _LOADS, len(flat), px.grid_dim.x * stride * _LOADS
-    ):
-        mine = start + px.thread_idx.x * width
-        if start + stride * _LOADS <= len(flat):
-            for run in [px.load(flat, mine + i * stride, width) for i in range(_LOADS)]:
-                for i, value in enumerate(run):
-                    totals[i] += sums.dtype(value)
-        else:
-            for i in range(start + px.thread_idx.x, len(flat), _THREADS):
-                totals[0] += sums.dtype(flat[i])
-    total = px.block.sum(builtins.sum(totals[1:], totals[0]))
-    if px.thread_idx.x == 0:
-        sums.reshape(-1)[px.block_idx.x] = total
+def _reduce_rows(
+    job: px.Const[_Job],
+    access: px.Const[Access],
+    group: px.Const[int],
+    outs: Any,
+    args: Any,
+    initial: Any,
+    shape: Any,
+    length: int,
+    splits: int,
+) -> None:
+    """`group` threads share a split of `length` adjacent elements."""
+    (width, kinds), (number, place) = access, divmod(px.global_idx.x, group)
+    pairs, total = list(zip(args, kinds, strict=True)), _typed(job, initial)
+    row, split = divmod(min(number, outs[0].size - 1), splits)
+    first, count, stride = row * (length // width), length // width, splits * group
+    run = split * group + place
+    while run + (_RUNS - 1) * stride < count:
+        runs = [first + run + i * stride for i in range(_RUNS)]
+        for columns in [[read_run(x, k, shape, at, width) for x, k in pairs] for at in runs]:
+            for i in px.unroll(range(width)):
+                total = _fold(job, total, *[x[i] for x in columns])
+        run += _RUNS * stride
+    for at in px.unroll(range(run, blocks(length, width), stride), by=1):
+        for i in px.unroll(range(at * width, min(at * width + width, length)), by=1):
+            total = _fold(job, total, *[read_one(x, k, shape, row * length + i) for x, k in pairs])
+
+    def combine(a: Any, b: Any) -> Any:
+        return _typed(job, job.op(a, b))
+
+    if group > 32:
+        total = px.block.reduce(total, combine)
+    for distance in px.static(tuple([n for n in (1, 2, 4, 8, 16) if n < group <= 32])):
+        total = combine(total, px.warp.shuffle_xor(total, distance))
+    if place == 0 and number < outs[0].size:
+        _put(outs, number, total)
 
 
 @px.kernel(max_threads=_THREADS)
-def _finish(partial: Any, total: Any, source: Any) -> None:
-    """`source` is not read: passing it puts this launch on the same stream as the first."""
-    result = px.block.sum(builtins.sum(partial[px.thread_idx.x :: _THREADS], total.dtype(0)))
-    if px.thread_idx.x == 0:
-        total[()] = result
-
-
-def _sum_type(dtype: Any) -> Any:
-    if dtype in (px.f64, px.c64, px.c128):
-        return dtype
-    return {"b": px.i64, "i": px.i64, "u": px.u64}.get(np.dtype(dtype).kind, px.f32)
-
-
-def sum(x: Any, out: Any = None) -> Any:
-    """The sum of all elements, as a 0-D array. Integers add in 64 bits, narrow floats in f32."""
-    call = Call("sum", x, out=out)
-    (array,), (values,) = call.inputs, call.operands
-    call.require(
-        type(array.dtype) is type(px.f32),
-        "the elements must be numbers",
-        'pass one field, as x["name"]',
+def _reduce_columns(
+    job: px.Const[_Job],
+    kinds: px.Const[Any],
+    is_reduced: px.Const[Any],
+    outs: Any,
+    args: Any,
+    initial: Any,
+    shape: Any,
+    length: int,
+    splits: int,
+) -> None:
+    """A thread has one split of one result, and its neighbours have the next results."""
+    if px.global_idx.x >= outs[0].size:
+        return
+    split, result = divmod(px.global_idx.x, outs[0].size // splits)
+    kept, gone = (
+        [n for n, r in zip(shape, is_reduced, strict=True) if r == x] for x in (False, True)
     )
-    if array.ndim > 1 and not array.is_contiguous:
-        values = array.T if array.T.is_contiguous else array.copy()
-    dtype = _sum_type(array.dtype)
-    count = min(blocks(array.nbytes, 16 * _THREADS * _LOADS), _MAX_BLOCKS)
-    with call.output((), dtype) as total:
-        if count > 1:
-            partial = px.empty(count, dtype, call.device)
-            _partial_sums[count, _THREADS](values, partial)
-            _finish[1, _THREADS](partial, total, values)
-        else:
-            _partial_sums[1, _THREADS](values, total)
-    return call.result
+    outer, total = unravel(result, kept), _typed(job, initial)
+    for number in px.unroll(range(split, length, splits), by=_RUNS):
+        sources = [list(outer), list(unravel(number, gone))]
+        index = tuple([sources[r].pop(0) for r in is_reduced])
+        pairs = zip(args, kinds, strict=True)
+        values = [x if kind == NUMBER else x[broadcast(index, x.shape)] for x, kind in pairs]
+        total = _fold(job, total, *values)
+    _put(outs, result * splits + split, total)
+
+
+def _axes(call: Call, axis: Any, ndim: int) -> tuple[bool, ...]:
+    given = range(ndim) if axis is None else as_tuple(axis)
+    is_valid = all(hasattr(n, "__index__") and -ndim <= n < ndim for n in given)
+    call.require(is_valid, f"there is no axis {axis!r}", "count from 0, or back from -1")
+    chosen = {operator.index(n) % ndim for n in given}
+    call.require(len(chosen) == len(given), "an axis is repeated", "name each once")
+    return tuple(n in chosen for n in range(ndim))
+
+
+def _run_rows(job: _Job, access: Access, group: int, outs: Any, count: int, *rest: Any) -> None:
+    _reduce_rows[blocks(count * group, _THREADS), _THREADS](job, access, group, outs, *rest)
+
+
+def _group_for(runs: int) -> int:
+    wanted = power_of_two(blocks(runs, _RUNS))
+    return _THREADS if wanted > 64 else min(wanted, 32)
+
+
+def reduce(
+    op: Callable[[Any, Any], Any],
+    *args: Any,
+    initial: Any,
+    map: Callable[..., Any] | None = None,
+    axis: int | tuple[int, ...] | None = None,
+    out: Any = None,
+) -> Any:
+    """Combine `map(*elements)` by `op` along `axis`, or along all axes. `args` broadcast.
+
+    `op` must be associative and commutative, and `initial` must change nothing under it. Both may
+    work on tuples, for a tuple of results. The type is the one that `total = op(total, value)` has
+    in a kernel. The order is the same at every run.
+    """
+    first = out[0] if isinstance(out, tuple) and out else out
+    call = Call("reduce", *[None if is_number(x) else x for x in args], out=first)
+    call.require(any(call.layouts), "there is nothing to reduce", "pass an array after `op`")
+    is_initial = all(is_number(x) for x in as_tuple(initial))
+    call.require(
+        is_initial, f"`initial` cannot be {initial!r}", "pass a number, or a tuple of them"
+    )
+    op, function = (
+        f.__wrapped__ if isinstance(f, Elementwise) else f for f in (op, map or _identity)
+    )
+    start = tuple([type(x) for x in initial]) if isinstance(initial, tuple) else type(initial)
+    types = px.result_type(_total_type, op, function, start, *argument_types(call, args))
+    job, shape = _Job(op, function, types), common_shape(call)
+    is_reduced = _axes(call, axis, len(shape))
+    kept = tuple(n for n, r in zip(shape, is_reduced, strict=True) if not r)
+    count, length = (
+        math.prod(kept),
+        math.prod(n for n, r in zip(shape, is_reduced, strict=True) if r),
+    )
+    outs = outputs(call, kept, types, out, in_place=False)
+    access = choose_access(shape, tuple(call.layouts), ())
+    if count > 1 and length % access.width:
+        access = access._replace(width=1)
+    by_rows = list(is_reduced) == sorted(is_reduced) or count == 1
+    group = _group_for(blocks(length, access.width)) if by_rows else 1
+    room = multiprocessors(call.device) * _BLOCKS_FOR_EACH * _THREADS // max(count * group, 1)
+    splits = max(1, min(room, length // (group * _MIN_SHARE)))
+    parts = tuple(call.empty((count * splits,), x) for x in as_tuple(types)) if splits > 1 else outs
+    rest = operands(call, args), initial, shape, length, splits
+    if by_rows:
+        _run_rows(job, access, group, parts, count * splits, *rest)
+    else:
+        grid = blocks(count * splits, _THREADS)
+        _reduce_columns[grid, _THREADS](job, access.kinds, is_reduced, parts, *rest)
+    if splits > 1:
+        merge = job._replace(function=_as_given if isinstance(types, tuple) else _identity)
+        rest = parts, initial, (count * splits,), splits, 1
+        _run_rows(merge, Access(1, (FLAT,) * len(parts)), _group_for(splits), outs, count, *rest)
+    call.finish(None)
+    return out if out is not None else outs if isinstance(types, tuple) else outs[0]
+
+
+def _as_given(*values: Any) -> Any:
+    return values

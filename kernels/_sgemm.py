@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import pyptx as px
 
-from ._arguments import Call, blocks
+from ._arguments import Call
+from ._indexing import blocks, grouped
 
 _LANE_ROWS, _LANE_COLUMNS = 4, 8  # a warp's lanes, as a grid of patches
 _GROUP = 8  # rows of tiles that run side by side, to share slabs of B in the L2 cache
@@ -55,9 +56,8 @@ def _fragment(slab_row: Any, first: int, count: px.Const[int], lanes: px.Const[i
 
 def _tile_position(c: Any, tiling: px.Const[Tiling]) -> tuple[int, int]:
     down, across = blocks(c.shape[0], tiling.rows), blocks(c.shape[1], tiling.columns)
-    group, within = divmod(px.u32(px.block_idx.x), px.u32(_GROUP * across))
-    column, row = divmod(within, px.u32(min(_GROUP, down - group * _GROUP)))
-    return int(group * _GROUP + row) * tiling.rows, int(column) * tiling.columns
+    row, column = grouped(px.block_idx.x, down, across, _GROUP)
+    return row * tiling.rows, column * tiling.columns
 
 
 def _multiply(a: Any, b: Any, c: Any, tiling: px.Const[Tiling], is_whole: px.Const[bool]) -> None:
@@ -126,7 +126,7 @@ _KERNELS = {
 def sgemm(a: Any, b: Any, out: Any = None) -> Any:
     """`a @ b` for f32 matrices of any size and strides, with IEEE arithmetic."""
     call = Call("sgemm", a, b, out=out)
-    x, y = call.inputs
+    x, y = call.layouts
     call.require(
         x.dtype == y.dtype == px.f32,
         "both matrices must be f32",
@@ -137,7 +137,6 @@ def sgemm(a: Any, b: Any, out: Any = None) -> Any:
     (m, k), n = x.shape, y.shape[1]
     tiling = _LARGE if m * n > 1 << 20 and call.device.kind == "cuda" else _SMALL
     is_whole = k > 0 and m % tiling.rows == n % tiling.columns == k % tiling.depth == 0
-    with call.output((m, n), px.f32) as c:
-        grid = blocks(m, tiling.rows) * blocks(n, tiling.columns)
-        _KERNELS[tiling][grid, tiling.threads](*call.operands, c, tiling, is_whole)
-    return call.result
+    c, grid = call.output((m, n), px.f32), blocks(m, tiling.rows) * blocks(n, tiling.columns)
+    _KERNELS[tiling][grid, tiling.threads](*call.arrays, c, tiling, is_whole)
+    return call.finish(c)

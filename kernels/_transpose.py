@@ -6,7 +6,8 @@ from typing import Any
 
 import pyptx as px
 
-from ._arguments import Call, blocks
+from ._arguments import Call
+from ._indexing import blocks
 
 _THREADS = 256
 
@@ -19,9 +20,7 @@ def _tile_size(itemsize: int) -> int:
 def _transpose(source: Any, target: Any) -> None:
     size = _tile_size(source.itemsize)
     width = 4 if source.itemsize <= 4 else 2 if source.itemsize <= 8 else 1
-    tile = px.shared(
-        (size, size + 1), source.dtype
-    )  # the odd width spreads a column over the banks
+    tile = px.shared((size, size + 1), source.dtype)  # odd, to spread a column over the banks
     across, down = divmod(px.block_idx.x, max(1, blocks(len(source), size)))
     top, left = down * size, across * size
     first, run = divmod(px.thread_idx.x, size // width)
@@ -47,9 +46,9 @@ def _transpose(source: Any, target: Any) -> None:
 def transpose(x: Any, out: Any = None) -> Any:
     """`x.T`, copied so that its rows are contiguous."""
     call = Call("transpose", x, out=out)
-    (array,) = call.inputs
+    (array,) = call.layouts
     call.require(array.ndim == 2, "the array must be 2-D", "reshape it first")
     (m, n), size = array.shape, _tile_size(array.itemsize)
-    with call.output((n, m), array.dtype) as target:
-        _transpose[blocks(m, size) * blocks(n, size), _THREADS](*call.operands, target)
-    return call.result
+    target = call.output((n, m), array.dtype)
+    _transpose[blocks(m, size) * blocks(n, size), _THREADS](*call.arrays, target)
+    return call.finish(target)

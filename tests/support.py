@@ -10,6 +10,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -150,3 +151,21 @@ def run_python(
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def normal(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(dtype)
+
+
+def epsilon(dtype):
+    return float(ml_dtypes.finfo(np.dtype(dtype)).eps)
+
+
+def assert_rounded(result, exact, slack=0.0):
+    """`result` is `exact`, give or take `slack` and then one rounding to its own type."""
+    result = np.asarray(result)
+    assert result.shape == exact.shape
+    tiny = float(ml_dtypes.finfo(result.dtype).smallest_subnormal)
+    bound = epsilon(result.dtype) / 2 * (abs(exact) + slack) + slack + tiny
+    wrong = ~(abs(result.astype(float) - exact) <= bound)
+    assert not wrong.any(), (wrong.sum(), np.argwhere(wrong)[0], result[wrong][0], exact[wrong][0])

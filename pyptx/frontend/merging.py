@@ -103,7 +103,11 @@ class Merger:
                 *self.cx.frame.held,
                 *self.cx.frame.cells.values(),
             ]
-            self._lock_aliases(self._keep_reachable(merged, [*roots, *self.heap], written), ghosts)
+            changed = list(self.heap)
+            callers = [box for box in changed if box.born < self.cx.frame.born]
+            in_reach = self._keep_reachable(merged, [*roots, *callers], written)
+            self._keep_reachable(merged, [*changed], written)
+            self._lock_aliases(in_reach, ghosts)
         return merged
 
     def _keep_reachable(

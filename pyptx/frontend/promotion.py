@@ -183,6 +183,8 @@ def as_variable(value: Value) -> Value:
     """Python numbers, in tuples too, as values that will be assigned again."""
     if isinstance(value, Tuple):
         return replace(value, items=tuple(map(as_variable, value.items)))
+    if isinstance(value, Number) and value.weak:
+        return replace(value, variable=True)
     return value if isinstance(known_number(value), bool) else at_run_time(value, variable=True)
 
 

@@ -66,8 +66,8 @@ def _shared(e: NvptxEmitter, op: Op) -> str:
         storage = f"external addrspace(3) global [0 x i8], align {e.shared.align}"
         offset = e.shared.offsets[buffer] if buffer else e.hosted_shared
     e.globals[name] = f"{name} = {storage}"
-    base = f"addrspacecast (ptr addrspace(3) {name} to ptr)"
-    return f"getelementptr (i8, ptr {base}, i32 {offset})" if offset else base
+    start = f"getelementptr (i8, ptr addrspace(3) {name}, i32 {offset})" if offset else name
+    return f"addrspacecast (ptr addrspace(3) {start} to ptr)"
 
 
 def _math(e: NvptxEmitter, op: Op) -> str:

@@ -14,7 +14,7 @@ StoredSpan = list[list[Any]]  # from the innermost call outwards
 
 
 class Binary(NamedTuple):
-    code: bytes  # a cubin or an object file; empty if no device was there to link it
+    code: bytes  # a cubin, PTX or an object file; empty if no device was there to link it
     entry: str
     written: list[int]  # the numbers of the arrays that it may write
     sites: list[tuple[list[Any], StoredSpan]]  # the template and position of each print and check

@@ -90,7 +90,9 @@ class Compiled(Resources):
     def spill_bytes(self) -> int:
         """Bytes of stores that save registers to the stack, as the assembler counts them."""
         if (count := self._binary.details.get("spill_bytes")) is None:
-            raise _needs_gpu()
+            if self.local_bytes:
+                raise Error("the driver did not count this kernel's spills", "see `.local_bytes`")
+            return 0
         return int(count)
 
     def __repr__(self) -> str:

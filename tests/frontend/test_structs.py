@@ -194,3 +194,13 @@ def changes_a_global(a, flag):
 def test_aliasing_that_cannot_be_kept_is_refused(function):
     with pytest.raises(px.CompileError, match=r"copy|cannot be changed"):
         px.kernel(function).compile(px.Array[Particle, 1], int, arch="sm_80")
+
+
+@like_python(0, 1, 4)
+def test_a_loop_changes_an_object_and_then_replaces_it(n):
+    pair = [1, 2]
+    for i in range(n):
+        pair[0] += i
+        pair = [pair[1], 2 * pair[0]]
+    pair[1] += 5
+    return pair[0], pair[1]

@@ -20,8 +20,12 @@ from pyptx.lang.tile.shared import CHUNK, SharedTile
 from pyptx.lang.types import u32
 
 
-def _has_adjacent_items(array: Any) -> Any:
-    return is_known(array.strides[-1]) and array.strides[-1] == array.itemsize
+def _require_adjacent_items(array: Any) -> None:
+    is_adjacent = array.strides[-1] == array.itemsize or array.shape[-1] == 1
+    problem = "cp_async needs adjacent items along the last axis"
+    if is_known(is_adjacent):
+        require(is_adjacent, problem, "transpose with `.T`")
+    assert is_adjacent, problem
 
 
 def cp_async(
@@ -41,19 +45,20 @@ def cp_async(
     require(space_of(source) == "global", "the source must be an array argument", "pass it in")
     dtype, nbytes = source.dtype, width * source.itemsize
     if isinstance(target_array, SharedTile):
-        is_adjacent, where = not target_array._is_transposed, target_array._address(*index)
+        problem = "cp_async cannot fill a transposed tile"
+        require(width == 1 or not target_array._is_transposed, problem, "use `.T` on both sides")
+        where = target_array._address(*index)
     else:
         hint = "use px.shared or px.tile.shared"
         require(space_of(target_array) == "shared", "the target must be in shared memory", hint)
         parts = index if isinstance(index, tuple) else (index,)
-        is_adjacent = _has_adjacent_items(target_array)
+        if width > 1:
+            _require_adjacent_items(target_array)
         where = shared_address(target_array[(*parts, ...)])
     require(target_array.dtype == dtype, "the two sides' types differ", "cp_async does not convert")
     require(nbytes in (4, 8, 16), f"cp_async cannot move {nbytes} bytes", "move 4, 8 or 16")
-    is_adjacent = width == 1 or (is_adjacent and _has_adjacent_items(source))
-    require(
-        is_adjacent, "the last axis must have adjacent items on both sides", "transpose with `.T`"
-    )
+    if width > 1:
+        _require_adjacent_items(source)
     present = width if count is None else min(max(count, 0), width)
     origin = read_address(source, source_index)
     if target.kind == "cuda":

@@ -43,10 +43,16 @@ def _blocks(shape: Any, itemsize: int, is_transposed: bool, height: int) -> tupl
     return tuple((i, j) for i in range(0, shape[0], height) for j in range(0, shape[1], width))
 
 
-def _addresses(tile: SharedTile, top: Any, height: Const[int]) -> Any:
-    """For each block, the row of one of its four 8 by 8 matrices that this lane points to."""
+def _addresses(
+    tile: SharedTile, top: Any, height: Const[int], goes_down: Const[bool] = True
+) -> Any:
+    """For each block, the row of one of its four 8 by 8 matrices that this lane points to.
+
+    The second matrix is below the first, or else beside it.
+    """
     lane, size = u32(lane_id()), tile.dtype.itemsize
-    row, column = lane & 8, lane // 16 * (CHUNK // size)
+    down, across = (lane // 8 % 2, lane // 16)[:: 1 if goes_down else -1]
+    row, column = down * 8, across * (CHUNK // size)
     if tile._is_transposed:
         column += lane & 7
     else:
@@ -73,7 +79,7 @@ def ldmatrix(tile: SharedTile, role: Const[str], warps: Const[int] = 1) -> Opera
     is_known = (role, warps) in (("a", 1), ("b", 1), ("a", 4))
     require(is_known, "there is no such operand", 'use "a" or "b", and `warps=4` only with "a"')
     source = tile if role == "a" else tile.T
-    addresses = _addresses(source, first_row(warps), 16 * warps)
+    addresses = _addresses(source, first_row(warps), 16 * warps, role == "a")
     if target.kind == "cuda":
         trans = ".trans" if source._is_transposed else ""
         text = f"ldmatrix.sync.aligned.m8n8.x4{trans}.shared.b16 {{$0, $1, $2, $3}}, [$4];"
@@ -130,8 +136,8 @@ def _text(shape: Any, depth: int, itemsize: int, types: Any) -> str:
         for i in range(m // 16):
             for j in range(n // 8)[:: -1 if i % 2 else 1]:  # so that neighbours share an operand
                 c = registers(4 * (i * n // 8 + j), 4)
-                a, b = first_a + 4 * (i * steps + k), first_b + 4 * (j // 2 * steps + k) + j % 2
-                lines.append(f"{name} {c}, {registers(a, 4)}, {{${b}, ${b + 2}}}, {c};")
+                a, b = first_a + 4 * (i * steps + k), first_b + 4 * (j // 2 * steps + k) + j % 2 * 2
+                lines.append(f"{name} {c}, {registers(a, 4)}, {registers(b, 2)}, {c};")
     return "\n\t".join(lines)
 
 
@@ -168,7 +174,9 @@ def _model(sums: Any, a: Operand, b: Operand) -> Any:
         rows = [factor_row(table, a.dtype, sums.dtype, group, (n, n + 2)) for n in (0, 1)]
         for half in (0, 1):
             for odd in unroll(range(2), by=1):
-                ys = factor_row(table, b.dtype, sums.dtype, 2 * place + odd, (4 + half, 6 + half))
+                ys = factor_row(
+                    table, b.dtype, sums.dtype, 2 * place + odd, (4 + 2 * half, 5 + 2 * half)
+                )
                 sums[8 * block + 4 * half + odd] += dot(rows[0], ys)
                 sums[8 * block + 4 * half + odd + 2] += dot(rows[1], ys)
     return tuple(sums)

@@ -12,6 +12,7 @@ from pyptx.lang.bits import bitcast, fma
 from pyptx.lang.compile_time import Const, target
 from pyptx.lang.cuda.asm import asm
 from pyptx.lang.internal import has_architecture, require
+from pyptx.lang.primitive import evaluated
 from pyptx.lang.types import bf16, f8e4m3, f8e5m2, f16, f32, u8, u16, u32
 
 PTX_NAMES = {f16: "f16", bf16: "bf16", f8e4m3: "e4m3", f8e5m2: "e5m2"}
@@ -88,17 +89,28 @@ def pack(dtype: Any, *values: Any) -> Packed:
     require(dtype in (f16, bf16, f8e4m3, f8e5m2), f"{dtype} cannot be packed", hint)
     count = 4 // dtype.itemsize
     require(len(values) == count, f"a register holds {count} of {dtype}", "pass that many")
-    return Packed(dtype, pack_word(dtype, values))
+    if dtype.itemsize == 2:
+        return Packed(dtype, pack_pairs(dtype, values)[0])
+    return Packed(
+        dtype, u32(_two_fp8(dtype, *values[:2])) | u32(_two_fp8(dtype, *values[2:])) << 16
+    )
 
 
-def pack_word(dtype: Any, values: Any) -> Any:
-    if dtype.itemsize == 1:
-        return u32(_two_fp8(dtype, *values[:2])) | u32(_two_fp8(dtype, *values[2:])) << 16
-    low, high = values
-    if type(low) is type(high) is f32 and has_architecture(80):
-        text = "cvt.rn.f16x2.f32 $0, $1, $2;" if dtype == f16 else "cvt.rn.bf16x2.f32 $0, $1, $2;"
-        return asm(text, high, low, returns=u32, pure=True)
-    return u32(bitcast(dtype(low), u16)) | u32(bitcast(dtype(high), u16)) << 16
+@evaluated
+def _pairs_text(dtype: Any, count: int) -> str:
+    name = f"cvt.rn.{PTX_NAMES[dtype]}x2.f32"
+    return "\n\t".join(
+        f"{name} ${i}, ${count + 2 * i + 1}, ${count + 2 * i};" for i in range(count)
+    )
+
+
+def pack_pairs(dtype: Any, values: Any) -> Any:
+    """A u32 for each two values."""
+    count = len(values) // 2
+    if has_architecture(80) and tuple(map(type, values)) == (f32,) * len(values):
+        return asm(_pairs_text(dtype, count), *values, returns=(u32,) * count, pure=True)
+    halves = [u32(bitcast(dtype(x), u16)) for x in values]
+    return tuple([halves[2 * i] | halves[2 * i + 1] << 16 for i in range(count)])
 
 
 def _two_fp8(dtype: Any, low: Any, high: Any) -> Any:

@@ -97,7 +97,7 @@ def _copy(
     rest += [] if blocks is None else [u16(blocks)]
     for panel in unroll(range(stored.shape[1] // width)):
         start = stored._start + panel * stored._panel
-        asm(text, start, description, i32(index[inner]) + panel * width, *rest)
+        asm(text, start, description, i32(index[inner] + panel * width), *rest)
 
 
 def _model(

@@ -14,7 +14,7 @@ from typing import Any
 from pyptx.errors import CompileError
 from pyptx.lang import warp
 from pyptx.lang.compile_time import Const
-from pyptx.lang.cuda.packed import pack_word
+from pyptx.lang.cuda.packed import pack_pairs
 from pyptx.lang.internal import require
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.threads import lane_id, warp_id
@@ -113,8 +113,7 @@ class Accumulator:
     def _packed(self, dtype: Any) -> tuple[Any, ...]:
         require(dtype in (f16, bf16), f"this needs f16 or bf16, not {dtype}", "use one of those")
         require(self.shape[1] % 16 == 0, "this needs a multiple of 16 columns", "widen the matrix")
-        values = self.values
-        return tuple([pack_word(dtype, x) for x in zip(values[::2], values[1::2], strict=True)])
+        return tuple(pack_pairs(dtype, self.values))
 
     def _origin(self) -> tuple[int, int]:
         return lane_id() // 4 + first_row(self.warps), lane_id() % 4 * 2

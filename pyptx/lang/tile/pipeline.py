@@ -8,6 +8,7 @@ from typing import Any
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.barriers import Mbarrier, Mbarriers, mbarriers
 from pyptx.lang.internal import require
+from pyptx.lang.memory import local
 from pyptx.lang.threads import cluster_size, lane_id, sync_warp
 from pyptx.lang.types import u32
 
@@ -19,7 +20,7 @@ class Pipeline:
     stages: Const[int]
     _blocks: Const[int]
     _barriers: Mbarriers  # for each stage one that says "full", and then for each one "empty"
-    _places: list[Any]  # a stage and a parity each: to fill, to read and to release next
+    _places: Any  # a stage and a parity each: to fill, to read and to release next
 
     def acquire(self, nbytes: Any) -> tuple[Any, Mbarrier]:
         """For one producer thread: wait for a free stage, which is full once `nbytes` have come.
@@ -69,4 +70,6 @@ def pipeline(stages: Const[int], warps: Const[int], multicast: Const[bool] = Fal
     require(stages > 0 and warps > 0, "a pipeline needs a stage and a consumer", "use 1 or more")
     blocks = cluster_size() if multicast else 1
     barriers = mbarriers(2 * stages, (1,) * stages + (warps * blocks,) * stages)
-    return Pipeline(stages, blocks, barriers, [u32(0)] * 6)
+    places = local(6, u32)  # with a list, every loop around its use would be compiled twice
+    places[:] = (0,) * 6
+    return Pipeline(stages, blocks, barriers, places)

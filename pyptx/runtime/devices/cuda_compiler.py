@@ -5,13 +5,15 @@ from __future__ import annotations
 import copy
 import os
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pyptx.driver import api
 from pyptx.driver.context import Context
 from pyptx.driver.linker import Linker
+from pyptx.driver.module import Module
 from pyptx.driver.nvrtc import compile_cuda
-from pyptx.errors import CompileError
+from pyptx.errors import CompileError, DriverError
 from pyptx.ir import nodes, ops
 from pyptx.lang.signature import Target
 from pyptx.nvptx import architectures
@@ -54,6 +56,10 @@ class CudaCompiler:
         calls = [op for op in module.walk() if op.spec is ops.LAUNCH or "code" in op.attrs]
         details = {"hosted_shared": ptx.hosted_shared, "arch": ptx.arch, "is_whole": not calls}
         output = Output(b"", ptx.entry, details, texts, files)
+        if self._gpu and not calls and _needs_whole_program(ptx.text):
+            with suppress(DriverError):  # the linker will say what is wrong
+                Module(self._gpu, ptx.text)
+                return output._replace(code=ptx.text.encode())
         return self._link(self._gpu, calls, ptx, output) if self._gpu else output
 
     def before_linking(self) -> CudaCompiler:
@@ -63,8 +69,11 @@ class CudaCompiler:
     def link(self, binary: Binary) -> Binary | None:
         if not (self._gpu and binary.details["is_whole"]):
             return None
+        if _needs_whole_program(text := binary.texts["ptx"]):
+            Module(self._gpu, text)
+            return binary._replace(code=text.encode())
         with Linker(self._gpu, self._line_info, arch=binary.details["arch"]) as linker:
-            linker.add(binary.texts["ptx"], binary.entry)
+            linker.add(text, binary.entry)
             return binary._replace(code=linker.complete())
 
     def _link(self, gpu: Context, calls: list[nodes.Op], ptx: Ptx, output: Output) -> Output:
@@ -104,6 +113,14 @@ class CudaCompiler:
                 raise CompileError(
                     error.message, error.hint, calls[0].span if calls else None
                 ) from None
+
+
+def _needs_whole_program(ptx: str) -> bool:
+    """The linker assembles relocatable code, in which `setmaxnreg` is ignored.
+
+    Such a kernel is kept as PTX, and loading it once puts its cubin in the driver's own cache.
+    """
+    return ".target sm_90a" in ptx
 
 
 def _device_runtime() -> str:

@@ -1,0 +1,136 @@
+"""How a group of threads shares a row: in registers if it fits, or read again for each pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import pyptx as px
+
+from ._arguments import Call, Layout, layout_of
+from ._indexing import VECTOR, blocks, power_of_two
+
+_MIN_BLOCK = 128
+
+
+class Plan(NamedTuple):
+    group: int  # threads for a row
+    width: int  # elements in a run
+    runs: int  # that a thread holds; 0 if the row is too long for that
+    is_whole: bool
+
+    @property
+    def block(self) -> int:
+        return max(self.group, _MIN_BLOCK)
+
+    def grid(self, rows: int) -> int:
+        return blocks(rows * self.group, self.block)
+
+
+@lru_cache(1024)
+def _plan(layouts: tuple[Layout, ...], values: int, most_threads: int) -> Plan:
+    length, width = layouts[0].shape[-1], VECTOR // layouts[0].itemsize
+    if length % width or not all(x.has_vectors() for x in layouts):
+        width = 1
+    count, limit = length // width, values * 4 // max(layouts[0].itemsize, 4) // width
+    group = min(power_of_two(blocks(count, min(limit, 16 if width == 1 else 4))), most_threads)
+    runs = blocks(count, group)
+    return Plan(group, width, runs if runs <= limit else 0, runs * group == count)
+
+
+def plan_for(*arrays: Any, values: int, most_threads: int) -> Plan:
+    """A thread holds up to `values` f32 of each array."""
+    return _plan(tuple([layout_of(x) for x in arrays]), values, most_threads)
+
+
+def as_rows(call: Call, array: Any) -> Any:
+    shape = layout_of(array).shape
+    return array if len(shape) == 2 else call.contiguous(array).reshape(-1, shape[-1])
+
+
+def row_kernel(function: Any, most_threads: int) -> Any:
+    """A kernel for each size of block, so that small ones may use more registers."""
+    sizes = [n for n in (128, 256, 512, 1024) if n <= most_threads]
+    return {n: px.kernel(function, max_threads=n) for n in sizes}
+
+
+def wide(dtype: Any) -> Any:
+    return px.f64 if dtype == px.f64 else px.f32
+
+
+def combine(plan: px.Const[Plan], value: Any, op: Any) -> Any:
+    """A tuple of numbers, combined over the group. Every thread of the block must make the call."""
+    for distance in px.static(tuple([n for n in (1, 2, 4, 8, 16) if n < plan.group])):
+        value = tuple(map(op, value, px.warp.shuffle_xor(value, distance)))
+    if (warps := plan.group // 32) > 1:
+        slots = px.shared((plan.block // 32, len(value)), type(value[0]))
+        slots[px.warp_id()] = value
+        px.sync_threads()
+        value = tuple(slots[px.warp_id() // warps * warps + px.lane_id() % warps])
+        px.sync_threads()
+        return combine(plan._replace(group=warps), value, op)
+    return value
+
+
+@dataclass(frozen=True)
+class Row:
+    """The same row of several matrices. Functions get an element of each, as f32 or f64."""
+
+    plan: px.Const[Plan]
+    sources: Any
+    held: Any
+
+    @staticmethod
+    def of(plan: px.Const[Plan], number: int, *matrices: Any) -> Row:
+        """A group past the last row repeats it, so that it can join in the barriers."""
+        sources = tuple([x[min(number, len(x) - 1)] for x in matrices])
+        row = Row(plan, sources, ())
+        last = len(sources[0]) - plan.width
+        starts = [x if plan.is_whole else min(x, last) for x in row.starts()]
+        return Row(plan, sources, tuple([row.read(x, *sources) for x in starts]))
+
+    def starts(self) -> Any:
+        group, width, runs, _ = self.plan
+        return [(px.thread_idx.x % group + i * group) * width for i in range(runs)]
+
+    def read(self, start: int, *arrays: Any) -> Any:
+        dtype, width = wide(self.sources[0].dtype), self.plan.width
+        return [tuple(map(dtype, px.load(x, start, width))) for x in arrays]
+
+    def visit(self, take: Any) -> None:
+        """Call `take(number or None, start, runs, whether they exist)` for this thread's runs."""
+        (group, width, _, is_whole), length = self.plan, len(self.sources[0])
+        for i, start in px.unroll(enumerate(self.starts())):
+            take(i, start, self.held[i], is_whole or start < length)
+        if not self.plan.runs:
+            for run in px.unroll(range(px.thread_idx.x, length // width, group), by=4):
+                take(None, run * width, self.read(run * width, *self.sources), True)
+
+    def reduce(self, function: Any, op: Any, identity: Any, *vectors: Any) -> Any:
+        """`function` also gets the column's element of each of `vectors`, and gives a tuple."""
+        dtype, last = wide(self.sources[0].dtype), len(self.sources[0]) - self.plan.width
+        totals = [dtype(x) for x in identity]
+
+        def take(_: Any, start: int, runs: Any, exists: Any) -> None:
+            others = self.read(start if self.plan.is_whole else min(start, last), *vectors)
+            results = [function(*column) for column in zip(*runs, *others, strict=True)]
+            for i, parts in px.unroll(enumerate(zip(*results, strict=True))):
+                total = op(totals[i], _tree(op, parts))
+                totals[i] = total if exists else totals[i]
+
+        self.visit(take)
+        return combine(self.plan, tuple(totals), op)
+
+    def write(self, target: Any, number: int, function: Any, *vectors: Any) -> None:
+        def take(_: Any, start: int, runs: Any, exists: Any) -> None:
+            if exists and number < len(target):
+                columns = zip(*runs, *self.read(start, *vectors), strict=True)
+                px.store(target[number], start, [function(*column) for column in columns])
+
+        self.visit(take)
+
+
+def _tree(op: Any, values: Any) -> Any:
+    half = len(values) // 2
+    return op(_tree(op, values[:half]), _tree(op, values[half:])) if half else values[0]

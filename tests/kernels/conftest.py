@@ -1,0 +1,16 @@
+import pytest
+
+from pyptx.kernels import _attention, _conv, _matmul
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(90, marks=pytest.mark.needs(90, 90), id="wgmma"),
+        pytest.param(89, marks=pytest.mark.needs(89), id="mma"),
+    ]
+)
+def generation(request, device, monkeypatch):
+    """Runs a test on both families of tensor core kernels, with few blocks for many tiles."""
+    for module in (_attention, _conv, _matmul):
+        monkeypatch.setattr(module, "capability", lambda device: request.param)
+        monkeypatch.setattr(module, "multiprocessors", lambda device: 4)
