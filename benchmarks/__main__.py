@@ -3,7 +3,15 @@ import sys
 
 import pyptx as px
 
-ON_GPU = ["versus_cuda", "library", "launch", "runtime", "compile_time"]
+ON_GPU = [
+    "versus_cuda",
+    "library",
+    "tensor_cores",
+    "memory_bound",
+    "launch",
+    "runtime",
+    "compile_time",
+]
 ANYWHERE = ["cpu", "scaling"]
 
 

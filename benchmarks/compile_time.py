@@ -9,6 +9,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 # For each library: its import, making arrays, a kernel that depends on K, its launch, the result.
@@ -42,6 +44,24 @@ RECIPES = {
         "f[4, 256](a, b, 1024); result = b.copy_to_host()",
     ),
 }
+MATMULS = {
+    "pyptx": "from pyptx.kernels import matmul",
+    "Triton": "from benchmarks.peers import matmul_in_triton; matmul = matmul_in_triton()",
+}
+MATMUL = """
+import time, torch
+{}
+times = []
+for dtype in (torch.bfloat16, torch.float16):
+    a, c = (torch.ones(4096, 4096, dtype=dtype, device="cuda") for _ in range(2))
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    matmul(a, a, c)
+    torch.cuda.synchronize()
+    times.append(time.perf_counter() - start)
+    assert (c == 4096).all()
+print(times)
+"""
 START = """
 import ctypes, time
 driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
@@ -62,34 +82,43 @@ def script(library: str, factors: range) -> str:
     return "\n".join([START, imports, arrays, *kernels, "print(times)"])
 
 
-def measure(library: str) -> tuple[float, float]:
+@contextmanager
+def empty_caches() -> Iterator[Callable[[str], list[float]]]:
+    """Gives a function that runs a script in a new process, and returns the times that it prints."""
     with tempfile.TemporaryDirectory() as folder:
-        caches = (
-            "PYPTX_CACHE_DIR",
-            "CUPY_CACHE_DIR",
-            "TRITON_CACHE_DIR",
-            "NUMBA_CACHE_DIR",
-            "CUDA_CACHE_PATH",
-        )
-        environment = os.environ | {name: f"{folder}/{name}" for name in caches}
+        caches = [f"{name}_CACHE_DIR" for name in ("PYPTX", "CUPY", "TRITON", "NUMBA")]
+        environment = os.environ | {
+            name: f"{folder}/{name}" for name in [*caches, "CUDA_CACHE_PATH"]
+        }
         environment["PYTHONPATH"] = str(Path(__file__).parent.parent)
         environment["PYTHONPYCACHEPREFIX"] = f"{folder}/bytecode"  # as after any ordinary install
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
-        def run(name: str) -> list[float]:
-            result = subprocess.run(
-                [sys.executable, f"{folder}/{name}"],
-                env=environment,
-                capture_output=True,
-                text=True,
-            )
+        def run(source: str) -> list[float]:
+            if not (path := Path(folder, f"script{len(source)}.py")).exists():
+                path.write_text(source)
+            command = [sys.executable, path]
+            result = subprocess.run(command, env=environment, capture_output=True, text=True)
             assert result.returncode == 0, result.stderr
             return json.loads(result.stdout)
 
-        Path(folder, "many.py").write_text(script(library, range(3, 19)))
-        Path(folder, "one.py").write_text(script(library, range(2, 3)))
-        fresh = statistics.median(run("many.py")[1:])
-        return fresh, statistics.median([run("one.py")[0] for _ in range(4)][1:])
+        yield run
+
+
+def measure(library: str) -> tuple[float, float]:
+    with empty_caches() as run:
+        fresh = statistics.median(run(script(library, range(3, 19)))[1:])
+        return fresh, statistics.median(
+            [run(script(library, range(2, 3)))[0] for _ in range(4)][1:]
+        )
+
+
+def matmul() -> None:
+    """The first call, in a process that has compiled nothing, and then that for another type."""
+    for library, setup in MATMULS.items():
+        with empty_caches() as run:
+            first, second = run(MATMUL.format(setup))
+        print(f"{library:11} first matmul {first:.2f} s   the next {second:.2f} s")
 
 
 def main() -> None:
@@ -101,3 +130,4 @@ def main() -> None:
         mine / min(theirs) for mine, *theirs in zip(ours, *results.values(), strict=True)
     )
     print(f"against the best peer: new kernel {fresh:.2f}x, warm start {warm:.2f}x")
+    matmul()

@@ -1,4 +1,4 @@
-"""pyptx.kernels against cuBLAS and a device copy."""
+"""sgemm, sum and transpose against cuBLAS and a device copy."""
 
 import torch
 
@@ -7,16 +7,12 @@ from benchmarks import timing
 from pyptx import kernels
 
 
-def relative_error(result: torch.Tensor, exact: torch.Tensor) -> float:
-    return float((result.double() - exact).norm() / exact.norm())
-
-
 def sgemm(m: int, n: int, k: int) -> None:
     torch.backends.cuda.matmul.allow_tf32 = False
     a, b, c = (torch.randn(shape, device="cuda") for shape in ((m, k), (k, n), (m, n)))
     views = [px.asarray(x) for x in (a, b, c)]
     kernels.sgemm(*views)
-    assert relative_error(c, a.double() @ b.double()) < 1e-5
+    timing.check(c, a.double() @ b.double(), 1e-5)
     ours, theirs = timing.on_gpu(lambda: kernels.sgemm(*views), lambda: torch.matmul(a, b, out=c))
     work = 2 * m * n * k / 1e12
     print(
@@ -31,7 +27,7 @@ def bandwidth() -> None:
     x, y, z = (px.asarray(t) for t in (a, b, total))
     kernels.sum(x, z)
     kernels.transpose(x, y)
-    assert relative_error(total, a.double().sum()) < 1e-6
+    timing.check(total, a.double().sum(), 1e-6)
     assert torch.equal(b, a.T)
     times = timing.on_gpu(
         lambda: b.view(-1).copy_(a.view(-1)),

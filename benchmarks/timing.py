@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 Work = Callable[[], object]
 
@@ -40,3 +41,19 @@ def on_host(
 
     samples = [[batch(work) for work in rivals] for _ in range(rounds + 1)][1:]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def compare(name: str, amount: float, unit: str, ours: Work, **peers: Work) -> None:
+    """Print the rate at which each does `amount` of work, and ours over theirs."""
+    mine, *times = on_gpu(ours, *peers.values())
+    columns = [
+        f"{peer} {amount / time:.0f} ({time / mine:.3f}x)"
+        for peer, time in zip(peers, times, strict=True)
+    ]
+    print(f"{name}: {amount / mine:.0f} {unit}; {', '.join(columns)}", flush=True)
+
+
+def check(result: Any, exact: Any, tolerance: float) -> None:
+    """For PyTorch tensors, by the norm of the difference."""
+    error = float((result.double() - exact).norm() / exact.double().norm())
+    assert error < tolerance, error

@@ -86,6 +86,9 @@ def _by_wgmma(
         if plan.takes_turns:
             cuda.named_barrier(3 - group, 256, wait=False)
 
+    def next_keys(step: int) -> Any:
+        return k_pipe.wait() if step > 0 else 0
+
     def compute(work: _Work) -> None:
         top, mine = work.top + 64 * (group - 1), queries.part((64, plan.head), group - 1)
         softmax, sums = OnlineSoftmax.start(scale), tile.zeros((64, plan.head), warps=4)
@@ -97,8 +100,8 @@ def _by_wgmma(
         first = masked(scores, top, last * plan.keys, k.shape[-2], offset) if plan.masks else scores
         weights = softmax.take(first)[0].operand(q.dtype)
 
-        def advance(step: int, weights: Any, sums: Any, needs_mask: px.Const[bool]) -> Any:
-            scores, stage = tile.zeros((64, plan.keys), warps=4), k_pipe.wait()
+        def advance(step: int, stage: Any, weights: Any, sums: Any, needs_mask: Any) -> Any:
+            scores = tile.zeros((64, plan.keys), warps=4)
             take_turn()
             cuda.wgmma(scores, mine, keys[stage].T, add=False)
             cuda.wgmma(sums, weights, values[v_pipe.wait()])
@@ -108,15 +111,17 @@ def _by_wgmma(
             if needs_mask:
                 scores = masked(scores, top, step * plan.keys, k.shape[-2], offset)
             fresh, factors = softmax.take(scores)
+            stage = next_keys(step)  # here, it stops ptxas from waiting before the softmax
             cuda.wgmma_wait(sums)
             v_pipe.release()
-            return fresh.operand(q.dtype), sums.map_rows(operator.mul, factors)
+            return stage, fresh.operand(q.dtype), sums.map_rows(operator.mul, factors)
 
+        stage = next_keys(last)
         if plan.masks > 1 and last > 0:
             last -= 1
-            weights, sums = advance(last, weights, sums, True)
+            stage, weights, sums = advance(last, stage, weights, sums, True)
         for step in px.unroll(range(last - 1, -1, -1), by=1):
-            weights, sums = advance(step, weights, sums, False)
+            stage, weights, sums = advance(step, stage, weights, sums, False)
         q_pipe.release()
         cuda.wgmma(sums, weights, values[v_pipe.wait()])
         cuda.wgmma_wait(sums)

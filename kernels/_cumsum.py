@@ -66,9 +66,9 @@ def _look_back(board: Any, number: int, own: Any) -> Any:
     return before
 
 
-@px.kernel(max_threads=_THREADS)
+@px.kernel(max_threads=_THREADS, min_blocks=4, wraparound=False)
 def _scan(
-    x: Any, y: Any, status: Any, dtype: Any, width: px.Const[int], runs: px.Const[int]
+    x: Any, y: Any, status: Any, dtype: px.Const[Any], width: px.Const[int], runs: px.Const[int]
 ) -> None:
     size, length = px.block_dim.x * runs * width, x.shape[1]
     tiles = 1 if status is None else blocks(length, size)
@@ -107,8 +107,13 @@ def _scan(
             bases[0] = before
     px.sync_threads()
     base = bases[px.warp_id()]
-    for start, run in zip(starts, sums, strict=True):
-        px.store(y, (row, start), [base + value for value in run], count=length - start)
+    results = [[base + value for value in run] for run in sums]
+    if is_whole:
+        for start, run in zip(starts, results, strict=True):
+            px.store(y, (row, start), run)
+    else:
+        for start, run in zip(starts, results, strict=True):
+            px.store(y, (row, start), run, count=length - start)
 
 
 def cumsum(x: Any, out: Any = None, *, dtype: Any = None) -> Any:

@@ -66,12 +66,14 @@ def choose_access(
 
 def read_run(value: Any, kind: px.Const[int], shape: Any, run: Any, width: px.Const[int]) -> Any:
     """Elements `run * width` and on, in C order, of an argument that is broadcast to `shape`."""
+    start = run * width
+    px.assume(run >= 0 and start >= 0)
     if kind == NUMBER:
         return (value,) * width
     if kind == FLAT:
-        return px.load(value.reshape(-1), run * width, width)
+        return px.load(value.reshape(-1), start, width)
     if kind == SCATTERED:
-        return [read_one(value, kind, shape, run * width + i) for i in range(width)]
+        return [read_one(value, kind, shape, start + i) for i in range(width)]
     if value.ndim == 0:
         return (value[()],) * width
     *outer, last = unravel(run, (*shape[:-1], max(shape[-1] // width, 1)))

@@ -26,16 +26,15 @@ def _clear(counts: Any) -> None:
 @px.kernel(max_threads=_THREADS, fma=False, wraparound=False)
 def _count(x: Any, counts: Any, low: float, high: float, is_private: px.Const[bool]) -> None:
     flat, bins, width = x.reshape(-1), len(counts), min(VECTOR // x.itemsize, 8)
-    step, scale, last = (high - low) / bins, bins / (high - low), float(bins - 1)
+    step, scale, last = (high - low) / bins, bins / (high - low), px.i32(bins - 1)
     tally = px.shared(_SHARED_BINS, px.u32) if is_private else counts
 
     def add(element: Any) -> None:
         if low <= (value := px.f64(element)) <= high:
-            guess = min(
-                px.f64(px.i32((value - low) * scale)), last
-            )  # which rounding can put one off
-            is_above = guess < last and value >= (guess + 1) * step + low
-            place = px.i32(guess) + px.i32(is_above) - px.i32(value < guess * step + low)
+            guess = min(px.i32((value - low) * scale), last)  # which rounding can put one off
+            edge = px.f64(guess)
+            is_above = guess < last and value >= (edge + 1) * step + low
+            place = guess + px.i32(is_above) - px.i32(value < edge * step + low)
             px.atomic.add(tally, place, 1, scope="block" if is_private else "device")
 
     if is_private:

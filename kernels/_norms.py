@@ -99,7 +99,7 @@ def _backward(
                 px.store(mine[n], start, run)
 
 
-_FORWARD, _BACKWARD = row_kernel(_forward, 1024), row_kernel(_backward, 512)
+_FORWARD, _BACKWARD = row_kernel(_forward, 1024), row_kernel(_backward, 512, _RESIDENT_THREADS)
 
 
 def _check(call: Call, matrices: int) -> Any:

@@ -29,8 +29,9 @@ from ._indexing import blocks, broadcast, power_of_two, unravel
 
 _THREADS = 256
 _RUNS = 4  # that a thread has in flight
+_LOADS = 8  # likewise, of single elements
 _BLOCKS_FOR_EACH = 16  # multiprocessor
-_MIN_SHARE = 64  # elements for a thread, below which splitting further does not pay
+_MIN_SHARE = 32  # elements for a thread, below which splitting further does not pay
 
 
 class _Job(NamedTuple):
@@ -124,12 +125,20 @@ def _reduce_columns(
         [n for n, r in zip(shape, is_reduced, strict=True) if r == x] for x in (False, True)
     )
     outer, total = unravel(result, kept), _typed(job, initial)
-    for number in px.unroll(range(split, length, splits), by=_RUNS):
+
+    def read(number: int) -> Any:
         sources = [list(outer), list(unravel(number, gone))]
         index = tuple([sources[r].pop(0) for r in is_reduced])
         pairs = zip(args, kinds, strict=True)
-        values = [x if kind == NUMBER else x[broadcast(index, x.shape)] for x, kind in pairs]
-        total = _fold(job, total, *values)
+        return [x if kind == NUMBER else x[broadcast(index, x.shape)] for x, kind in pairs]
+
+    number = split
+    while number + (_LOADS - 1) * splits < length:
+        for values in [read(number + i * splits) for i in range(_LOADS)]:
+            total = _fold(job, total, *values)
+        number += _LOADS * splits
+    for rest in px.unroll(range(number, length, splits), by=1):
+        total = _fold(job, total, *read(rest))
     _put(outs, result * splits + split, total)
 
 

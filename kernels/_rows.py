@@ -49,10 +49,10 @@ def as_rows(call: Call, array: Any) -> Any:
     return array if len(shape) == 2 else call.contiguous(array).reshape(-1, shape[-1])
 
 
-def row_kernel(function: Any, most_threads: int) -> Any:
+def row_kernel(function: Any, most_threads: int, resident: int = 0) -> Any:
     """A kernel for each size of block, so that small ones may use more registers."""
     sizes = [n for n in (128, 256, 512, 1024) if n <= most_threads]
-    return {n: px.kernel(function, max_threads=n) for n in sizes}
+    return {n: px.kernel(function, max_threads=n, min_blocks=resident // n or None) for n in sizes}
 
 
 def wide(dtype: Any) -> Any:

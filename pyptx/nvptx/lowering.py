@@ -149,9 +149,11 @@ def _asm(e: NvptxEmitter, op: Op) -> list[str]:
     constraints += [
         str(op.attrs["tied"].get(i, _constraint(x.type))) for i, x in enumerate(op.args)
     ]
-    text = f"{ASM_MARKER}{len(e.asm_spans)}\n\t{op.attrs['text']}"
+    volatile, number = op.spec is ops.ASM, len(e.asm_spans)
+    if not volatile:  # LLVM merges repeats only if their texts are equal
+        number = e.pure_asm.setdefault(op.attrs["text"], number)
+    text = f"{ASM_MARKER}{number}\n\t{op.attrs['text']}"
     e.asm_spans.append(op.span)
-    volatile = op.spec is ops.ASM
     callee = (
         f'asm {"sideeffect " * volatile}"{escape(text.encode())}", '
         f'"{",".join(constraints + ["~{memory}"] * volatile)}"'
@@ -238,6 +240,7 @@ class NvptxEmitter(Emitter):
         self.hosted_shared = self.shared.size if self.shared.size > MAX_STATIC_SHARED else 0
         self.libdevice: dict[str, Span | None] = {}
         self.asm_spans: list[Span | None] = []
+        self.pure_asm: dict[str, int] = {}
         self.accesses: Counter[str] = Counter()  # in each LLVM block
         self._has_clusters = capability >= 90
         self.scopes = {

@@ -34,9 +34,7 @@ def affine(a, x, y):
 )
 def test_broadcasting(device, shapes):
     x, y = (integers(*shape) for shape in shapes)
-    np.testing.assert_array_equal(
-        affine(3, x, y).numpy(), 3 * x.astype(int) + y, strict=True
-    )
+    np.testing.assert_array_equal(affine(3, x, y).numpy(), 3 * x.astype(int) + y, strict=True)
 
 
 def test_types_views_and_several_results(device):
