@@ -84,7 +84,7 @@ def script(library: str, factors: range) -> str:
 
 @contextmanager
 def empty_caches() -> Iterator[Callable[[str], list[float]]]:
-    """Gives a function that runs a script in a new process, and returns the times that it prints."""
+    """Gives a function that runs a script in a new process, and returns the times it prints."""
     with tempfile.TemporaryDirectory() as folder:
         caches = [f"{name}_CACHE_DIR" for name in ("PYPTX", "CUPY", "TRITON", "NUMBA")]
         environment = os.environ | {

@@ -20,15 +20,15 @@ def tuned(space, **options):
     return px.autotune(space, grid=lambda a, block: -(-len(a) // block), **options)(increment)
 
 
-@pytest.mark.parametrize("make", [np.zeros, px.zeros])
-def test_the_fastest_wins_and_trials_leave_no_trace(device, make, capsys, monkeypatch):
+@pytest.mark.parametrize(("make", "size"), [(np.zeros, 140), (px.zeros, 142)])
+def test_the_fastest_wins_and_trials_leave_no_trace(device, make, size, capsys, monkeypatch):
     def bench(work, seconds):
         work()
         return px.Timing(*[work.args[0].values[1]] * 4)  # as long as its `waste`
 
     monkeypatch.setattr("pyptx.runtime.autotune.bench", bench)
     run = tuned({"waste": [3, -1, 0, 2], "block": [32, 4096]}, progress=True)
-    whole = make(140)
+    whole = make(size)
     run(whole[::2], amount=5)
     assert run.best == {"waste": 0, "block": 32}
     assert "5 did not work" in capsys.readouterr().err
