@@ -7,9 +7,10 @@ the same library. So all its launches follow that library's stream.
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,18 @@ class Layout:
 
     def has_vectors(self, axis: int = -1) -> bool:
         """Whether every run along `axis` is adjacent items that start at 16 bytes."""
+        return self._vector_axes[axis]
+
+    @cached_property
+    def _vector_axes(self) -> list[bool]:
         pairs = list(zip(self.shape, self.strides, strict=True))
-        length, stride = pairs.pop(axis)
-        is_even = all(s >= 0 and s % VECTOR == 0 for n, s in pairs if n > 1)
-        return self.is_aligned and is_even and (length == 1 or stride == self.itemsize)
+        odd = {
+            i for i, (n, stride) in enumerate(pairs) if n > 1 and (stride < 0 or stride % VECTOR)
+        }
+        return [
+            self.is_aligned and odd <= {i} and (n == 1 or stride == self.itemsize)
+            for i, (n, stride) in enumerate(pairs)
+        ]
 
     def __str__(self) -> str:
         return f"{self.dtype!r} of shape {self.shape}"
@@ -65,12 +74,15 @@ def _layout(shape: Any, strides: Any, in_items: bool, dtype: Any, is_aligned: bo
     return Layout(tuple(shape), strides, model.dtype, model.itemsize, *facts)
 
 
-@cache
+_libraries: dict[type, str] = {px.Array: "pyptx"}
+
+
 def _library_of(cls: type) -> str:
-    for name, base in (("torch", "Tensor"), ("cupy", "ndarray"), ("numpy", "ndarray")):
-        if issubclass(cls, getattr(sys.modules.get(name), base, ())):
-            return name
-    return "pyptx" if cls is px.Array else ""
+    if cls not in _libraries:
+        bases = {"torch": "Tensor", "cupy": "ndarray", "numpy": "ndarray"}
+        names = (n for n in bases if issubclass(cls, getattr(sys.modules.get(n), bases[n], ())))
+        _libraries[cls] = next(names, "")
+    return _libraries[cls]
 
 
 _gpu = cache(lambda index: px.Device(f"cuda:{index}"))
@@ -92,23 +104,36 @@ def _device_of(array: Any) -> px.Device | None:
     return None if is_on_host else px.asarray(array).device
 
 
-def _address_of(array: Any) -> int:
+def _locate(array: Any) -> tuple[Layout, int]:
+    """The layout, and the address."""
     library = _library_of(type(array))
     if library == "torch":
-        return int(array.data_ptr())
-    if library == "pyptx":
-        return int(array.address)
-    return int(array.data.ptr if library == "cupy" else array.ctypes.data)
+        strides, address = array.stride(), array.data_ptr()
+    elif library == "pyptx":
+        strides, address = array.strides, array.address
+    else:
+        strides, address = array.strides, array.data.ptr if library == "cupy" else array.ctypes.data
+    return _layout(
+        array.shape, strides, library == "torch", array.dtype, not address % VECTOR
+    ), address
 
 
 def layout_of(array: Any) -> Layout:
-    is_torch = _library_of(type(array)) == "torch"
-    strides = array.stride() if is_torch else array.strides
-    return _layout(array.shape, strides, is_torch, array.dtype, _address_of(array) % VECTOR == 0)
+    return _locate(array)[0]
 
 
 def permuted(array: Any, *axes: int) -> Any:
     return array.permute(*axes) if _library_of(type(array)) == "torch" else array.transpose(*axes)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def interned(constant: Any) -> Any:
+    """One object for equal ones. A launch is fast only if each constant is the same object."""
+    return constant
+
+
+def is_integer(value: Any, low: int, end: int) -> bool:
+    return hasattr(value, "__index__") and low <= operator.index(value) < end
 
 
 def is_array(value: Any) -> bool:
@@ -124,6 +149,7 @@ def multiprocessors(device: px.Device) -> int:
     return device.context.attribute("multiprocessor_count") if device.kind == "cuda" else 4
 
 
+@cache
 def capability(device: px.Device) -> int:
     """The CPU has a model of every instruction, so it counts as Hopper."""
     return int(device.arch[3:]) if device.kind == "cuda" else 90
@@ -133,22 +159,30 @@ class Call:
     """The arrays of one call. `arrays` are the inputs, on one device. None stays None."""
 
     def __init__(self, name: str, *inputs: Any, out: Any = None) -> None:
-        self._name, self._model = name, None
-        places = [None if x is None else _device_of(x) for x in (*inputs, out)]
-        self.device: px.Device = next(filter(None, places), None) or px.Device()
-        self.arrays = [self._adopt(x, place) for x, place in zip(inputs, places, strict=False)]
-        self.layouts: list[Any] = [None if x is None else layout_of(x) for x in self.arrays]
-        self._out, self._copy_back = out, list[tuple[Any, Any]]()
-        if places[-1]:
-            self._adopt(out, places[-1])
-
-    def _adopt(self, array: Any, place: px.Device | None) -> Any:
-        library = _library_of(type(array))
-        if place and library in ("torch", "cupy"):
-            self._model = array if self._model is None else self._model
-        elif library != "pyptx" and array is not None:
-            return px.asarray(array, device=place or self.device)
-        return array
+        self._name, self._out = name, out
+        self._model: Any = None
+        self._copy_back: list[tuple[Any, Any]] = []
+        self._places: list[tuple[Layout, int]] = []
+        self.arrays: list[Any] = []
+        self.layouts: list[Any] = []
+        device = None
+        for array in (*inputs, out):
+            if array is not None and (place := _device_of(array)):
+                device = device or place
+                if _library_of(type(array)) in ("torch", "cupy"):
+                    self._model = array
+                    break
+        self.device: px.Device = device or px.Device()
+        for array in inputs:
+            layout = None
+            if array is not None:
+                library = _library_of(type(array))
+                if not (library in ("pyptx", "cupy") or (library == "torch" and array.is_cuda)):
+                    array = px.asarray(array, device=_device_of(array) or self.device)
+                layout, address = _locate(array)
+                self._places.append((layout, address))
+            self.arrays.append(array)
+            self.layouts.append(layout)
 
     def require(self, condition: object, problem: str, hint: str) -> None:
         if not condition:
@@ -205,25 +239,32 @@ class Call:
         `in_place` allows an input that is the very same elements. A `dtype` of None is `out`'s.
         """
         if (out := self._out if out is ... else out) is None:
-            return (make or self.empty)(shape, dtype)
-        self.require(is_array(out), f"`out` cannot be a {type(out).__name__}", "pass an array")
+            return self._note((make or self.empty)(shape, dtype))
         if not _library_of(type(out)):
+            self.require(is_array(out), f"`out` cannot be a {type(out).__name__}", "pass an array")
             out = px.asarray(out) if _device_of(out) else np.from_dlpack(out)
-        seen, start = layout_of(out), _address_of(out)
-        if seen.shape != shape or (dtype is not None and seen.dtype != dtype):
+        seen, start = _locate(out)
+        if seen.shape != shape or not (dtype is None or seen.dtype == dtype):
             problem = f"`out` must be {dtype or seen.dtype!r} of shape {shape}, not {seen}"
             self.require(False, problem, "leave `out` out to get a new array")
-        if seen.size and any(n > 1 and not s for n, s in zip(shape, seen.strides, strict=True)):
+        if not seen.is_contiguous and any(
+            n > 1 and not s for n, s in zip(shape, seen.strides, strict=True)
+        ):
             self.require(False, "`out` repeats its elements", "pass one that is not broadcast")
         is_usable = suits is None or suits(seen)
-        for array, other in zip(self.arrays, self.layouts, strict=True):
-            if other and other.low - seen.high < (shift := start - _address_of(array)):
-                is_same = not shift and (other.shape, other.strides) == (seen.shape, seen.strides)
-                is_usable &= shift >= other.high - seen.low or (in_place and is_same)
+        for other, address in self._places:
+            if other.low - seen.high < start - address < other.high - seen.low:
+                is_same = (address, other.shape, other.strides) == (start, shape, seen.strides)
+                is_usable = is_usable and in_place and is_same
         if is_usable:
+            self.output_layout = seen
             return out
         self._copy_back.append((out, (make or self.empty)(shape, seen.dtype)))
-        return self._copy_back[-1][1]
+        return self._note(self._copy_back[-1][1])
+
+    def _note(self, output: Any) -> Any:
+        self.output_layout = layout_of(output)
+        return output
 
     def finish(self, result: Any) -> Any:
         """What the caller gets, once `result` has been written."""

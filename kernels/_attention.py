@@ -7,15 +7,15 @@ computes the softmax while those run. Two warpgroups take turns at the tensor co
 from __future__ import annotations
 
 import math
-import numbers
 import operator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import pyptx as px
 from pyptx import cuda, tile
 
 from . import _hopper
-from ._arguments import Call, Layout, capability, layout_of, multiprocessors
+from ._arguments import Call, Layout, capability, interned, is_integer, layout_of, multiprocessors
 from ._indexing import blocks, unravel
 from ._softmax_steps import OnlineSoftmax, masked
 
@@ -188,10 +188,13 @@ def _by_mma(
     tile.store(out[work.batch], (top, 0), softmax.normalized(sums))
 
 
+@lru_cache(1024)
 def _plan(head: int, length: int, offset: int | None, count: int, processors: int) -> _Plan:
     keys = 128
     masks = int(length % keys > 0) if offset is None else 1 + (offset % keys > 0)
-    return _Plan(head, keys, masks, 2 if offset is not None and count > 2 * processors else 1)
+    run = 2 if offset is not None and count > 2 * processors else 1
+    plan: _Plan = interned(_Plan(head, keys, masks, run))
+    return plan
 
 
 def _fits(q: Layout, k: Layout, v: Layout) -> bool:
@@ -224,7 +227,7 @@ def attention(
     (*batch, queries, head), length = x.shape, y.shape[-2]
     call.require(head in (64, 128), "the head size must be 64 or 128", "pad it with zeros")
     call.require(max(queries, length) < _MAX_LENGTH, "the sequence is too long", "split it")
-    is_offset = isinstance(offset, numbers.Integral) and offset >= 0 and (causal or not offset)
+    is_offset = is_integer(offset, 0, 1 << 63) and (causal or not offset)
     call.require(is_offset, f"`offset` cannot be {offset!r}", "use 0 or more, with `causal=True`")
     scale = head**-0.5 if scale is None else float(scale)
     call.require(0 < scale < math.inf, f"`scale` cannot be {scale}", "use a positive number")

@@ -14,7 +14,17 @@ import pyptx as px
 from pyptx import cuda, tile
 
 from . import _ampere, _hopper
-from ._arguments import FLOATS, Call, Layout, capability, copy, layout_of, multiprocessors, permuted
+from ._arguments import (
+    FLOATS,
+    Call,
+    Layout,
+    capability,
+    copy,
+    interned,
+    layout_of,
+    multiprocessors,
+    permuted,
+)
 from ._hopper import STORE_COLUMNS, STORE_ROWS, Tiling, factor_tiles
 from ._indexing import blocks, unravel
 from ._windows import Window, empty_channels_last, is_channels_last, window_for
@@ -140,7 +150,8 @@ def _choose(shape: tuple[int, ...], stride: Any, processors: int) -> tuple[Tilin
                 options.append(
                     (time, tiles, -across, -down, Tiling(rows, columns, cluster), box, count)
                 )
-    return min(options)[4:]
+    tiling, box, count = min(options)[4:]
+    return interned(tiling), interned(box), count
 
 
 def _channels_last(call: Call, array: Any) -> Any:
@@ -194,8 +205,8 @@ def conv2d(
             shape, window.stride, processors := multiprocessors(call.device)
         )
         grid = min(count, processors // tiling.cluster) * tiling.cluster
-        settings = {"grid": grid, "block": _hopper.THREADS, "cluster": tiling.cluster}
-        _by_wgmma.launch(x, weight, bias, y, count, window, tiling, box, **settings)
+        args = x, weight, bias, y, count, window, tiling, box
+        _by_wgmma.launch(*args, grid=grid, block=_hopper.THREADS, cluster=tiling.cluster)
     else:
         rows = permuted(y, 0, 2, 3, 1).reshape(-1, shape[1])
         grid = blocks(len(rows), _ampere.SIZE) * blocks(shape[1], _ampere.SIZE)

@@ -12,7 +12,7 @@ import numpy as np
 
 import pyptx as px
 
-from ._arguments import Call, Layout, is_contiguous, is_scalar_type, layout_of
+from ._arguments import Call, Layout, interned, is_contiguous, is_scalar_type, layout_of
 from ._indexing import VECTOR, blocks, broadcast, unravel
 
 _THREADS = 128
@@ -61,7 +61,8 @@ def choose_access(
             return SCATTERED
         return REPEATED if layout.shape[-1:] in ((), (1,)) else ROW
 
-    return Access(width, tuple(map(kind, layouts)))
+    access: Access = interned(Access(width, tuple(map(kind, layouts))))
+    return access
 
 
 def read_run(value: Any, kind: px.Const[int], shape: Any, run: Any, width: px.Const[int]) -> Any:

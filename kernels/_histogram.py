@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import builtins
 import math
-import numbers
 from typing import Any
 
 import pyptx as px
 
-from ._arguments import Call, is_real, multiprocessors
+from ._arguments import Call, is_integer, is_real, multiprocessors
 from ._indexing import VECTOR, blocks
 
 _THREADS = 512
@@ -65,7 +64,7 @@ def histogram(x: Any, bins: int, range: tuple[float, float], out: Any = None) ->
     call = Call("histogram", x, out=out)
     (values,), (layout,) = call.arrays, call.layouts
     call.require(is_real(layout.dtype), "the elements must be real numbers", "pass one part")
-    is_count = isinstance(bins, numbers.Integral) and 0 < bins < 1 << 31
+    is_count = is_integer(bins, 1, 1 << 31)
     call.require(is_count, f"`bins` cannot be {bins!r}", "pass a positive integer")
     try:
         low, high = builtins.map(float, range)

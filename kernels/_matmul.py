@@ -17,6 +17,7 @@ from ._arguments import (
     Call,
     Layout,
     capability,
+    interned,
     is_array,
     layout_of,
     multiprocessors,
@@ -27,6 +28,9 @@ from ._indexing import VECTOR, blocks, broadcast, grouped, unravel
 
 _HALVES = (px.f16, px.bf16)
 _FP8 = (px.f8e4m3, px.f8e5m2)
+_RESULTS = frozenset({*_HALVES, px.f32})
+_MAX_CHECKED = 1024
+_checked: dict[tuple[Layout, Layout, int], Any] = {}
 _PATCH_ROWS = 2048
 _MAX_RANK = 5
 _MAX_LENGTH = (1 << 31) - 1024
@@ -154,16 +158,15 @@ def _plan(
         is_whole = (
             m % _ampere.SIZE == n % _ampere.SIZE == a.shape[-1] * a.itemsize % DEPTH_BYTES == 0
         )
-        return _Plan(None, transposed, is_whole, False), count, count
+        return interned(_Plan(None, transposed, is_whole, False)), count, count
     tiling = _choose_tiling(math.prod(batch), m, n, processors, promotes)
     rows = tiling.rows * tiling.cluster
     count = math.prod(batch) * blocks(m, rows) * blocks(n, tiling.columns)
     by_tma = c.dtype in _HALVES and c.has_vectors() and n * c.itemsize % VECTOR == 0
     plan = _Plan(tiling, transposed, m % rows == n % tiling.columns == 0, by_tma)
-    return plan, count, min(count, processors // tiling.cluster) * tiling.cluster
+    return interned(plan), count, min(count, processors // tiling.cluster) * tiling.cluster
 
 
-@lru_cache(1024)
 def _is_readable(layout: Layout, depth_axis: int) -> bool:
     """fp8 must be adjacent along the depth."""
     axes = (depth_axis,) if layout.itemsize == 1 else (-1, -2)
@@ -179,7 +182,6 @@ def _readable(call: Call, array: Any, depth_axis: int) -> Any:
     return permuted(call.with_vectors(permuted(array, *axes)), *axes)
 
 
-@lru_cache(1024)
 def _result_shape(a: Layout, b: Layout) -> tuple[int, ...] | None:
     if not (2 <= a.ndim <= _MAX_RANK and 2 <= b.ndim <= _MAX_RANK and a.shape[-1] == b.shape[-2]):
         return None
@@ -208,7 +210,47 @@ def matmul(
     args = args if isinstance(args, tuple) else (args,)
     call = Call("matmul", a, b, *[x if is_array(x) else None for x in args], out=out)
     (a, b, *arrays), (x, y, *_) = call.arrays, call.layouts
-    is_fp8, generation = x.dtype in _FP8 and y.dtype in _FP8, capability(call.device)
+    generation = capability(call.device)
+    if (known := _checked.get(key := (x, y, generation))) is None:
+        known = _check(call, x, y, generation)
+        if len(_checked) >= _MAX_CHECKED:
+            _checked.clear()
+        _checked[key] = known
+    shape, usual, is_fp8, is_ready = known
+    c = call.output(shape, dtype or (usual if out is None else None))
+    if (z := call.output_layout).dtype not in _RESULTS:
+        call.require(False, "the result must be f16, bf16 or f32", "set `dtype`")
+    if not z.size:
+        return call.finish(c)
+    if not is_ready:
+        if not x.size:
+            a, b = (call.zeros(n, x.dtype) for n in ((shape[-2], VECTOR), (VECTOR, shape[-1])))
+        a, b = _readable(call, a, -1), _readable(call, b, -2)
+        x, y = layout_of(a), layout_of(b)
+    plan, count, grid = _plan(x, y, z, call.device, generation, is_fp8 and not fast_fp8)
+    if args:
+        args = tuple([arg if x is None else x for arg, x in zip(args, arrays, strict=True)])
+    if tiling := plan.tiling:
+        _by_wgmma.launch(
+            a,
+            b,
+            c,
+            count,
+            plan,
+            epilogue,
+            args,
+            grid=grid,
+            block=_hopper.THREADS,
+            cluster=tiling.cluster,
+        )
+    else:
+        _by_mma[grid, _ampere.THREADS](a, b, c, plan, epilogue, args)
+    return call.finish(c)
+
+
+def _check(call: Call, x: Layout, y: Layout, generation: int) -> tuple[Any, Any, bool, bool]:
+    """The result's shape and usual type, whether this is fp8, and whether no copy is needed."""
+    is_fp8 = x.dtype in _FP8 and y.dtype in _FP8
     is_typed = is_fp8 or (x.dtype is y.dtype and x.dtype in _HALVES)
     call.require(is_typed, "both factors must be f16, bf16 or fp8", "for f32, use sgemm")
     shape: Any = _result_shape(x, y)
@@ -217,25 +259,8 @@ def matmul(
     call.require(max(*shape, x.shape[-1]) < _MAX_LENGTH, "an axis is too long", "split it")
     hint = "it needs sm_80, and sm_89 for fp8"
     call.require(generation >= (89 if is_fp8 else 80), "this GPU lacks the instructions", hint)
-    c = call.output(shape, dtype or (None if out is not None else px.bf16 if is_fp8 else x.dtype))
-    z = layout_of(c)
-    call.require(
-        z.dtype in (*_HALVES, px.f32), "the result must be f16, bf16 or f32", "set `dtype`"
-    )
-    if not z.size:
-        return call.finish(c)
-    if not x.size:
-        a, b = (call.zeros(size, x.dtype) for size in ((shape[-2], VECTOR), (VECTOR, shape[-1])))
-    a, b = _readable(call, a, -1), _readable(call, b, -2)
-    promotes = is_fp8 and not fast_fp8
-    plan, count, grid = _plan(layout_of(a), layout_of(b), z, call.device, generation, promotes)
-    args = tuple([arg if array is None else array for arg, array in zip(args, arrays, strict=True)])
-    if plan.tiling:
-        settings = {"grid": grid, "block": _hopper.THREADS, "cluster": plan.tiling.cluster}
-        _by_wgmma.launch(a, b, c, count, plan, epilogue, args, **settings)
-    else:
-        _by_mma[grid, _ampere.THREADS](a, b, c, plan, epilogue, args)
-    return call.finish(c)
+    is_ready = x.size > 0 and _is_readable(x, -1) and _is_readable(y, -2)
+    return shape, px.bf16 if is_fp8 else x.dtype, is_fp8, is_ready
 
 
 def gelu(x: Any) -> Any:

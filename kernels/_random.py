@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 import pyptx as px
 from pyptx.random import Philox
 
-from ._arguments import FLOATS, Call, is_array, is_contiguous, is_real, layout_of
+from ._arguments import FLOATS, Call, is_array, is_contiguous, is_integer, is_real, layout_of
 from ._indexing import blocks
 
 _THREADS = 256
@@ -52,7 +51,7 @@ def _fill(out: Any, seed: px.u64, draw: Any, args: Any) -> None:
 def _start(name: str, out: Any, seed: Any) -> tuple[Call, Any]:
     call = Call(name, out=out)
     call.require(is_array(out), "the first argument must be the array to fill", "use px.empty")
-    is_seed = isinstance(seed, numbers.Integral) and 0 <= seed < 1 << 64
+    is_seed = is_integer(seed, 0, 1 << 64)
     call.require(is_seed, f"`seed` cannot be {seed!r}", "pass an integer from 0 to 2**64 - 1")
     return call, call.output(tuple(out.shape), None, is_contiguous)
 
@@ -83,7 +82,7 @@ def fill_integers(out: Any, seed: int, low: int, high: int) -> Any:
     is_typed = is_real(dtype) and np.dtype(dtype).kind in "iu"
     call.require(is_typed, f"the array cannot hold {dtype}", "use an integer type")
     limits = np.iinfo(dtype)
-    fits = all(isinstance(n, numbers.Integral) for n in (low, high))
-    fits = fits and limits.min <= low < high <= min(limits.max + 1, (1 << 63) - 1)
+    fits = is_integer(low, limits.min, end := min(limits.max + 1, (1 << 63) - 1))
+    fits = fits and is_integer(high, low + 1, end + 1)
     call.require(fits, f"range({low}, {high}) is empty or too wide", f"stay within {dtype} and i64")
     return _finish(call, target, seed, _integers, int(low), int(high))

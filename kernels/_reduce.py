@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pyptx as px
 
-from ._arguments import Call, multiprocessors
+from ._arguments import Call, interned, multiprocessors
 from ._elementwise import (
     FLAT,
     NUMBER,
@@ -152,7 +152,9 @@ def _axes(call: Call, axis: Any, ndim: int) -> tuple[bool, ...]:
 
 
 def _run_rows(job: _Job, access: Access, group: int, outs: Any, count: int, *rest: Any) -> None:
-    _reduce_rows[blocks(count * group, _THREADS), _THREADS](job, access, group, outs, *rest)
+    _reduce_rows[blocks(count * group, _THREADS), _THREADS](
+        interned(job), interned(access), group, outs, *rest
+    )
 
 
 def _group_for(runs: int) -> int:
@@ -207,7 +209,9 @@ def reduce(
         _run_rows(job, access, group, parts, count * splits, *rest)
     else:
         grid = blocks(count * splits, _THREADS)
-        _reduce_columns[grid, _THREADS](job, access.kinds, is_reduced, parts, *rest)
+        _reduce_columns[grid, _THREADS](
+            interned(job), interned(access.kinds), interned(is_reduced), parts, *rest
+        )
     if splits > 1:
         merge = job._replace(function=_as_given if isinstance(types, tuple) else _identity)
         rest = parts, initial, (count * splits,), splits, 1

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pyptx as px
 
-from ._arguments import Call, Layout, layout_of
+from ._arguments import Call, Layout, interned, layout_of
 from ._indexing import VECTOR, blocks, power_of_two
 
 _MIN_BLOCK = 128
@@ -36,7 +36,8 @@ def _plan(layouts: tuple[Layout, ...], values: int, most_threads: int) -> Plan:
     count, limit = length // width, values * 4 // max(layouts[0].itemsize, 4) // width
     group = min(power_of_two(blocks(count, min(limit, 16 if width == 1 else 4))), most_threads)
     runs = blocks(count, group)
-    return Plan(group, width, runs if runs <= limit else 0, runs * group == count)
+    plan: Plan = interned(Plan(group, width, runs if runs <= limit else 0, runs * group == count))
+    return plan
 
 
 def plan_for(*arrays: Any, values: int, most_threads: int) -> Plan:

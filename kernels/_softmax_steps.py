@@ -24,7 +24,9 @@ class OnlineSoftmax:
     @staticmethod
     def start(scale: Any) -> OnlineSoftmax:
         lowest, zero = px.f32(-math.inf), px.f32(0)
-        return OnlineSoftmax(px.f32(scale) * math.log2(math.e), (lowest, lowest), (zero, zero))
+        return OnlineSoftmax(
+            px.f32(px.f32(scale) * math.log2(math.e)), (lowest, lowest), (zero, zero)
+        )
 
     def take(self, scores: Any) -> tuple[Any, Any]:
         """The weights of more scores, and the factors by which all earlier weights shrink."""

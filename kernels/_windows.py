@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import numbers
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ._arguments import Call, Layout, permuted
+from ._arguments import Call, Layout, interned, is_integer, permuted
 
 Pair = tuple[int, int]
 
@@ -20,33 +20,34 @@ class Window(NamedTuple):
         return position * self.stride[axis] - self.padding[axis] + tap * self.dilation[axis]
 
 
-def window_for(
-    call: Call, size: Any, stride: Any, padding: Any, dilation: Any
-) -> tuple[Window, Pair]:
-    """Also the height and the width of the result."""
-    settings = {"size": size, "stride": stride, "padding": padding, "dilation": dilation}
-    pairs: list[Any] = []
-    for name, value in settings.items():
-        pair, least = (
-            value if isinstance(value, (tuple, list)) else (value, value),
-            name != "padding",
-        )
-        fits = len(pair) == 2 and all(
-            isinstance(n, numbers.Integral) and least <= n < 1 << 15 for n in pair
-        )
-        call.require(
-            fits, f"`{name}` cannot be {value!r}", f"use one or two integers from {least:d} on"
-        )
+def window_for(call: Call, *settings: Any) -> tuple[Window, Pair]:
+    """From a Window's settings, each one integer or two. Also the result's height and width."""
+    given = [tuple(x) if isinstance(x, list) else x for x in settings]
+    try:
+        return _window(call.layouts[0].shape[2:], *given)
+    except (TypeError, ValueError) as error:
+        call.require(False, str(error), "use one or two integers for each, and pad a small image")
+        raise
+
+
+@lru_cache(1024, typed=True)
+def _window(lengths: Pair, *settings: Any) -> tuple[Window, Pair]:
+    pairs = []
+    for name, value in zip(Window._fields, settings, strict=True):
+        pair = value if isinstance(value, tuple) else (value, value)
+        if len(pair) != 2 or not all(is_integer(n, name != "padding", 1 << 15) for n in pair):
+            raise ValueError(f"`{name}` cannot be {value!r}")
         pairs.append((int(pair[0]), int(pair[1])))
-    lengths = call.layouts[0].shape[2:]
     height, width = (
         (n + 2 * padding - dilation * (size - 1) - 1) // stride + 1
         for n, size, stride, padding, dilation in zip(lengths, *pairs, strict=True)
     )
-    call.require(min(height, width, *lengths) > 0, "the window is larger than the image", "pad it")
-    return Window(*pairs), (height, width)
+    if min(height, width, *lengths) <= 0:
+        raise ValueError("the window is larger than the image")
+    return interned(Window(*pairs)), (height, width)
 
 
+@lru_cache(1024)
 def is_channels_last(layout: Layout) -> bool:
     _, channels, height, width = layout.shape
     dense = height * width * channels, 1, width * channels, channels

@@ -15,7 +15,7 @@ import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -170,7 +170,11 @@ def describe(value: Any, child: Callable[[Any], str] | None = None) -> str:
         items = value if isinstance(value, tuple) else sorted(value, key=repr)
         return f"{'' if kind is tuple else child(kind)}({', '.join(map(child, items))})"
     if isinstance(value, type):
-        return _describe_class(value, child)
+        return (
+            _class_description(cast(Any, value))
+            if child is describe
+            else _describe_class(value, child)
+        )
     if isinstance(value, FunctionType):
         code = "" if is_builtin_to_pyptx(value) else _function_digest(value)
         module = value.__module__ if is_library(value) else ""
@@ -204,6 +208,12 @@ def describe(value: Any, child: Callable[[Any], str] | None = None) -> str:
 
 def _is_named(kind: Any) -> bool:
     return kind.__repr__ is not object.__repr__
+
+
+@functools.lru_cache(maxsize=256)
+def _class_description(cls: Any) -> str:
+    """Each launch describes its constants, and a struct's class is most of that work."""
+    return _describe_class(cls, describe)
 
 
 def _describe_class(cls: type, child: Callable[[Any], str]) -> str:

@@ -161,7 +161,9 @@ def _tensor_map(cx: Context, array: View, inner: Value, writes: Any, **settings:
         _offset_of(cx, array.base),
         params[params.index(array.base) + 1].type is I32,
         array.element.itemsize,
-        *(tuple(values[i] for i in order) for values in (axes, box, step)),  # type: ignore[arg-type]
+        tuple(axes[i] for i in order),
+        tuple(box[i] for i in order),
+        tuple(step[i] for i in order),
         swizzle,
         VECTOR_BYTES // array.element.itemsize if writes.value else 1,
     )

@@ -29,7 +29,7 @@ def philox4x32(counter: Any, key: Any) -> tuple[Any, ...]:
             u32(first >> 32) ^ d ^ high,
             u32(first),
         )
-        low, high = low + _KEY_STEPS[0], high + _KEY_STEPS[1]
+        low, high = u32(low + _KEY_STEPS[0]), u32(high + _KEY_STEPS[1])
     return a, b, c, d
 
 
@@ -89,16 +89,21 @@ class Philox(Generator):
     _words: tuple[u32, u32, u32, u32]
 
     def __init__(self, seed: Any, stream: Any = 0, offset: Any = 0) -> None:
-        self._key, self._stream, self._block, self._used = u64(seed), u64(stream), u64(offset), 0
+        self._key, self._stream, self._block, self._used = (
+            u64(seed),
+            u64(stream),
+            u64(offset),
+            u32(0),
+        )
         self._words = u32(0), u32(0), u32(0), u32(0)
 
     def bits32(self) -> Any:
         if self._used == 0:
             counter = self._block, self._block >> 32, self._stream, self._stream >> 32
             self._words = philox4x32(counter, (self._key, self._key >> 32))
-            self._block += 1
+            self._block = u64(self._block + 1)
         word, *rest = self._words
-        self._words, self._used = (rest[0], rest[1], rest[2], word), (self._used + 1) % 4
+        self._words, self._used = (rest[0], rest[1], rest[2], word), u32((self._used + 1) % 4)
         return word
 
     def bits64(self) -> Any:

@@ -111,7 +111,7 @@ class Mbarriers:
     def __getitem__(self, i: Any) -> Mbarrier:
         if is_known(i):
             require(0 <= i < self._count, f"there is no mbarrier {i}", "count from 0")
-        return Mbarrier(self._address + 8 * u32(i))
+        return Mbarrier(u32(self._address + 8 * u32(i)))
 
 
 def _scope(scope: Const[str]) -> str:

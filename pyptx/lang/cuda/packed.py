@@ -53,7 +53,7 @@ class Packed:
 
     def __neg__(self) -> Packed:
         self._require_alike()
-        return Packed(self.dtype, self.bits ^ _SIGNS)
+        return Packed(self.dtype, u32(self.bits ^ _SIGNS))
 
     def __abs__(self) -> Packed:
         self._require_alike()
@@ -91,9 +91,8 @@ def pack(dtype: Any, *values: Any) -> Packed:
     require(len(values) == count, f"a register holds {count} of {dtype}", "pass that many")
     if dtype.itemsize == 2:
         return Packed(dtype, pack_pairs(dtype, values)[0])
-    return Packed(
-        dtype, u32(_two_fp8(dtype, *values[:2])) | u32(_two_fp8(dtype, *values[2:])) << 16
-    )
+    low, high = u32(_two_fp8(dtype, *values[:2])), u32(_two_fp8(dtype, *values[2:]))
+    return Packed(dtype, u32(low | high << 16))
 
 
 @evaluated

@@ -52,7 +52,8 @@ class SharedTile:
         width = _part_width(self.shape, shape, self.dtype.itemsize, self._pitch)
         _require_inside(i, self.shape[0] // shape[0])
         _require_inside(j, self.shape[1] // shape[1])
-        start, left = self._start + u32(i) * (shape[0] * self._pitch), self._left
+        start: Any = self._start + u32(i) * (shape[0] * self._pitch)
+        left: Any = self._left
         if width % self._pitch == 0:
             start += u32(j) * (width // self._pitch * self._panel)
         else:
@@ -100,7 +101,7 @@ class Stages:
 
     def __getitem__(self, stage: Any) -> SharedTile:
         _require_inside(stage, self._count)
-        return replace(self._first, _start=self._first._start + u32(stage) * self._stride)
+        return replace(self._first, _start=u32(self._first._start + u32(stage) * self._stride))
 
 
 def _require_inside(index: Any, count: Const[int]) -> None:
@@ -161,5 +162,5 @@ def shared(shape: Any, dtype: Any, swizzle: int | None = None) -> Any:
     scalar, swizzle, pitch, align, stride = _layout(shape, dtype, swizzle)
     stages = shape[0] if len(shape) == 3 else 1
     start = shared_address(memory.shared(stages * stride, u8, align))
-    first = SharedTile(shape[-2:], scalar, swizzle, False, pitch, shape[-2] * pitch, start, 0)
+    first = SharedTile(shape[-2:], scalar, swizzle, False, pitch, shape[-2] * pitch, start, u32(0))
     return Stages(stages, stride, first) if len(shape) == 3 else first

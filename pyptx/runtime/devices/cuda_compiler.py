@@ -77,9 +77,12 @@ class CudaCompiler:
             return binary._replace(code=linker.complete())
 
     def _link(self, gpu: Context, calls: list[nodes.Op], ptx: Ptx, output: Output) -> Output:
-        with Linker(gpu, self._line_info, "llvm" in output.texts, ptx.arch) as linker:
+        verbose = "llvm" in output.texts
+        # The driver reports nothing about a text that it finds in its own cache.
+        unique = f"// {os.urandom(8).hex()}\n" * verbose
+        with Linker(gpu, self._line_info, verbose, ptx.arch) as linker:
             try:
-                linker.add(ptx.text, ptx.entry)
+                linker.add(ptx.text + unique, ptx.entry)
             except CompileError as error:
                 line = re.search(r"line (\d+)", linker.log)
                 span = ptx.asm_at(int(line[1])) if line else next(iter(ptx.asm_spans), None)
