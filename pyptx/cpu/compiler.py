@@ -33,7 +33,7 @@ def compile_kernel(module: Module, with_text: bool) -> HostCode:
     expand_narrow_floats(module, CpuEmitter.soft_floats)
     emitter, machine = CpuEmitter(module), _machine(*host_processor())
     llvm_module = toolchain.parse(module_text(emitter), machine)
-    toolchain.optimize(llvm_module, machine, vectorize=True)
+    toolchain.optimize(llvm_module, machine, True, 3 if module.options.optimize else 0)
     text = str(llvm_module) if with_text else ""
     return HostCode(machine.emit_object(llvm_module), text, emitter.wait_sites, emitter.cluster)
 

@@ -131,12 +131,14 @@ def _translate(
     module.tensor_maps = len(cx.tensor_maps) * (cx.target.kind == "cuda")
     for each in module.functions:
         remove_dead_code(each)
-        narrow(each)
-        remove_dead_code(each)
-        flatten_branches(each)
+        if cx.options.optimize:
+            narrow(each)
+            remove_dead_code(each)
+            flatten_branches(each)
     verify(module)
     written = written_pointers(module)
-    mark_noalias(module, parameters.arrays, written, signature.overlaps)
+    if cx.options.optimize:
+        mark_noalias(module, parameters.arrays, written, signature.overlaps)
     try:
         _check_memory(cx, module)
     except CompileError as error:

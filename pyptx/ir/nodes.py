@@ -130,6 +130,8 @@ class Options(NamedTuple):
     max_threads: int | None = None
     min_blocks: int | None = None
     max_registers: int | None = None
+    check: bool = False
+    optimize: bool = True
 
 
 class Module:

@@ -60,7 +60,7 @@ def compile_ptx(
     if emitter.libdevice:
         library = libdevice.locate(next(iter(emitter.libdevice.values())))
         libdevice.link(llvm_module, library, emitter.libdevice, machine, memo)
-    toolchain.optimize(llvm_module, machine, vectorize=False)
+    toolchain.optimize(llvm_module, machine, False, 3 if module.options.optimize else 1)
     llvm_text = str(llvm_module) if with_text else ""
     text = avoid_truncating_stores(machine.emit_assembly(llvm_module))
     name = entry_name(module.entry.name)

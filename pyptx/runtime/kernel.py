@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import struct
 from collections.abc import Callable
 from types import FunctionType
@@ -38,6 +39,8 @@ class Kernel(Launchable, KernelBase):
         remember_sources(function)
         functools.update_wrapper(self, function)
         super().__init__(min(256, options.max_threads or 256))
+        if os.environ.get("PYPTX_CHECK", "0") not in ("", "0"):
+            options = options._replace(check=True)
         self._function = function
         self._options = options
         self._parameters = Parameters(function, namespace or {})
@@ -176,6 +179,8 @@ def kernel(function: Callable[..., Any], /) -> Kernel: ...
 @overload
 def kernel(
     *,
+    check: bool = False,
+    optimize: bool = True,
     fma: bool = True,
     fastmath: bool = False,
     wraparound: bool = True,
@@ -188,6 +193,7 @@ def kernel(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
 def kernel(function: Any = None, /, **options: Any) -> Any:
     """Make a function a kernel. It is compiled at its first launch with each kind of arguments.
 
+    `check=True` looks for bugs as it runs; `optimize=False` leaves most optimisation out.
     `fma=False` forbids fusing a multiply and an add; `fastmath=True` allows approximations.
     `wraparound=False` promises that no run-time index is negative. `max_threads`, `min_blocks` and
     `max_registers` are CUDA's launch bounds.

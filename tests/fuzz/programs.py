@@ -2,13 +2,16 @@
 
 A program is written once with markers: `«x»` becomes `x` in the kernel and, in the twin, `x`
 wrapped to 64 bits; `⟦kernel¦twin⟧` gives each its own text. Programs lean on what range analysis
-reasons about: guards, loop counters, loaded indices, negative indices and slices.
+reasons about: guards, loop counters, loaded indices, negative indices and slices. From seed RICH
+on, they also have floats, written views, barriers, collectives and atomics; the twin of a thread is
+then a generator, which yields where the kernel waits.
 """
 
 import random
 import re
 
-THREADS = 40
+THREADS, BLOCK, RICH = 40, 20, 1000
+_FLOATS = {"f8e4m3": 8, "f8e5m2": 8, "f16": 16, "bf16": 16, "f32": 32, "f64": 64}
 _INTEGERS = ["i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"]
 _CONSTANTS = [
     0,
@@ -57,6 +60,12 @@ def divide(a, b): return a // b if b else 0
 def modulo(a, b): return a % b if b else 0
 def left(a, n, bits=64): return a << n if 0 <= n < bits else 0
 def right(a, n, bits=64): return a >> (n if 0 <= n < bits else bits)
+def rounded(dtype, x): return np.float32(x).astype(dtype) if dtype.itemsize < 8 else np.float64(x)
+def encoding(x): return wrap(int.from_bytes(x.tobytes(), "little")) if x == x else -1
+def update(name, cells, i, x):
+    old, x = int(cells[i]), wrap(x, 8 * cells.itemsize, cells.dtype.kind == "i")
+    new = {"add": old + x, "sub": old - x, "min": min(old, x), "max": max(old, x), "xor": old ^ x}
+    cells[i] = wrap(new[name], 8 * cells.itemsize, cells.dtype.kind == "i")
 def to_int(x): return int(max(-2**63, min(2**63 - 1, float(x))))
 """
 _TOTAL = {"//": "divide", "%": "modulo", "<<": "left", ">>": "right"}
@@ -68,6 +77,7 @@ class Generator:
         self.names = ["t", "n", "m"]
         self.helpers = []
         self.counter = 0
+        self.is_rich = seed >= RICH
 
     def constant(self):
         value = self.random.choice(_CONSTANTS[: self.random.choice([9, 9, 99])])
@@ -89,6 +99,8 @@ class Generator:
             return r.choice(self.names + self.names[-2:])
         a, kind = self.value(depth - 1), r.random()
         b = self.constant() if r.random() < 0.55 else self.value(depth - 1)
+        if self.is_rich and r.random() < 0.1:
+            return self.real(a, b)
         symbol = r.choice(["+", "+", "-", "-", "*", "//", "%", "&", "|", "^", "<<", ">>"])
         if kind < 0.5:
             left, right = (a, b) if r.random() < 0.8 else (b, a)
@@ -110,6 +122,66 @@ class Generator:
         if kind < 0.82 and self.helpers:
             return f"{r.choice(self.helpers)}({a}, {self.value(depth - 1)}, a, grid)"
         return self.load(a, depth)
+
+    def real(self, a, b):
+        r = self.random
+        if r.random() < 0.15:
+            z, w = (f"⟦px.{r.choice(['c64', 'c128'])}¦⟧(complex({x} % 99, 3))" for x in (a, b))
+            return f"int(({z} {r.choice('+-*')} {w}).{r.choice(['real', 'imag'])})"
+        name, bits = r.choice(list(_FLOATS.items()))
+        x, y = (
+            f"⟦px.{name}(¦rounded(px.{name}.dtype, ⟧({n} % 2001 - 1000) / {r.choice([8, 64])})"
+            for n in (a, b)
+        )
+        if r.random() < 0.3:
+            return f"int({x} {r.choice(['<', '>=', '=='])} {y})"
+        result = f"({x} {r.choice('+-*/')} {y})"
+        return f"⟦(lambda x: int(px.bitcast(x, px.u{bits})) if x == x else -1)¦encoding⟧{result}"
+
+    def through_view(self, variable):
+        r, index = self.random, self.value(1)
+        view = r.choice(["", "[::-1]", f"[{self.value(0)} % 4 :: 2]", ".reshape(2, 3).T[1]"])
+        stored = f"⟦¦wrap⟧({self.value(1)}⟦¦, 16⟧)"
+        return [
+            f"part = cells{view}",
+            f"part[{index} % (2 * len(part)) - len(part)] = {stored}",
+            f"{variable} = int(cells[{self.value(1)} % 6]) + int(cells.view(px.u8)[t0 % 12])",
+        ]
+
+    def together(self, depth):
+        """Statements that all threads of a block run alike."""
+        r, kind, variable = self.random, self.random.random(), self.random.choice("uvw")
+        if depth and kind < 0.3:
+            header = r.choice(
+                ["for _ in range(n % 3):", "if m > 3:", "for _ in px.unroll(range(2)):"]
+            )
+            return [header, *("    " + x for _ in range(2) for x in self.together(depth - 1))]
+        if kind < 0.55:
+            return [
+                f"board[t % {BLOCK}] = {self.value()}",
+                "⟦px.sync_threads()¦yield None, 0⟧",
+                f"{variable} ^= int(board[{self.value(1)} % {2 * BLOCK} - {BLOCK}])",
+                "⟦px.sync_threads()¦yield None, 0⟧",
+            ]
+        if kind < 0.75:
+            name = r.choice(["block.sum", "block.max", "warp.min", "warp.scan", "block.scan"])
+            return [f"{variable} = ⟦px.{name}(¦yield {name.partition('.')[2]!r}, (⟧{self.value()})"]
+        row, name = r.choice([(0, "add"), (0, "sub"), (1, "min"), (2, "max"), (3, "xor")])
+        arguments = f"tally[{row}], {self.value(1)} % 10 - 5, {self.value(1)})"
+        return [f"if {self.condition()}:", f"    ⟦px.atomic.{name}(¦update({name!r}, ⟧{arguments}"]
+
+    def thread(self):
+        self.names = ["t", "n", "m", "u", "v", "w"]
+        body = [
+            x for _ in range(self.random.randint(0, 3) * self.is_rich) for x in self.together(1)
+        ]
+        lines = [
+            "u = v = w = main(t, n, m, a, grid)",
+            *body,
+            "return «u + 3 * v + 5 * w»",
+            "⟦¦yield⟧",
+        ]
+        return ["def thread(t, n, m, a, grid, board, tally):", *("    " + x for x in lines)]
 
     def load(self, index, depth):
         r, other = self.random, self.value(depth - 1)
@@ -156,6 +228,8 @@ class Generator:
     def statement(self, depth, exits):
         r, kind = self.random, self.random.random()
         variable = r.choice(["u", "v", "w"])
+        if self.is_rich and r.random() < 0.07:
+            return self.through_view(variable)
         if depth and kind < 0.22:
             lines = [f"if {self.condition()}:", *self.block(depth - 1, exits)]
             return lines + (["else:", *self.block(depth - 1, exits)] if r.random() < 0.5 else [])
@@ -215,6 +289,9 @@ class Generator:
             f"{parameters[0]} + 1, 0",
             "pair, items = Pair(u, v), [u, v, w]",
         ]
+        if self.is_rich:
+            start.append("cells, t0 = ⟦px.local¦np.empty⟧(6, px.i16), u")
+            start.append("cells[:] = 1")
         finish = "return «total + u * 3 + v * 5 + w * 7 + pair.y + items[1]»"
         body = [line for _ in range(depth) for line in self.block(depth, [finish])]
         return [
@@ -230,11 +307,12 @@ class Generator:
             lines += ["@px.func(inline=False)"] * (self.random.random() < 0.3)
             lines += self.function(f"helper{i}", ["p", "q"], 1)
             self.helpers.append(f"helper{i}")
-        return _HEADER + "\n".join([*lines, *self.function("main", ["t", "n", "m"], 2)]) + "\n"
+        lines += self.function("main", ["t", "n", "m"], 2)
+        return _HEADER + "\n".join([*lines, *self.thread()]) + "\n"
 
 
 def generate(seed):
-    """The source of a kernel's module, and of its twin. Both define `main(t, n, m, a, grid)`."""
+    """The source of a kernel's module, and of its twin. Both define `thread`."""
     text = Generator(seed).program()
     kernel = re.sub("⟦(.*?)¦.*?⟧", r"\1", text).replace("«", "(").replace("»", ")")
     twin = re.sub("⟦.*?¦(.*?)⟧", r"\1", text).replace("«", "wrap(").replace("»", ")")
