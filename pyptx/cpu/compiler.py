@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from pyptx.cpu.grid import module_text
+from pyptx.cpu.instrumented import CheckedEmitter
 from pyptx.cpu.loader import host_processor
 from pyptx.cpu.lowering import BareEmitter, CpuEmitter, Wait
+from pyptx.errors import Span
 from pyptx.ir.expand import expand_atomics, expand_narrow_floats
 from pyptx.ir.nodes import Module
 from pyptx.llvm import toolchain
@@ -19,6 +21,7 @@ class HostCode(NamedTuple):
     llvm: str
     wait_sites: list[Wait]
     cluster: tuple[int, int, int]  # of the blocks that run together
+    checked: tuple[int, list[Span | None]] | None  # the bytes in a granule, and the sites
 
 
 def _machine(cpu: str, features: str) -> Any:
@@ -31,21 +34,37 @@ def _machine(cpu: str, features: str) -> Any:
 def compile_kernel(module: Module, with_text: bool) -> HostCode:
     expand_atomics(module, lambda name, type: type.is_int)
     expand_narrow_floats(module, CpuEmitter.soft_floats)
-    emitter, machine = CpuEmitter(module), _machine(*host_processor())
+    emitter = CheckedEmitter(module) if module.options.check else CpuEmitter(module)
+    machine = _machine(*host_processor())
     llvm_module = toolchain.parse(module_text(emitter), machine)
     toolchain.optimize(llvm_module, machine, True, 3 if module.options.optimize else 0)
     text = str(llvm_module) if with_text else ""
-    return HostCode(machine.emit_object(llvm_module), text, emitter.wait_sites, emitter.cluster)
+    checked = (
+        (emitter.granule, list(emitter.sites)) if isinstance(emitter, CheckedEmitter) else None
+    )
+    code = machine.emit_object(llvm_module)
+    return HostCode(code, text, emitter.wait_sites, emitter.cluster, checked)
+
+
+def _function_text(emitter: BareEmitter, attributes: str) -> str:
+    entry, *callees = emitter.module.functions
+    result, params = emitter.tuple_type(entry.results), ", ".join(emitter.parameters(entry))
+    parts = [emitter.define(entry, f"define {result} @entry({params}) nounwind {attributes}")]
+    return "\n".join([*parts, *map(emitter.define_callee, callees), *emitter.globals.values()])
+
+
+def compile_library(module: Module) -> bytes:
+    """An object file for this processor, with the entry function as a C function named `entry`."""
+    machine = _machine(*host_processor())
+    llvm_module = toolchain.parse(_function_text(BareEmitter(module), ""), machine)
+    toolchain.optimize(llvm_module, machine, vectorize=True, level=2)
+    return bytes(machine.emit_object(llvm_module))
 
 
 def compile_function(module: Module) -> bytes | None:
     """The entry function as bare machine code that runs at any address, if it can be had."""
-    emitter, machine, entry = BareEmitter(module), _machine("", ""), module.entry
-    signature = (
-        f"{emitter.tuple_type(entry.results)} @entry({', '.join(emitter.parameters(entry))})"
-    )
-    header = f'define {signature} nounwind "no-builtins" "no-jump-tables"="true"'
-    text = "\n".join([emitter.define(entry, header), *emitter.globals.values()])
+    machine = _machine("", "")
+    text = _function_text(BareEmitter(module), '"no-builtins" "no-jump-tables"="true"')
     llvm_module = toolchain.parse(text, machine)
     toolchain.optimize(llvm_module, machine, vectorize=False, level=1)
     object_file = llvm.ObjectFileRef.from_data(machine.emit_object(llvm_module))

@@ -99,7 +99,7 @@ def _load(name: str, type: str, base: str, offset: int) -> str:
 
 def _cluster(e: CpuEmitter) -> str:
     """Runs the blocks at `%cluster.x`, `.y` and `.z`, and sets `%stuck` as `@schedule` does."""
-    lines, corners = [], list(itertools.product(*map(range, reversed(e.cluster))))
+    lines, corners = e.start_cluster(), list(itertools.product(*map(range, reversed(e.cluster))))
     for rank in range(len(corners) * e.is_coroutine):
         lines += [
             f"%warps{rank} = getelementptr i8, ptr %warps, i32 {rank * scheduler.BLOCK_BYTES}",

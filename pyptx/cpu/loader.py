@@ -27,13 +27,24 @@ def _jit() -> Any:
     return llvm.create_lljit_compiler(suppress_errors=True)
 
 
+def _link(object_file: bytes, *symbols: str) -> Any:
+    builder = llvm.JITLibraryBuilder().add_object_img(object_file).add_current_process()
+    for symbol in symbols:
+        builder.export_symbol(symbol)
+    try:
+        return builder.link(_jit(), f"kernel{next(_library_numbers)}")
+    except RuntimeError as error:
+        raise InternalError(f"could not link the kernel into this process: {error}") from error
+
+
 class LoadedKernel:
     def __init__(self, object_file: bytes) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(object_file).add_current_process()
-        builder.export_symbol("run").export_symbol("frame_size")
-        try:
-            self._library = builder.link(_jit(), f"kernel{next(_library_numbers)}")
-        except RuntimeError as error:
-            raise InternalError(f"could not link the kernel into this process: {error}") from error
+        self._library = _link(object_file, "run", "frame_size")
         self.run = abi.Run(self._library["run"])
         self.frame_size: int = abi.FrameSize(self._library["frame_size"])()
+
+
+class LoadedFunction:
+    def __init__(self, object_file: bytes) -> None:
+        self._library = _link(object_file, "entry")
+        self.address: int = self._library["entry"]

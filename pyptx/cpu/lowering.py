@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from pyptx.cpu.abi import CLUSTER_STRIDE
@@ -97,6 +98,7 @@ def _shuffle(e: CpuEmitter, op: Op) -> str:
     step = {"up": "sub", "down": "add", "bfly": "xor"}.get(op.attrs["mode"])
     source = e.let(f"{step} i32 %lane, {distance}") if step else distance
     source = e.let(f"select i1 {e.let(f'icmp ult i32 {source}, 32')}, i32 {source}, i32 %lane")
+    e.met(op, group, source)
     present = e.let(f"trunc i32 {e.let(f'lshr i32 {group}, {source}')} to i1")
     theirs = e.let(f"trunc i64 {e.let(f'load i64, {e.slot(source, 8)}')} to i32")
     return e.let(f"select i1 {present}, i32 {theirs}, i32 {value}")
@@ -104,6 +106,7 @@ def _shuffle(e: CpuEmitter, op: Op) -> str:
 
 def _vote(e: CpuEmitter, op: Op) -> str:
     group = e.meet(op, op.args[1])
+    e.met(op, group)
     wanted = "1" if op.spec is ops.BALLOT else e.widen(op.args[1])
     lanes = e.let(f"call i32 @lanes_equal({e.field('published')}, i64 {wanted})")
     return e.let(f"and i32 {lanes}, {group}")
@@ -146,7 +149,7 @@ def _model_state(e: CpuEmitter, op: Op) -> str:
 
 
 def _warp_sync(e: CpuEmitter, op: Op) -> None:
-    e.meet(op, None)
+    e.met(op, e.meet(op, None))
 
 
 def _return(e: CpuEmitter, op: Op) -> None:
@@ -204,7 +207,7 @@ class CpuEmitter(Emitter):
         ops.ACTIVE_MASK: lambda e, op: e.meet(op, None),
     }
     soft_floats = NARROW_FLOATS
-    hidden_params = THREAD_PARAMS
+    hidden_params: ClassVar[Sequence[str]] = THREAD_PARAMS
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
@@ -263,6 +266,13 @@ class CpuEmitter(Emitter):
         self.suspend("waiting", op)
         return self.let(f"load i32, {self.slot('%lane', 4, 'group')}")
 
+    def met(self, op: Op, group: str, source: str | None = None) -> None:
+        """Called when the lanes in `group` have met."""
+
+    def start_cluster(self) -> list[str]:
+        """What comes before the first thread of the blocks that run together."""
+        return []
+
     def define_thread(self) -> str:
         """`@thread`: the kernel for one thread. As a coroutine, it returns at its first wait."""
         entry = self.module.entry
@@ -279,9 +289,14 @@ class CpuEmitter(Emitter):
 
 
 class BareEmitter(CpuEmitter):
-    """For pyptx's own code that is never linked, and so cannot call `memset`."""
+    """For pyptx's own functions, which are no threads. Some are never linked, so lack `memset`."""
 
     rules: ClassVar[dict[ops.OpSpec, Rule]] = {**CpuEmitter.rules, ops.LOCAL: memory.local}
+    hidden_params = ()
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self.is_coroutine, self.spins = False, set()
 
 
 # Only the coroutine can know its frame's size. Given no frame, it reports that in `%scratch`.

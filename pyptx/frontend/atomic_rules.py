@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from pyptx.errors import CompileError
-from pyptx.frontend import places, promotion, structs, views
+from pyptx.frontend import checks, places, promotion, structs, views
 from pyptx.frontend.context import Context
 from pyptx.frontend.rules import rule
 from pyptx.frontend.threads import SCOPES
@@ -90,6 +90,10 @@ def _scalar(
             "add",
             [b.apply(ops.NEG, *args) if stored.is_float else b.apply(ops.SUB, 0, *args)],
         )
+    if cx.options.check and place.align < stored.size:
+        checks.alignment(cx, place.pointer, stored.size, "atomic")
+    if cx.options.check and cx.loop_depth and name in ("load", "cas", "exchange"):
+        checks.stop_after_failure(cx)
     type = UNSIGNED[stored.bits] if name in _MOVES else stored
     args = [place.pointer, *(b.bitcast(arg, type) for arg in args)]
     op = b.emit(_MOVES.get(name, ops.ATOMIC), args, [type] * (name != "store"), name=name, **attrs)

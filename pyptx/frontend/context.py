@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -30,9 +30,9 @@ class Unreachable(Exception):  # noqa: N818 (it is control flow, not an error)
 
 
 class Restart(Exception):  # noqa: N818
-    """Compile again, with or without a real call for the function `node`."""
+    """Compile again, with or without a real call for the function `node`; or knowing a fact."""
 
-    def __init__(self, node: ast.AST, real_call: bool) -> None:
+    def __init__(self, node: ast.AST | str, real_call: bool) -> None:
         self.node = node
         self.real_call = real_call
 
@@ -97,6 +97,10 @@ class Frame:
     numeric: dict[str, bool] = field(default_factory=dict)  # did it start as a Python number?
     held: list[Value] = field(default_factory=list)  # in use, though no variable may name it
 
+    def keeps(self, name: str, live: Collection[str] | None) -> bool:
+        """Whether a variable, or the flag that says it is set, must outlast a join."""
+        return live is None or name.rstrip("?") in live or self.code.scope.has_breakpoint
+
 
 class Context:
     def __init__(
@@ -130,7 +134,7 @@ class Context:
         self.sites: list[Site] = []
         self.buffers: dict[Any, ir.Buffer] = {}
         self.dynamic_shared_bytes = 0  # the least that a launch must ask for
-        self.needs_stack = False
+        self.needs_stack = self.uses_log = self.has_failure = self.asked_about_failure = False
         self.array_parameters: dict[ir.Value, tuple[int, View]] = {}  # by base: number and view
         self.tensor_maps: list[TensorMap] = []
         self.noted_types: list[Any] = []

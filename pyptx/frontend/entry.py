@@ -14,7 +14,9 @@ from pyptx.frontend import (  # noqa: F401 (the rule modules register themselves
     asm_rules,
     atomic_rules,
     binding,
+    breakpoints,
     builtin_rules,
+    checks,
     hardware_rules,
     inlining,
     linking_rules,
@@ -28,6 +30,7 @@ from pyptx.frontend.parameters import ParameterList
 from pyptx.frontend.values import Closure, Number, Value, describe, is_none
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
+from pyptx.ir.builder import constant
 from pyptx.ir.dead_code import remove_dead_code
 from pyptx.ir.effects import mark_noalias, written_pointers
 from pyptx.ir.flatten import flatten_branches
@@ -117,13 +120,16 @@ def _translate(
     hidden = cx.hidden[entry, "log"], cx.hidden[entry, "kernel"] = ir.Value(PTR), ir.Value(U64)
     if signature.cooperative:
         cx.hidden[entry, "grid"] = ir.Value(PTR)
+    if returns:  # pyptx's own code has no log
+        cx.hidden[entry, "log"], cx.hidden[entry, "kernel"] = constant(0, PTR), constant(0, U64)
     with suppress(Unreachable):
         result = inlining.expand(cx, Closure(code, {}, {}), bound, check_result)
         entry.results = [
             x.type
             for x in cx.b.emit(ops.RETURN, [result.ir] if isinstance(result, Number) else []).args
         ]
-    has_log = bool(cx.sites or cx.outlines)
+    checks.settle_failure(cx)
+    has_log = bool(cx.sites or cx.outlines or cx.uses_log) and not returns
     entry.body.params += hidden if has_log else ()
     entry.body.params += [cx.hidden[entry, "grid"]] if signature.cooperative else []
     module = ir.Module(entry, [outline.function for outline in cx.outlines.values()], cx.options)
@@ -137,6 +143,10 @@ def _translate(
             flatten_branches(each)
     verify(module)
     written = written_pointers(module)
+    arrays = parameters.arrays
+    module.changing = written.intersection(arrays).union(
+        *({arrays[i], arrays[j]} for i, j in signature.overlaps if written & {arrays[i], arrays[j]})
+    )
     if cx.options.optimize:
         mark_noalias(module, parameters.arrays, written, signature.overlaps)
     try:

@@ -153,7 +153,7 @@ def _first_head(
     variables = {
         name: merger.variable([value]) if name in assigned and _is_numbers(value) else value
         for name, value in entry.state.variables.items()
-        if live is None or name in live
+        if cx.frame.keeps(name, live)
     }
     value = merger.merge([entry.value]) if _is_numbers(entry.value) else entry.value
     return merger, Edge(ir.Region(), State(variables, entry.state.heap.copy()), value)

@@ -97,7 +97,7 @@ def _peer(cx: Context, array: View, rank: Value) -> Value:
     b, (x, y, z) = cx.b, cx.signature.cluster
     number = promotion.to_int(cx, rank, "a rank")
     exists = b.apply(ops.LT, b.convert(number, U64), x * y * z)
-    if isinstance(exists, ir.Constant) or cx.target.kind == "cpu":
+    if isinstance(exists, ir.Constant) or cx.target.kind == "cpu" or cx.options.check:
         problem = f"the cluster has no block of this rank: its size is {x * y * z}"
         reports.require(cx, exists, problem, "launch with `cluster=`")
     if not _is_clustered(cx):
@@ -112,14 +112,15 @@ def _shared_address(cx: Context, array: View) -> Value:
 
 
 @rule(internal.shared_at)
-def _shared_at(cx: Context, address: Value, shape: Value, dtype: Value) -> Value:
-    base = cx.b.value(ops.SHARED_POINTER, [promotion.to_ir(cx, address, U32)], PTR)
+def _shared_at(cx: Context, address: Value, shape: Value, dtype: Value, quiet: Any) -> Value:
+    word = promotion.to_ir(cx, address, U32)
+    base = cx.b.value(ops.SHARED_POINTER, [word], PTR, quiet=quiet.value)
     return views.dense(cx, base, views.shape_from(cx, shape), constant_element(dtype), "shared")
 
 
 @rule(internal.read_address)
 def _read_address(cx: Context, array: Value, index: Value) -> Value:
-    place = views.first_element(cx, views.element_view(cx, array, index, "this copy")[1])
+    place = views.first_element(cx, views.element_view(cx, array, index, "this copy", False)[1])
     return Number(cx.b.value(ops.ADDRESS, [place.pointer], U64, read_only=True))
 
 

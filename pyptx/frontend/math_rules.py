@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pyptx.errors import CompileError
-from pyptx.frontend import calls, operators, promotion, structs
+from pyptx.frontend import calls, operators, promotion, reports, structs
 from pyptx.frontend.builtin_rules import to_integer
 from pyptx.frontend.context import Context
 from pyptx.frontend.promotion import FLOAT, INT, coerce, is_complex, kind_of, to_ir, unify
@@ -263,7 +263,10 @@ def _mul_hi(cx: Context, a: Value, b: Value) -> Value:
 
 @rule(bits.assume)
 def _assume(cx: Context, condition: Value) -> None:
-    cx.b.emit(ops.ASSUME, [operators.truth(cx, condition)])
+    if cx.options.check:
+        reports.check(cx, operators.truth(cx, condition), ["what px.assume promised is false"])
+    else:
+        cx.b.emit(ops.ASSUME, [operators.truth(cx, condition)])
 
 
 @rule(bits.bitcast)

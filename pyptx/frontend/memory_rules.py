@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from pyptx.errors import CompileError
-from pyptx.frontend import flow, iteration, places, promotion, reports, threads, views
+from pyptx.frontend import checks, flow, iteration, places, promotion, reports, threads, views
 from pyptx.frontend.context import Context
 from pyptx.frontend.rules import rule
 from pyptx.frontend.values import (
@@ -19,6 +19,7 @@ from pyptx.frontend.values import (
     constant_element,
     constant_int,
     integer,
+    is_integer,
     is_none,
     stamp,
 )
@@ -122,22 +123,39 @@ class _Run:
             raise CompileError(
                 f"{what} cannot move {width} elements", f"move 1 to {_MAX_WIDTH} at a time"
             )
-        whole, self._first = views.element_view(cx, array, index, what)
+        whole, self._first = views.element_view(cx, array, index, what, is_used=False)
+        self._whole, self._index = whole, index
         if not whole.shape:
             raise CompileError(f"{what} needs an array with at least one axis", "use `array[()]`")
         self._cx, self._stride, self._width = cx, whole.strides[-1], width
         self._is_vector = views.has_adjacent_items(whole) and not isinstance(whole.element, Struct)
         self._promised = constant_choice(aligned, "`aligned`", (False, True))
 
+    def _check(self, i: int) -> None:
+        """Only what is accessed must be in bounds: `count` may leave all of a run out."""
+        cx, whole = self._cx, self._whole
+        if cx.options.check:
+            views.select(cx, whole, self._index)
+            parts = self._index.items if isinstance(self._index, Tuple) else (self._index,)
+            first = views.position(
+                cx, next(filter(is_integer, parts[::-1]), parts[-1]), whole.shape[-1], is_used=False
+            )
+            last, where = cx.b.apply(ops.ADD, first, i), (whole, len(whole.shape) - 1)
+            checks.index(cx, integer(last), last, whole.shape[-1], False, where)
+
     def place(self, i: int) -> places.Place:
+        self._check(i)
         return views.first_element(
             self._cx, views.advanced(self._cx, self._first, constant(i), self._stride)
         )
 
     def _vector(self) -> places.Place:
-        place = self.place(0)
+        self._check(self._width - 1)
+        place = views.first_element(self._cx, self._first)
         if self._promised:
             place.align = places.align_at(VECTOR_BYTES, self._width * place.element.itemsize)
+            if self._cx.options.check:
+                checks.alignment(self._cx, place.pointer, place.align, "vector access")
         return place
 
     def load(self) -> Value:

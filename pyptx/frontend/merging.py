@@ -89,7 +89,7 @@ class Merger:
         variables = {
             name: self.variable([state.variables.get(name, UNSET) for state in states])
             for name in names
-            if live is None or name in live
+            if self.cx.frame.keeps(name, live)
         }
         written = {box: None for state in states for box in state.heap}
         for box in written:

@@ -18,7 +18,8 @@ FAILURE = 2
 MAX_RECORD = 512
 RECORDS = FAILURE + MAX_RECORD
 CAPACITY = 1 << 20
-WORDS = RECORDS + CAPACITY
+DEBUGGER = RECORDS + CAPACITY  # on the CPU, the function that `breakpoint()` calls
+WORDS = DEBUGGER + 1
 
 Template = list[Any]  # a kind and its parts; it is stored as JSON
 

@@ -5,10 +5,22 @@ from __future__ import annotations
 from itertools import pairwise
 
 from pyptx.errors import CompileError
-from pyptx.frontend import flow, promotion, structs
+from pyptx.frontend import checks, flow, promotion, structs
 from pyptx.frontend.context import Context
 from pyptx.frontend.dependencies import MISSING
-from pyptx.frontend.values import UNSET, Box, Complex, Conflict, Number, Value, is_bool, is_literal
+from pyptx.frontend.values import (
+    UNSET,
+    Box,
+    Complex,
+    Conflict,
+    Const,
+    Number,
+    Value,
+    is_bool,
+    is_literal,
+)
+
+_TRUE = Const(True)
 
 
 def _cell(cx: Context, name: str) -> Box | None:
@@ -47,6 +59,8 @@ def read(cx: Context, name: str) -> Value:
             raise error
         cx.unset_reads.append(error)  # an earlier iteration may turn out to set it
         flow.dead_end(cx)
+    if cx.options.check and not cell:
+        checks.variable(cx, name)
     return value
 
 
@@ -78,5 +92,8 @@ def bind(cx: Context, name: str, value: Value) -> None:
         )
     elif value is UNSET:
         cx.state.variables.pop(name, None)
+        cx.state.variables.pop(name + checks.SET, None)
     else:
         cx.state.variables[name] = value
+        if cx.options.check and not cx.frame.code.is_library:
+            cx.state.variables[name + checks.SET] = _TRUE

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pyptx.errors import CompileError
-from pyptx.frontend import calls, merging, structs
+from pyptx.frontend import calls, checks, merging, structs
 from pyptx.frontend.aggregates import NotStatic, to_python
 from pyptx.frontend.context import MAX_UNROLL, Context
 from pyptx.frontend.promotion import (
@@ -152,6 +152,8 @@ def _reals(cx: Context, name: str, a: Value, b: Value) -> Value:
         else:
             result = calls.call_function(cx, getattr(numeric, f"float_{name}"), *wide)
         return coerce(cx, result, kind_of(x))
+    if name in ("floordiv", "mod"):
+        checks.divisor(cx, x, y, "%" if name == "mod" else "//")
     return Number(cx.b.apply(_SPECS[name], x.ir, y.ir), x.weak, x.variable)
 
 

@@ -58,7 +58,7 @@ def field(cx: Context, value: Value, spec: Value, conversion: str) -> Value:
         return calls.try_natively(cx, format, [value, spec], {}) or value
     result = Compound("field", (rebuild(cx.state, value, lambda x: x), spec), conversion)
     words: list[ir.Value] = []
-    template = _template(cx, result, words)
+    template = template_of(cx, result, words)
     try:
         shown = messages.render(template, (_known_word(word) for word in words))
     except (TypeError, ValueError) as error:
@@ -91,7 +91,7 @@ def _format(cx: Context, value: Value, spec: Value = Const(""), /) -> Value:
     return field(cx, value, spec, "")
 
 
-def _template(cx: Context, value: Value, words: list[ir.Value]) -> messages.Template:
+def template_of(cx: Context, value: Value, words: list[ir.Value]) -> messages.Template:
     if isinstance(value, Const):
         if type(value.value) is str:
             return ["string", value.value]
@@ -107,21 +107,21 @@ def _template(cx: Context, value: Value, words: list[ir.Value]) -> messages.Temp
         words.append(cx.b.convert(value.index, U64))
         return ["member", *([str(member), repr(member)] for member in value.cls)]
     if isinstance(value, Complex):
-        return ["complex", _template(cx, value.real, words), _template(cx, value.imag, words)]
+        return ["complex", template_of(cx, value.real, words), template_of(cx, value.imag, words)]
     if custom := structs.special(cx, "__str__", value) or structs.special(cx, "__repr__", value):
-        return _template(cx, custom, words)
+        return template_of(cx, custom, words)
     if isinstance(value, (Tuple, Box)) and (names := structs.field_names(value)):
         fields = [
-            [name, _template(cx, structs.get_field(cx, value, name), words)] for name in names
+            [name, template_of(cx, structs.get_field(cx, value, name), words)] for name in names
         ]
         return ["struct", value.cls.__name__ if value.cls else "", *fields]
     if (items := structs.sequence_items(cx, value)) is not None:
         return [
             "tuple" if isinstance(value, Tuple) else "list",
-            *(_template(cx, x, words) for x in items),
+            *(template_of(cx, x, words) for x in items),
         ]
     if isinstance(value, Compound) and value.kind in ("text", "field"):
-        parts = [_template(cx, item, words) for item in value.items]
+        parts = [template_of(cx, item, words) for item in value.items]
         return [value.kind, *parts, *[value.detail] * (value.kind == "field")]
     raise CompileError(
         f"a kernel cannot print {describe(value)}", "print numbers, tuples or structs"
@@ -130,7 +130,7 @@ def _template(cx: Context, value: Value, words: list[ir.Value]) -> messages.Temp
 
 def _record(cx: Context, message: Value, position: Sequence[ir.Value] = ()) -> list[ir.Value]:
     words = [cx.b.apply(ops.OR, cx.hidden[cx.function, "kernel"], len(cx.sites)), *position]
-    cx.sites.append(Site(_template(cx, message, words), cx.b.span))
+    cx.sites.append(Site(template_of(cx, message, words), cx.b.span))
     if len(words) > messages.MAX_RECORD:
         raise CompileError(
             f"a message can hold at most {messages.MAX_RECORD - 7} numbers", "split it up"
@@ -170,13 +170,15 @@ def halt(cx: Context) -> NoReturn:
         cx.b.emit(
             ops.ATOMIC_STORE, [cx.b.offset(words, grid.FAILED, 4), constant(1, U32)], **_ATOMIC
         )
+    if cx.options.check and cx.target.kind == "cpu":
+        cx.b.emit(ops.OBSERVE, event="fail")
     cx.halts.append(cx.b.emit(ops.RETURN))
     raise Unreachable
 
 
 def fail(cx: Context, message: Value) -> NoReturn:
     """End this thread, and have the next synchronisation raise a KernelError."""
-    b = cx.b
+    b, cx.has_failure = cx.b, True
     registers = [f"{name}.{axis}" for name in ("block_idx", "thread_idx") for axis in "xyz"]
     words = _record(cx, message, [b.convert(threads.register(cx, name), U64) for name in registers])
     flag = [_word(cx, messages.FAILED), constant(1, U64)]

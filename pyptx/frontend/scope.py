@@ -55,6 +55,7 @@ class Scope:
         self.captured = self.locals & _NOTHING.union(*map(mentioned_names, nested))
         self.free = frozenset(n.id for n in inner if isinstance(n, ast.Name)) - self.locals
         self.yields = next((n for n in inner if isinstance(n, (ast.Yield, ast.YieldFrom))), None)
+        self.has_breakpoint = "breakpoint" in mentioned_names(node)
         self.live_after: dict[ast.stmt, Names] = {}
         self.live_at_head: dict[ast.stmt, Names] = {}
         self.assigned_in: dict[ast.stmt, Names] = {}

@@ -12,6 +12,7 @@ from pyptx.frontend import (
     attributes,
     binding,
     calls,
+    checks,
     expressions,
     flow,
     inlining,
@@ -152,6 +153,8 @@ def _if(cx: Context, node: ast.If) -> None:
 
 def _return(cx: Context, node: ast.Return) -> None:
     value = expressions.evaluate(cx, node.value) if node.value else NONE
+    if len(cx.frames) == 1:
+        checks.observe(cx, "leave")
     flow.leave(cx, cx.frame.returns, cx.frame.check_result(value))
 
 

@@ -58,6 +58,10 @@ def _mask(cx: Context, mask: Value) -> ir.Value:
     return constant(U32.max, U32) if is_none(mask) else _word(cx, mask, "`mask`")
 
 
+def _is_explicit(cx: Context, mask: Value) -> bool:
+    return cx.options.check and not is_none(mask)
+
+
 def _word(cx: Context, value: Value, what: str) -> ir.Value:
     return cx.b.convert(promotion.to_int(cx, value, what), U32)
 
@@ -79,7 +83,7 @@ def _sync_count(cx: Context, predicate: Value) -> Value:
 
 @rule(threads.sync_warp)
 def _sync_warp(cx: Context, mask: Value) -> None:
-    cx.b.emit(ops.WARP_SYNC, [_mask(cx, mask)])
+    cx.b.emit(ops.WARP_SYNC, [_mask(cx, mask)], explicit=_is_explicit(cx, mask))
 
 
 @rule(threads.fence)
@@ -94,7 +98,8 @@ def _nanosleep(cx: Context, nanoseconds: Value) -> None:
 
 @rule(warp.ballot)
 def _ballot(cx: Context, predicate: Value, mask: Value) -> Value:
-    return Number(cx.b.value(ops.BALLOT, [_mask(cx, mask), operators.truth(cx, predicate)], U32))
+    args = [_mask(cx, mask), operators.truth(cx, predicate)]
+    return Number(cx.b.value(ops.BALLOT, args, U32, explicit=_is_explicit(cx, mask)))
 
 
 def _data(cx: Context, value: Value, what: str) -> Value:
@@ -114,7 +119,7 @@ def _bits(cx: Context, value: ir.Value) -> ir.Value:
 def _match(cx: Context, value: Value, mask: Value) -> Value:
     lanes, result = _mask(cx, mask), None
     for leaf in leaves(cx.state, _data(cx, value, "px.warp.match")):
-        same = cx.b.value(ops.MATCH, [lanes, _bits(cx, leaf)], U32)
+        same = cx.b.value(ops.MATCH, [lanes, _bits(cx, leaf)], U32, explicit=_is_explicit(cx, mask))
         result = cx.b.apply(ops.AND, result, same) if result else same
     if result is None:
         raise CompileError("px.warp.match needs at least one number", "pass a number")
@@ -124,9 +129,12 @@ def _match(cx: Context, value: Value, mask: Value) -> Value:
 @rule(internal.shuffle_words)
 def _shuffle(cx: Context, mode: Any, value: Value, lane: Value, mask: Value) -> Value:
     b, lanes, source = cx.b, _mask(cx, mask), _word(cx, lane, "a lane")
+    # The library reads absent lanes where it drops the result.
+    is_strict = cx.options.check and len(cx.frames) > 1 and not cx.frames[-2].code.is_library
+    attrs = {"mode": mode.value, "explicit": _is_explicit(cx, mask), "strict": is_strict}
 
     def move(word: ir.Value) -> ir.Value:
-        return b.value(ops.SHUFFLE, [lanes, b.convert(word, U32), source], U32, mode=mode.value)
+        return b.value(ops.SHUFFLE, [lanes, b.convert(word, U32), source], U32, **attrs)
 
     def shuffle(leaf: ir.Value) -> ir.Value:
         bits, type = _bits(cx, leaf), leaf.type

@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
 from pyptx.errors import CompileError
-from pyptx.frontend import places, reports, structs
+from pyptx.frontend import checks, places, reports, structs
 from pyptx.frontend.context import Context
 from pyptx.frontend.promotion import to_int
 from pyptx.frontend.values import (
@@ -103,8 +104,10 @@ def row(cx: Context, view: View, index: ir.Value) -> Value:
     return rest if rest.shape else first_element(cx, rest)
 
 
-def position(cx: Context, index: Value, length: ir.Value) -> ir.Value:
-    """An index as a distance from the start."""
+def position(
+    cx: Context, index: Value, length: ir.Value, where: Any = None, is_used: bool = True
+) -> ir.Value:
+    """An index as a distance from the start. `where` has its array and its axis."""
     index = structs.as_number(cx, index)
     if is_bool(index):
         raise CompileError("an array's index cannot be a bool", "convert it with int()")
@@ -117,6 +120,8 @@ def position(cx: Context, index: Value, length: ir.Value) -> ir.Value:
             )
     is_unsigned = isinstance(index, Number) and not index.type.is_signed
     never_negative = is_unsigned or not (cx.options.wraparound or isinstance(number, ir.Constant))
+    if cx.options.check and is_used:
+        checks.index(cx, index, number, length, not never_negative, where)
     return cx.b.apply(ops.WRAP, number, length, nonnegative=never_negative)
 
 
@@ -160,7 +165,7 @@ def _is_ellipsis(value: Value) -> bool:
     return isinstance(value, Const) and value.value is ...
 
 
-def select(cx: Context, view: View, index: Value) -> View:
+def select(cx: Context, view: View, index: Value, is_used: bool = True) -> View:
     """`view[index]`, as a view even if no axis is left."""
     indices = list(index.items) if isinstance(index, Tuple) else [index]
     used = sum(not is_none(x) and not _is_ellipsis(x) for x in indices)
@@ -183,9 +188,9 @@ def select(cx: Context, view: View, index: Value) -> View:
             kept.append((count, cx.b.apply(ops.MUL, stride, step)))
             view = advanced(cx, view, first, stride)
         else:
-            length, stride = axes.pop(0)
+            where, (length, stride) = (view, len(view.shape) - len(axes)), axes.pop(0)
             contiguous &= not kept
-            view = advanced(cx, view, position(cx, item, length), stride)
+            view = advanced(cx, view, position(cx, item, length, where, is_used), stride)
     kept += axes
     return replace(
         view,
@@ -208,10 +213,12 @@ def get(cx: Context, view: View, index: Value) -> Value:
     return result if result.shape or has_ellipsis else first_element(cx, result)
 
 
-def element_view(cx: Context, array: Value, index: Value, what: str) -> tuple[View, View]:
+def element_view(
+    cx: Context, array: Value, index: Value, what: str, is_used: bool = True
+) -> tuple[View, View]:
     """The array, and the view of the one element that `index` must name."""
     view = require_view(cx, array, what)
-    if (element := select(cx, view, index)).shape:
+    if (element := select(cx, view, index, is_used)).shape:
         hint = "give an integer for each axis, as a tuple"
         raise CompileError(f"{what} needs the index of one element of {describe(view)}", hint)
     return view, element

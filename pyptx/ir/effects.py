@@ -1,23 +1,24 @@
-"""Which arguments a kernel writes, and which of them can be marked free of aliases."""
+"""Where pointers come from: which arguments a kernel writes, and which are free of aliases."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cache
 
 from pyptx.ir import ops
 from pyptx.ir.dead_code import receivers
-from pyptx.ir.nodes import Module, Value
+from pyptx.ir.nodes import Module, Op, Value
 from pyptx.ir.types import PTR
 
 
-def written_pointers(module: Module) -> set[Value]:
-    """Every pointer that the module may write through. Atomics and escapes count as writes."""
+def _derivations(module: Module) -> tuple[dict[Value, list[Value]], list[Op]]:
+    """What each value is made from by a move or an offset; and the ops that do anything else."""
     derived_from: defaultdict[Value, list[Value]] = defaultdict(list)
     returned: dict[object, list[Value]] = {
         function: [Value(type) for type in function.results] for function in module.functions
     }
-    pending: list[Value] = []
+    others = []
     for function in module.functions:
         for op in function.body.walk():
             targets = receivers(op)
@@ -31,16 +32,37 @@ def written_pointers(module: Module) -> set[Value]:
             if targets is not None:
                 for target, arg in zip(targets, op.args, strict=True):
                     derived_from[target].append(arg)
-            elif op.spec in (ops.OFFSET, ops.SELECT, ops.CONVERT):
+            elif op.spec in (ops.OFFSET, ops.SELECT, ops.CONVERT, ops.PEER):
                 derived_from[op.result] += op.args
-            elif op.spec is not ops.LOAD and not op.attrs.get("read_only"):
-                pending += op.args
-    written: set[Value] = set()
-    while pending:
-        if (value := pending.pop()).type is PTR and value not in written:
-            written.add(value)
-            pending += derived_from.get(value, ())
-    return written
+            else:
+                others.append(op)
+    return derived_from, others
+
+
+def _sources(pointers: list[Value], derived_from: dict[Value, list[Value]]) -> set[Value]:
+    found: set[Value] = set()
+    while pointers:
+        if (value := pointers.pop()).type is PTR and value not in found:
+            found.add(value)
+            pointers += derived_from.get(value, ())
+    return found
+
+
+def written_pointers(module: Module) -> set[Value]:
+    """Every pointer that the module may write through. Atomics and escapes count as writes."""
+    derived_from, others = _derivations(module)
+    writers = [op for op in others if op.spec is not ops.LOAD and not op.attrs.get("read_only")]
+    return _sources([arg for op in writers for arg in op.args], derived_from)
+
+
+def origins_of(module: Module) -> Callable[[Value], list[Op | Value]]:
+    """A function that gives the ops and the parameters that a pointer may stem from."""
+    derived_from, others = _derivations(module)
+    makers: dict[Value, Op | Value] = {result: op for op in others for result in op.results}
+    makers |= {param: param for param in module.entry.body.params}
+    return cache(
+        lambda pointer: [makers[x] for x in _sources([pointer], derived_from) if x in makers]
+    )
 
 
 def mark_noalias(

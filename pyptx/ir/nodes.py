@@ -142,6 +142,7 @@ class Module:
         self.functions = [entry, *callees]
         self.options = options
         self.cluster = (1, 1, 1)
+        self.changing: set[Value] = set()  # the array parameters whose memory may be written
         self.tensor_maps = 0  # how many follow the entry's parameters
 
     def walk(self) -> Iterator[Op]:

@@ -115,7 +115,7 @@ DYNAMIC_SHARED = _fixed("dynamic_shared", Effect.PURE, [], [PTR])  # align
 ADDRESS = _fixed("address", Effect.PURE, [PTR], [U64])  # counts as a write, unless `read_only`
 POINTER = _fixed("pointer", Effect.PURE, [U64], [PTR])
 SHARED_ADDRESS = _fixed("shared_address", Effect.PURE, [PTR], [U32])
-SHARED_POINTER = _fixed("shared_pointer", Effect.PURE, [U32], [PTR])
+SHARED_POINTER = _fixed("shared_pointer", Effect.PURE, [U32], [PTR])  # quiet, if not monitored
 PEER = _fixed("peer", Effect.PURE, [PTR, U32], [PTR])  # the same place, in the block of that rank
 TENSOR_MAP = _fixed("tensor_map", Effect.PURE, [PTR], [U64])  # number, read_only
 
@@ -126,7 +126,7 @@ ATOMIC_LOAD = _access("atomic_load", Effect.ORDER)
 ATOMIC_STORE = _access("atomic_store", Effect.ORDER)
 FENCE = _fixed("fence", Effect.ORDER, [], [])  # scope
 
-# Threads. The first operand of a warp op is its lane mask.
+# Threads. The first operand of a warp op is its lane mask, which the kernel gave if `explicit`.
 REGISTER = _fixed("register", Effect.PURE, [], [I32])  # name (as "block_idx.x"), low, high
 CLOCK = _fixed("clock", Effect.WRITE, [], [I64])
 SLEEP = _fixed("sleep", Effect.WRITE, [U32], [])
@@ -135,7 +135,7 @@ BARRIER = _fixed("barrier", Effect.COLLECTIVE, [], [])
 BARRIER_COUNT = _fixed("barrier_count", Effect.COLLECTIVE, [BOOL], [I32])
 CLUSTER_BARRIER = _fixed("cluster_barrier", Effect.COLLECTIVE, [], [])
 WARP_SYNC = _fixed("warp_sync", Effect.COLLECTIVE, [U32], [])
-SHUFFLE = _fixed("shuffle", Effect.COLLECTIVE, [U32, U32, U32], [U32])  # mode: idx up down bfly
+SHUFFLE = _fixed("shuffle", Effect.COLLECTIVE, [U32, U32, U32], [U32])  # mode, strict
 BALLOT = _fixed("ballot", Effect.COLLECTIVE, [U32, BOOL], [U32])
 MATCH = OpSpec("match", Effect.COLLECTIVE, lambda a, r: a[0] is r[0] is U32 and a[1] in (U32, U64))
 ACTIVE_MASK = _fixed("active_mask", Effect.COLLECTIVE, [], [U32])
@@ -143,6 +143,7 @@ ACTIVE_MASK = _fixed("active_mask", Effect.COLLECTIVE, [], [U32])
 # What the CPU's models of GPU hardware are built from.
 WAIT_WHILE = _fixed("wait_while", Effect.COLLECTIVE, [PTR, U32], [])  # the word has that value
 MODEL_STATE = _fixed("model_state", Effect.PURE, [], [PTR])  # name: "exchange" or "barriers"
+OBSERVE = _untyped("observe", Effect.WRITE)  # event, for the monitor of a checked kernel
 
 ASM = _untyped("asm", Effect.COLLECTIVE)  # text, tied
 PURE_ASM = _untyped("pure_asm", Effect.PURE)

@@ -108,8 +108,8 @@ def shared_address(array: Any) -> Any:
 
 
 @primitive
-def shared_at(address: Any, shape: Any, dtype: Any) -> Any:
-    """The contiguous array at a `shared_address`."""
+def shared_at(address: Any, shape: Any, dtype: Any, quiet: bool = False) -> Any:
+    """The contiguous array at a `shared_address`. The checker does not see it if it is `quiet`."""
 
 
 @primitive
@@ -135,3 +135,23 @@ def wait_while(array: Any, value: Any) -> None:
 @primitive
 def model_state(name: str) -> Any:
     """On the CPU: the warp's "exchange", of 32 by 8 u32, or the block's 16 zeroed "barriers"."""
+
+
+@primitive
+def observe(event: str, *args: Any) -> None:
+    """Tell the CPU's checker of an event. An array stands for its address."""
+
+
+@primitive
+def is_checked() -> Any:
+    """Whether the kernel has `check=True`."""
+
+
+@primitive
+def can_fail() -> Any:
+    """Whether the kernel has an `assert` or a check anywhere."""
+
+
+@primitive
+def stop_after_failure() -> None:
+    """End this thread if another has failed."""

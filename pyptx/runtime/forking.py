@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
 from pyptx.errors import Error
-from pyptx.runtime.devices.cpu import worker_count
+from pyptx.runtime.devices.cpu_program import worker_count
 
 _PATIENCE = 120  # seconds for one job; a forked child can inherit a lock that nobody will release
 

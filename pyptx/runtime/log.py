@@ -28,6 +28,10 @@ def register(binary: Binary, dependencies: Dependencies) -> int:
     return first
 
 
+def site(number: int) -> tuple[list[Any], Span | None]:
+    return _sites[number]
+
+
 def failure(
     message: str, hint: str | None, span: Span | None, block: Any, thread: Any
 ) -> KernelError:
@@ -59,7 +63,7 @@ class Log:
         return failure(_text(template, record), None, span, block, thread)
 
     def _print(self, end: int) -> None:
-        records = self.words[messages.RECORDS :]
+        records = self.words[messages.RECORDS : messages.DEBUGGER]
         unread = iter(records[self._printed : end].tolist())
         self._printed = end
         if end > messages.CAPACITY // 2:

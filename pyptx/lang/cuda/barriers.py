@@ -8,15 +8,19 @@ from typing import Any
 from pyptx.lang import memory, warp
 from pyptx.lang.compile_time import Const, target
 from pyptx.lang.cuda.asm import asm
+from pyptx.lang.cuda.exchange import converge
 from pyptx.lang.internal import (
+    can_fail,
     is_known,
     model_state,
+    observe,
     peer,
     register_share,
     require,
     require_architecture,
     shared_address,
     shared_at,
+    stop_after_failure,
     wait_while,
 )
 from pyptx.lang.threads import (
@@ -24,7 +28,6 @@ from pyptx.lang.threads import (
     lane_id,
     sync_cluster,
     sync_threads,
-    sync_warp,
     thread_idx,
     warp_id,
 )
@@ -54,6 +57,7 @@ class Mbarrier:
         scope = scope or ("block" if rank is None else "cluster")
         order = f"release.{_scope(scope)}"
         if target.kind != "cuda":
+            observe("release", self._words(rank))
             self._count(rank, 1, -i32(nbytes))
             return
         where, space = self._address, "cta"
@@ -74,12 +78,20 @@ class Mbarrier:
         order = f"acquire.{_scope(scope)}"
         if target.kind == "cuda":
             text = f"mbarrier.try_wait.parity.{order}.shared::cta.b64 done, [$0], $1;"
+            if can_fail():
+                _try_until(text.replace("done, [$0], $1", "$0, [$1], $2"), self._address, parity)
+                return
             loop = "{ .reg .pred done; again${:uid}: " + text + " @!done bra again${:uid}; }"
             asm(loop, self._address, u32(parity) & 1)
             return
-        words = shared_at(self._address, 2, u32)
+        words = self._words(None)
         while words[0] & 1 == u32(parity) & 1:
             wait_while(words, words[0])
+        observe("acquire", words)
+
+    def _words(self, rank: Any) -> Any:
+        words = shared_at(self._address, 2, u32, quiet=True)
+        return words if rank is None else peer(words, rank)
 
     def _initialize(self, arrivals: Const[int]) -> None:
         hint = f"use 1 to {_MAX_ARRIVALS}"
@@ -87,12 +99,10 @@ class Mbarrier:
         if target.kind == "cuda":
             asm("mbarrier.init.shared::cta.b64 [$0], $1;", self._address, arrivals)
         else:
-            shared_at(self._address, 2, u32)[:] = arrivals << 1 | arrivals << _PENDING, 0
+            self._words(None)[:] = arrivals << 1 | arrivals << _PENDING, 0
 
     def _count(self, rank: Any, arrivals: Any, delivered: Any) -> None:
-        words = shared_at(self._address, 2, u32)
-        if rank is not None:
-            words = peer(words, rank)
+        words = self._words(rank)
         assert words[0] >> _PENDING >= arrivals, "more arrivals than this mbarrier's phase expects"
         words[0] -= arrivals << _PENDING
         words[1] += u32(delivered)
@@ -112,6 +122,15 @@ class Mbarriers:
         if is_known(i):
             require(0 <= i < self._count, f"there is no mbarrier {i}", "count from 0")
         return Mbarrier(u32(self._address + 8 * u32(i)))
+
+
+def _try_until(text: Const[str], address: Any, parity: Any) -> None:
+    """Looking for a failure reads the host's memory, so it is done only now and then."""
+    tries = u32(0)
+    while not asm(text, address, u32(parity) & 1, returns=bool_):
+        tries = u32(tries + 1)
+        if tries % 64 == 0:
+            stop_after_failure()
 
 
 def _scope(scope: Const[str]) -> str:
@@ -154,14 +173,17 @@ def named_barrier(number: Any, threads: Const[int], wait: Const[bool] = True) ->
         asm(f"bar.{'sync' if wait else 'arrive'} $0, $1;", u32(number), threads)
         return
     assert 0 < number < 16, "a named barrier's number must be 1 to 15"
-    sync_warp()
+    converge()
     word = model_state("barriers")[number:]  # the arrivals, under a count of the openings
     opening = word[0] >> 16
+    observe("release", word)
     word[0] += 1
     if word[0] & 0xFFFF == threads:
         word[0] = opening + 1 << 16
     while wait and word[0] >> 16 == opening:
         wait_while(word, word[0])
+    if wait:
+        observe("acquire", word)
 
 
 def elect_one() -> Any:
@@ -169,7 +191,7 @@ def elect_one() -> Any:
     if target.kind == "cuda":
         require_architecture("elect_one", 90)
         return asm("elect.sync _|$0, 0xffffffff;", returns=bool_)
-    sync_warp()
+    converge()
     return lane_id() == 0
 
 

@@ -6,8 +6,11 @@ from typing import Any
 
 from pyptx.lang.compile_time import Const, target, unroll
 from pyptx.lang.cuda.asm import asm
+from pyptx.lang.cuda.exchange import COPIES
 from pyptx.lang.internal import (
+    is_checked,
     is_known,
+    observe,
     read_address,
     require,
     require_architecture,
@@ -16,6 +19,7 @@ from pyptx.lang.internal import (
     space_of,
     zero_like,
 )
+from pyptx.lang.memory import load
 from pyptx.lang.tile.shared import CHUNK, SharedTile
 from pyptx.lang.types import u32
 
@@ -61,6 +65,12 @@ def cp_async(
         _require_adjacent_items(source)
     present = width if count is None else min(max(count, 0), width)
     origin = read_address(source, source_index)
+    *outer, first = source_index if isinstance(source_index, tuple) else (source_index,)
+    if is_checked() and present > 0:
+        load(source, source_index, width, present)
+    if is_checked() or target.kind != "cuda":
+        problem = f"cp_async needs both places aligned to {nbytes} bytes"
+        assert (origin | where) % nbytes == 0, problem
     if target.kind == "cuda":
         name = f"cp.async.{'cg' if nbytes == CHUNK else 'ca'}.shared.global [$0], [$1], $2"
         if count is None:
@@ -68,9 +78,8 @@ def cp_async(
         else:
             asm(name + ", $3;", where, origin, nbytes, u32(present * source.itemsize))
         return
-    assert (origin | where) % nbytes == 0, f"cp_async needs both places aligned to {nbytes} bytes"
-    *outer, first = source_index if isinstance(source_index, tuple) else (source_index,)
-    run = shared_at(where, width, dtype)
+    run = shared_at(where, width, dtype, quiet=True)
+    observe("async_write", run, nbytes, COPIES)
     for i in unroll(range(width), by=1):
         run[i] = source[(*outer, first + i)] if i < present else zero_like(run[i])
 
@@ -80,6 +89,7 @@ def cp_async_commit() -> None:
     require_architecture("cp_async", 80)
     if target.kind == "cuda":
         asm("cp.async.commit_group;")
+    observe("commit", COPIES)
 
 
 def cp_async_wait(pending: Const[int] = 0) -> None:
@@ -88,6 +98,7 @@ def cp_async_wait(pending: Const[int] = 0) -> None:
     require(pending >= 0, "`pending` cannot be negative", "use 0 to wait for all")
     if target.kind == "cuda":
         asm("cp.async.wait_group $0;", pending)
+    observe("wait", COPIES, pending)
 
 
 def prefetch(array: Any, index: Any) -> None:

@@ -5,14 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from pyptx.errors import CompileError
-from pyptx.lang.compile_time import Const
+from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.packed import PTX_NAMES
-from pyptx.lang.internal import model_state
+from pyptx.lang.internal import is_checked, model_state, observe, peer, shared_at
 from pyptx.lang.memory import local
 from pyptx.lang.primitive import evaluated
-from pyptx.lang.threads import lane_id, sync_warp
-from pyptx.lang.types import bf16, f8e4m3, f8e5m2, f16, f32, i8, i32
+from pyptx.lang.threads import lane_id
+from pyptx.lang.tile.shared import CHUNK, SharedTile
+from pyptx.lang.types import bf16, f8e4m3, f8e5m2, f16, f32, i8, i32, u8
+from pyptx.lang.warp import ballot
 
+COPIES, PRODUCTS, STORES = range(3)  # what a thread can wait for, to the checker
 DEPTH_BYTES = 32  # of each factor's row, that one instruction multiplies
 _NAMES = {**PTX_NAMES, i8: "s8", f32: "f32", i32: "s32"}
 
@@ -41,13 +44,31 @@ def product_types(shapes: Any, types: Any) -> tuple[str, str, str]:
     return _NAMES[wanted], _NAMES[left], _NAMES[right]
 
 
+def converge() -> None:
+    """Wait for the warp, as these instructions do, without ordering memory for the checker."""
+    ballot(True)
+
+
+def observe_tile(event: Const[str], tile: SharedTile, other: Any, rank: Any = None) -> None:
+    """Tell the checker of an asynchronous access, a run of adjacent bytes at a time."""
+    if not is_checked():
+        return
+    stored, size = tile._stored(), tile.dtype.itemsize
+    (rows, columns), is_narrow = stored.shape, stored.shape[1] * size < stored._pitch
+    width, height = (CHUNK // size, 1) if is_narrow else (stored._pitch // size, rows)
+    for number in unroll(range(rows // height * (columns // width)), by=1):
+        row, run = divmod(number, columns // width)
+        start = shared_at(stored._address(row, run * width), 1, u8, quiet=True)
+        observe(event, start if rank is None else peer(start, rank), height * width * size, other)
+
+
 def exchanged(words: Any) -> Any:
     """An array with a row for each lane, which starts with the `words` that the lane offered."""
     table = model_state("exchange")
-    sync_warp()
+    converge()
     for i, word in enumerate(words):
         table[lane_id(), i] = word
-    sync_warp()
+    converge()
     return table
 
 

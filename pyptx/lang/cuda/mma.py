@@ -13,6 +13,7 @@ from pyptx.lang.cuda.asm import asm, inout
 from pyptx.lang.cuda.exchange import (
     DEPTH_BYTES,
     as_array,
+    converge,
     dot,
     exchanged,
     factor_row,
@@ -22,7 +23,7 @@ from pyptx.lang.cuda.exchange import (
 from pyptx.lang.internal import require, require_architecture, shared_at
 from pyptx.lang.memory import local
 from pyptx.lang.primitive import evaluated
-from pyptx.lang.threads import lane_id, sync_warp
+from pyptx.lang.threads import lane_id
 from pyptx.lang.tile.fragments import Accumulator, Operand, first_row, require_accumulator
 from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile
 from pyptx.lang.types import u16, u32
@@ -91,7 +92,7 @@ def ldmatrix(tile: SharedTile, role: Const[str], warps: Const[int] = 1) -> Opera
         for matrix in range(4):
             low, high = _halves(rows, matrix, source._is_transposed)
             loaded[4 * i + matrix] = u32(low[0]) | u32(high[0]) << 16
-    sync_warp()
+    converge()
     return Operand(tile.shape, tile.dtype, role, warps, tuple(loaded))
 
 
@@ -122,7 +123,7 @@ def stmatrix(tile: SharedTile, accumulator: Accumulator) -> None:
         for matrix in range(4):
             low, high = _halves(table, matrix, tile._is_transposed)
             low[0], high[0] = u16(stored[4 * i + matrix]), u16(stored[4 * i + matrix] >> 16)
-    sync_warp()
+    converge()
 
 
 @evaluated

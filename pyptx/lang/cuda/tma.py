@@ -13,8 +13,9 @@ from pyptx.errors import CompileError
 from pyptx.lang.compile_time import Const, target, unroll
 from pyptx.lang.cuda.asm import asm
 from pyptx.lang.cuda.barriers import Mbarrier
-from pyptx.lang.cuda.exchange import registers
+from pyptx.lang.cuda.exchange import STORES, observe_tile, registers
 from pyptx.lang.internal import (
+    observe,
     peer,
     require,
     require_architecture,
@@ -121,14 +122,19 @@ def _model(
             for column in unroll(range(tile.shape[1]), by=1):
                 at[axes[0]] = index[axes[0]] + column
                 is_inside = all(0 <= i < n for i, n in zip(at, array.shape, strict=True))
-                cell = shared_at(tile._address(row, column), (), tile.dtype)
+                cell = shared_at(tile._address(row, column), (), tile.dtype, quiet=True)
                 if barrier is not None:
                     cell = cell if blocks is None else peer(cell, rank)
                     cell[()] = array[tuple(at)] if is_inside else tile.dtype(0)
                 elif is_inside:
                     array[tuple(at)] = cell[()]
-        if barrier is not None:
-            barrier._count(None if blocks is None else rank, 0, tile.nbytes)
+        if barrier is None:
+            observe_tile("async_read", tile, STORES)
+            observe("commit", STORES)
+        else:
+            receiver = None if blocks is None else rank
+            observe_tile("tma_write", tile, barrier._words(receiver), receiver)
+            barrier._count(receiver, 0, tile.nbytes)
 
 
 def tma_load(
@@ -170,6 +176,7 @@ def tma_store_wait(pending: Const[int] = 0, written: Const[bool] = False) -> Non
     require(pending >= 0, "`pending` cannot be negative", "use 0 to wait for all")
     if target.kind == "cuda":
         asm(f"cp.async.bulk.wait_group{'' if written else '.read'} $0;", pending)
+    observe("wait", STORES, pending)
 
 
 def fence_async() -> None:
@@ -177,3 +184,4 @@ def fence_async() -> None:
     require_architecture("fence_async", 90)
     if target.kind == "cuda":
         asm("fence.proxy.async.shared::cta;")
+    observe("proxy_fence")

@@ -9,14 +9,17 @@ from pyptx.lang.compile_time import Const, target, unroll
 from pyptx.lang.cuda.asm import asm, inout
 from pyptx.lang.cuda.exchange import (
     DEPTH_BYTES,
+    PRODUCTS,
     as_array,
+    converge,
     dot,
     exchanged,
     factor_row,
+    observe_tile,
     product_types,
     registers,
 )
-from pyptx.lang.internal import is_known, require, require_architecture, shared_at
+from pyptx.lang.internal import is_known, observe, require, require_architecture, shared_at
 from pyptx.lang.memory import load
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.threads import lane_id, sync_warp
@@ -117,6 +120,12 @@ def wgmma(accumulator: Accumulator, a: Any, b: SharedTile, add: Any = True) -> N
     elif target.kind == "cuda":
         values[:] = asm(text, inout(values), u32(bool(add)), *right, *left)
     else:
+        converge()
+        if lane_id() == 0:
+            if not in_registers:
+                observe_tile("async_read", a, PRODUCTS)
+            observe_tile("async_read", b, PRODUCTS)
+            observe("commit", PRODUCTS)
         sums = as_array(values)
         if not add:
             sums[:] = 0
@@ -135,6 +144,8 @@ def wgmma_wait(*accumulators: Accumulator, pending: Const[int] = 0) -> None:
     if target.kind == "cuda":
         asm("wgmma.wait_group.sync.aligned $0;", pending)
     else:
+        converge()
+        observe("wait", PRODUCTS, pending)
         sync_warp()
     for accumulator in accumulators:
         require_accumulator(accumulator)
@@ -155,7 +166,7 @@ def _read(
     else:
         start += at // 8 * groups + at % 8 * swizzle
         places, width = [start, start + CHUNK], CHUNK // size
-    runs = [load(shared_at(x ^ twist(x, swizzle), width, dtype), 0, width) for x in places]
+    runs = [load(shared_at(x ^ twist(x, swizzle), width, dtype, True), 0, width) for x in places]
     return [sum_type(x) for run in runs for x in run]
 
 

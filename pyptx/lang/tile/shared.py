@@ -13,7 +13,7 @@ from typing import Any
 from pyptx.errors import CompileError
 from pyptx.lang import memory
 from pyptx.lang.compile_time import Const
-from pyptx.lang.internal import is_known, require, shared_address, shared_at
+from pyptx.lang.internal import is_checked, is_known, require, shared_address, shared_at
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.types import scalar_type, u8, u32
 
@@ -62,10 +62,16 @@ class SharedTile:
         return replace(self, shape=shape, _start=start, _left=left)
 
     def __getitem__(self, index: Any) -> Any:
-        return shared_at(self._address(*index), (), self.dtype)[()]
+        return self._element(*index)[()]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        shared_at(self._address(*index), (), self.dtype)[()] = value
+        self._element(*index)[()] = value
+
+    def _element(self, row: Any, column: Any) -> Any:
+        if is_checked():
+            is_inside = 0 <= row < self.shape[0] and 0 <= column < self.shape[1]
+            assert is_inside, f"index {(row, column)} is out of bounds for a tile of {self.shape}"
+        return shared_at(self._address(row, column), (), self.dtype)
 
     def _stored(self) -> SharedTile:
         return self.T if self._is_transposed else self
@@ -107,6 +113,8 @@ class Stages:
 def _require_inside(index: Any, count: Const[int]) -> None:
     if is_known(index):
         require(0 <= index < count, f"there is no part {index} of {count}", "count from 0")
+    elif is_checked():
+        assert 0 <= index < count, f"there is no part {index} of {count}"
 
 
 def require_tile(value: Any, what: Const[str]) -> None:

@@ -1,0 +1,1 @@
+"""Finds races and other faults while a checked kernel runs on the CPU."""

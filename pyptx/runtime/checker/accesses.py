@@ -1,0 +1,179 @@
+"""The monitor's view of memory. For each granule it keeps the last write, and two reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyptx.cpu import events
+from pyptx.cpu.abi import CLUSTER_STRIDE
+from pyptx.lang import atomic
+from pyptx.lang.compile_time import func
+from pyptx.lang.internal import call_c
+from pyptx.lang.types import i64
+from pyptx.runtime.checker import state as s
+from pyptx.runtime.checker.state import Block, Fault, Person, Slot, State, person, slot_of, words
+
+
+def lock(state: Any) -> None:
+    while state[State.is_threaded] and atomic.exchange(state, State.lock, 1, order="acquire"):
+        pass
+
+
+def unlock(state: Any) -> None:
+    if state[State.is_threaded]:
+        atomic.store(state, State.lock, 0, order="release")
+
+
+def record(state: Any, thread: Any, kind: Any, site: Any) -> Any:
+    return state[State.now] << s.TIME | thread << s.THREAD | kind << s.KIND | site
+
+
+def parts(record: Any) -> Any:
+    """The time, the thread and the kind."""
+    return record >> s.TIME, record >> s.THREAD & 0xFFFF, record >> s.KIND & 127
+
+
+def plane(state: Any) -> Any:
+    """How many words lie between a granule's records."""
+    return 1 << s.PAGE_BITS - state[State.shift]
+
+
+def cell_of(state: Any, address: Any) -> Any:
+    """The address of a granule's records, or 0. Pages are made as needed, and chained."""
+    table, key = words(state[State.pages]), (address >> s.PAGE_BITS) + 1
+    at = key & s.PAGES - 1
+    while table[2 * at] != key:
+        if table[2 * at]:
+            at = at + 1 & s.PAGES - 1
+        elif page := call_c(state[State.calloc], i64, i64(3 * plane(state) + 1), i64(8)):
+            words(page)[0], state[State.last_page] = state[State.last_page], page
+            table[2 * at], table[2 * at + 1] = key, page + 8
+        else:
+            s.report(state, Fault.exhausted, 0, 0)
+            return 0
+    return table[2 * at + 1] + 8 * ((address & (1 << s.PAGE_BITS) - 1) >> state[State.shift])
+
+
+def _unit_of(state: Any, time: Any, thread: Any) -> Any:
+    if time >= (slot := slot_of(state, thread >> 10))[Slot.start]:
+        return slot[Slot.unit]
+    low, high = 0, state[State.started]
+    while high - low > 1:
+        middle = (low + high) // 2
+        is_later = s.block_of(state, middle, 0)[Block.start] > time
+        low, high = (low, middle) if is_later else (middle, high)
+    return low
+
+
+def is_before(state: Any, earlier: Any, me: Any) -> Any:
+    """Whether the access in this record is sure to be over, for thread `me`."""
+    time, thread, kind = parts(earlier)
+    if kind == s.PLAIN and thread >> 10 == me >> 10:
+        slot = slot_of(state, me >> 10)
+        if time >= slot[Slot.start] and (thread == me or time < slot[Slot.barrier]):
+            return True
+    return _is_known(state, earlier, me)
+
+
+@func(inline=False)
+def _is_known(state: Any, earlier: Any, me: Any) -> Any:
+    (time, thread, kind), mine = parts(earlier), person(state, me)
+    leader, theirs = s.leader_of(state, me), slot_of(state, thread >> 10)
+    if s.leader_of(state, thread) != leader or time < theirs[Slot.start]:
+        if time >= mine[Person.remote]:
+            return False
+        block = s.block_of(state, _unit_of(state, time, thread), s.rank_of(state, thread))
+        is_its_own = block[Block.thread] == thread and time < block[Block.time]
+        return time < block[Block.everyone] or is_its_own
+    if kind == s.PENDING:
+        return False
+    row = s.row_of(state, me)
+    if 0 < kind <= s.OBJECTS:
+        return mine[Person.has_row] != 0 and time < row[kind - 1]
+    if thread == me or time < slot_of(state, leader)[Slot.cluster_barrier]:
+        return True
+    if thread >> 10 == me >> 10 and time < theirs[Slot.barrier]:
+        return True
+    if thread >> 5 == me >> 5 and time < s.lanes_of(state, me)[thread & 31]:
+        return True
+    if not mine[Person.has_row]:
+        return False
+    return time < max(row[s.OBJECTS + s.rank_of(state, thread)], row[s.column_of(state, thread)])
+
+
+def _are_compatible(state: Any, earlier: Any, new: Any) -> Any:
+    """Two atomics do not race, if each one's scope holds the other's thread."""
+    (time, thread, kind), (_, me, my_kind) = parts(earlier), parts(new)
+    if kind == s.ATOMIC and my_kind == s.ATOMIC:
+        return True
+    is_atomic = s.ATOMIC <= kind <= s.BLOCK_ATOMIC and s.ATOMIC <= my_kind <= s.BLOCK_ATOMIC
+    return is_atomic and thread >> 10 == me >> 10 and time >= slot_of(state, me >> 10)[Slot.start]
+
+
+@func(inline=False)
+def _conflict(state: Any, address: Any, earlier: Any, new: Any, detail: Any) -> None:
+    if not (state[State.fault] or _are_compatible(state, earlier, new)):
+        s.report(state, Fault.race, parts(new)[1], new & events.MAX_SITE, earlier, detail)
+        state[State.address] = address
+        state[State.other_unit] = _unit_of(state, *parts(earlier)[:2])
+
+
+def is_shared(state: Any, address: Any, me: Any) -> Any:
+    start = slot_of(state, me >> 10)[Slot.scratch]
+    return (
+        0 <= address - start < (state[State.ranks] - 1) * CLUSTER_STRIDE + state[State.shared_bytes]
+    )
+
+
+def touch(state: Any, address: Any, flags: Any, new: Any) -> None:
+    """Check an access against the earlier ones, and record it."""
+    me, step, reads = parts(new)[1], plane(state), flags & events.READS
+    writes, is_own = flags & events.WRITES, is_shared(state, address, me)
+    oldest = slot_of(state, me >> 10)[Slot.start] << s.TIME if is_own else 1  # record that counts
+    if writes and not flags & events.UNCHANGED:
+        state[State.idle] = 0
+    place, end, cell_address, checked = address, address + (flags >> events.SIZE_SHIFT), 0, 0
+    while place < end:
+        if cell_address == 0 or place & (1 << s.PAGE_BITS) - 1 == 0:
+            if not (cell_address := cell_of(state, place)):
+                return
+        cell = words(cell_address)
+        if reads and is_own and cell[0] < oldest:
+            s.report(state, Fault.unset_shared, me, new & events.MAX_SITE)
+        if oldest <= cell[0] != checked and not is_before(state, checked := cell[0], me):
+            is_harmless = flags & events.UNCHANGED and not reads and parts(checked)[2] == s.PLAIN
+            if not is_harmless:
+                _conflict(state, place, checked, new, 2 + writes)
+        if writes:
+            if flags & events.MAY_BE_READ and cell[step]:
+                for reader in (cell[step], cell[2 * step]):
+                    if reader >= oldest and not is_before(state, reader, me):
+                        _conflict(state, place, reader, new, 1)
+                if not flags & events.ATOMIC:
+                    cell[step] = cell[2 * step] = 0
+            cell[0] = new
+        else:
+            _note_read(state, cell, step, new)
+        place, cell_address = place + (1 << state[State.shift]), cell_address + 8
+
+
+def _note_read(state: Any, cell: Any, step: Any, new: Any) -> None:
+    """The other read that is kept is another thread's, and from another warp if it can be."""
+    last, me = cell[step], parts(new)[1]
+    if parts(last)[1] != me or parts(last)[2] == s.PENDING:
+        other = cell[2 * step]
+        is_fresh = other >> s.TIME == last >> s.TIME and parts(other)[1] >> 5 != me >> 5
+        if not (is_fresh and parts(last)[1] >> 5 == me >> 5):
+            cell[2 * step] = last
+    cell[step] = new
+
+
+def access(address_of_state: Any, address: Any, flags: Any, thread: Any, site: Any) -> Any:
+    state, kind = words(address_of_state), s.PLAIN
+    if flags & events.ATOMIC:
+        kind = s.BLOCK_ATOMIC if flags & events.BLOCK_SCOPE else s.ATOMIC
+    lock(state)
+    if not state[State.fault]:
+        touch(state, address, flags, record(state, thread, kind, site))
+    unlock(state)
+    return i64(0)
