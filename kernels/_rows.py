@@ -66,7 +66,8 @@ def combine(plan: px.Const[Plan], value: Any, op: Any) -> Any:
         value = tuple(map(op, value, px.warp.shuffle_xor(value, distance)))
     if (warps := plan.group // 32) > 1:
         slots = px.shared((plan.block // 32, len(value)), type(value[0]))
-        slots[px.warp_id()] = value
+        if px.lane_id() == 0:
+            slots[px.warp_id()] = value
         px.sync_threads()
         value = tuple(slots[px.warp_id() // warps * warps + px.lane_id() % warps])
         px.sync_threads()

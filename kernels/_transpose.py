@@ -38,9 +38,13 @@ def _transpose(source: Any, target: Any) -> None:
                     tile[row, column] = source[top + row, left + column]
     px.sync_threads()
     for row in rows:
-        if left + row < len(target):
-            values = [tile[start + i, row] for i in range(width)]
-            px.store(target, (left + row, top + start), values, count=len(source) - top - start)
+        if left + row < len(target) and top + start + width <= len(source):
+            px.store(
+                target, (left + row, top + start), [tile[start + i, row] for i in range(width)]
+            )
+        elif left + row < len(target):
+            for i in px.unroll(range(start, len(source) - top), by=1):
+                target[left + row, top + i] = tile[i, row]
 
 
 def transpose(x: Any, out: Any = None) -> Any:

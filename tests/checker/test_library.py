@@ -1,0 +1,72 @@
+"""The library passes the checker; and without any one of its barriers, it does not."""
+
+import importlib
+import re
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from support import ROOT, normal
+
+import pyptx as px
+
+WAIT = re.compile(r"(px\.sync_\w+|cuda\.(cp_async_wait|tma_store_wait|fence_async))\(.*")
+
+
+def half(*shape):
+    return normal(*shape, dtype=px.f16)
+
+
+def without_wgmma(kernels):
+    for name in ("_matmul", "_attention"):
+        getattr(kernels, name).capability = lambda device: 80
+    return kernels
+
+
+WORK = {
+    "_sgemm": lambda k: k.sgemm(normal(64, 48), normal(48, 64)),
+    "_transpose": lambda k: k.transpose(normal(70, 70)),
+    "_rows": lambda k: k.rms_norm_backward(normal(20, 2048), normal(20, 2048)),
+    "_cumsum": lambda k: k.cumsum(normal(5000, dtype=px.f64)),
+    "_histogram": lambda k: k.histogram(normal(3000), 700, (-2, 2)),
+    "_sort": lambda k: [k.sort(np.arange(n, dtype=np.uint8) // 3) for n in (200, 700)],
+    "_ampere": lambda k: without_wgmma(k).matmul(half(128, 256), half(256, 128)),
+    "_attention": lambda k: without_wgmma(k).attention(*[half(130, 64)] * 3),
+    "_hopper": lambda k: k.matmul(half(640, 64), half(64, 64)),
+}
+# The checker does not look for a block that ends before TMA has read its tiles.
+UNSEEN = "cuda.tma_store_wait()"
+
+
+def barriers():
+    for module in WORK:
+        yield pytest.param(module, None, id=module)
+        lines = (ROOT / "kernels" / f"{module}.py").read_text("utf-8").splitlines()
+        for number, line in enumerate(lines):
+            if WAIT.match(line.strip()) and line.strip() != UNSEEN:
+                yield pytest.param(module, number, id=f"{module}:{number + 1}")
+
+
+@pytest.mark.parametrize(("module", "dropped"), list(barriers()))
+def test_every_barrier_is_missed(cpu, module, dropped, tmp_path, monkeypatch):
+    name = f"copy{module}_{dropped}"
+    path = shutil.copytree(ROOT / "kernels", tmp_path / name) / f"{module}.py"
+    lines = path.read_text("utf-8").splitlines()
+    if dropped is not None:
+        lines[dropped] = WAIT.sub("pass", lines[dropped])
+    # Short tiles compile much faster, and have the same barriers.
+    path.write_text("\n".join(lines).replace("_ITEMS = 16", "_ITEMS = 2"), "utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYPTX_CHECK", "1")
+    kernels = importlib.import_module(name)
+    try:
+        WORK[module](kernels)
+        px.synchronize()
+    except px.KernelError as error:
+        assert dropped is not None, error
+    else:
+        assert dropped is None
+    finally:
+        for loaded in [x for x in sys.modules if x.startswith(name)]:
+            del sys.modules[loaded]
