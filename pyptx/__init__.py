@@ -85,6 +85,8 @@ from pyptx.runtime.texture import Texture
 # What few programs need is imported at its first use.
 _MODULES = ("cuda", "random", "tile")
 _ELSEWHERE = {
+    "Bundle": "pyptx.runtime.bundles.loading",
+    "load_bundle": "pyptx.runtime.bundles.loading",
     "Timing": "pyptx.runtime.bench",
     "autotune": "pyptx.runtime.autotune",
     "bench": "pyptx.runtime.bench",
@@ -95,9 +97,10 @@ _ELSEWHERE = {
 
 if TYPE_CHECKING:
     from pyptx import cuda, random, tile
-    from pyptx.kernels import elementwise, reduce  # type: ignore[attr-defined]
+    from pyptx.kernels import elementwise, reduce
     from pyptx.runtime.autotune import autotune
     from pyptx.runtime.bench import Timing, bench
+    from pyptx.runtime.bundles.loading import Bundle, load_bundle
     from pyptx.runtime.result_type import result_type
 else:
 
@@ -116,6 +119,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Array",
+    "Bundle",
     "CompileError",
     "Compiled",
     "Const",
@@ -186,6 +190,7 @@ __all__ = [
     "kernel",
     "lane_id",
     "load",
+    "load_bundle",
     "load_module",
     "local",
     "malloc",

@@ -3,6 +3,10 @@
 import importlib.util
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kernels import *  # noqa: F403
 
 _spec = importlib.util.spec_from_file_location(
     __name__, Path(__file__).parent.parent / "kernels" / "__init__.py"

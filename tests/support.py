@@ -1,9 +1,7 @@
 """Oracles and helpers that the tests share."""
 
-import functools
 import math
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,17 +13,12 @@ import numpy as np
 import pytest
 
 import pyptx as px
+from pyptx.nvptx import tools
 
 ROOT = Path(__file__).parent.parent
 ARCHITECTURES = ["sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120"]
 INTEGERS = [px.i8, px.i16, px.i32, px.i64, px.u8, px.u16, px.u32, px.u64]
 FLOATS = [px.f16, px.bf16, px.f32, px.f64, px.f8e4m3, px.f8e5m2]
-
-
-@functools.cache
-def _ptxas():
-    in_wheels = (path for entry in sys.path for path in Path(entry).glob("nvidia/*/bin/ptxas*"))
-    return next(in_wheels, None) or shutil.which("ptxas")
 
 
 def assemble(ptx, arch):
@@ -36,7 +29,7 @@ def assemble(ptx, arch):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         command = [
-            _ptxas(),
+            tools.find("ptxas"),
             "-v",
             f"-arch={arch}",
             "kernel.ptx",

@@ -10,20 +10,22 @@ from pyptx.errors import CompileError, DriverError
 class Architecture(NamedTuple):
     first_ptx: int  # as 10 * major + minor
     shared_bytes: int  # the most that one block can have
+    threads: int  # that a multiprocessor holds
+    blocks: int
 
 
 ARCHITECTURES = {
-    75: Architecture(63, 64 << 10),
-    80: Architecture(70, 163 << 10),
-    86: Architecture(71, 99 << 10),
-    87: Architecture(74, 163 << 10),
-    89: Architecture(78, 99 << 10),
-    90: Architecture(78, 227 << 10),
-    100: Architecture(86, 227 << 10),
-    103: Architecture(88, 227 << 10),
-    110: Architecture(90, 227 << 10),
-    120: Architecture(87, 99 << 10),
-    121: Architecture(88, 99 << 10),
+    75: Architecture(63, 64 << 10, 1024, 16),
+    80: Architecture(70, 163 << 10, 2048, 32),
+    86: Architecture(71, 99 << 10, 1536, 16),
+    87: Architecture(74, 163 << 10, 1536, 16),
+    89: Architecture(78, 99 << 10, 1536, 24),
+    90: Architecture(78, 227 << 10, 2048, 32),
+    100: Architecture(86, 227 << 10, 2048, 32),
+    103: Architecture(88, 227 << 10, 2048, 32),
+    110: Architecture(90, 227 << 10, 1536, 24),
+    120: Architecture(87, 99 << 10, 1536, 24),
+    121: Architecture(88, 99 << 10, 1536, 24),
 }
 MAX_STATIC_SHARED = 48 << 10
 
@@ -68,3 +70,13 @@ def ptx_version(arch: str, driver_version: int | None) -> int:
     oldest = max(ARCHITECTURES[capability(arch)].first_ptx, min(_DRIVER_PTX.values()))
     readable = [ptx for release, ptx in _DRIVER_PTX.items() if release <= (driver_version or 0)]
     return max([oldest, *readable])
+
+
+def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> float:
+    """The share of a multiprocessor's warps that such blocks fill, by the published limits."""
+    limits, warps = ARCHITECTURES[capability(arch)], -(-threads // 32)
+    reserved = 1024 * (capability(arch) >= 80)  # for each block
+    by_registers = 16384 // (-(-max(registers, 1) // 8) * 256) * 4 // warps
+    by_shared = (limits.shared_bytes + reserved) // max(-(-shared_bytes // 128) * 128 + reserved, 1)
+    blocks = min(limits.blocks, limits.threads // 32 // warps, by_registers, by_shared)
+    return blocks * warps * 32 / limits.threads

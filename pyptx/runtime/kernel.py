@@ -9,10 +9,10 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, overload
 
-from pyptx.errors import CompileError, Error, LaunchError
+from pyptx.errors import CompileError, Error
 from pyptx.frontend.source import remember_sources
 from pyptx.ir.nodes import Options
-from pyptx.lang.signature import MAX_THREADS, KernelBase
+from pyptx.lang.signature import MAX_THREADS, KernelBase, Signature
 from pyptx.runtime import cache, geometry, launch, tensor_maps, variants
 from pyptx.runtime.compiled import Compiled
 from pyptx.runtime.device import Device, is_available
@@ -20,6 +20,7 @@ from pyptx.runtime.geometry import Geometry
 from pyptx.runtime.launchable import Launchable, Launcher, call_site, reraise, user_frame
 from pyptx.runtime.native import plans
 from pyptx.runtime.parameters import Parameters
+from pyptx.runtime.reflection import Reflection
 from pyptx.runtime.streams import Stream
 
 _LIMITS = {"max_threads": (1, MAX_THREADS), "min_blocks": (1, 32), "max_registers": (24, 255)}
@@ -92,12 +93,7 @@ class Kernel(Launchable, KernelBase):
             )
             if fitted is not shape:
                 return self._prepare(fitted._replace(covers=None), stream, args, keywords)
-        if shape.shared < binary.dynamic_shared_bytes:
-            problem = (
-                f"px.dynamic_shared needs {binary.dynamic_shared_bytes} bytes, but the launch "
-                f"gives {shape.shared}"
-            )
-            raise LaunchError(problem, "use kernel.launch(..., shared=bytes)")
+        launch.check_dynamic_shared(shape, binary.dynamic_shared_bytes)
         if binary.tensor_maps and shape.blocks:
             tensor_maps.check(binary.tensor_maps, reflection.arrays, data)
         if binary.has_log:
@@ -136,8 +132,7 @@ class Kernel(Launchable, KernelBase):
         `arch` is "cpu" or a GPU's, as in "sm_90". By default it is that of the launch's device.
         """
         try:
-            parameters = self._current_parameters()
-            reflection = parameters.reflect(parameters.bind(args, keywords), accepts_types=True)
+            reflection, signature = self._specialize(args, keywords, cluster, cooperative)
             device = (
                 _device_with(arch)
                 if arch is not None
@@ -149,15 +144,20 @@ class Kernel(Launchable, KernelBase):
                 from pyptx.runtime.devices.cuda_compiler import CudaCompiler
 
                 compiler = CudaCompiler(arch or "")
-            signature = reflection.signature(
-                *geometry.geometry(cluster, 1, 0, cluster, cooperative).mode
-            )
             roots = variants.roots_of(self._function, reflection)
             found = cache.obtain(roots, signature, self._options, compiler, with_texts=True)
             program = device and variants.load(device._backend, found.binary, found.dependencies)
         except Error as error:
             reraise(error)
-        return Compiled(compiler.target.arch, found.binary, program)
+        return Compiled(compiler.target, found.binary, program, (roots, signature, self._options))
+
+    def _specialize(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], cluster: Any, cooperative: bool
+    ) -> tuple[Reflection, Signature]:
+        parameters = self._current_parameters()
+        reflection = parameters.reflect(parameters.bind(args, keywords), accepts_types=True)
+        mode = geometry.geometry(cluster, 1, 0, cluster, cooperative).mode
+        return reflection, reflection.signature(*mode)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from pyptx.runtime.pickling import reduce_kernel

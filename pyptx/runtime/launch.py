@@ -47,6 +47,12 @@ def device_for(arrays: Sequence[Operand], resources: Sequence[Any], stream: Any)
     return device
 
 
+def check_dynamic_shared(geometry: Geometry, least: int) -> None:
+    if geometry.shared < least:
+        problem = f"px.dynamic_shared needs {least} bytes, but the launch gives {geometry.shared}"
+        raise LaunchError(problem, "use kernel.launch(..., shared=bytes)")
+
+
 def check(request: Request, static_shared: int, max_threads: int | None = None) -> None:
     program, geometry, device = request.program, request.geometry, request.device
     if geometry.threads > (limit := min(program.max_threads, max_threads or program.max_threads)):

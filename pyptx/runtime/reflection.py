@@ -137,7 +137,7 @@ class Reflection:
         if self._accepts_types:
             value = _example_of(value, annotation)
         if annotation is not None:
-            value = _checked(value, annotation)
+            value = checked(value, annotation)
         if isinstance(value, _ALWAYS_CONSTANT):
             return self._constant(value, None), 0
         if isinstance(value, (int, float, complex, np.generic)) and not isinstance(value, np.void):
@@ -157,7 +157,7 @@ class Reflection:
         if wanted is int and isinstance(value, np.integer):
             value = int(value)
         if isinstance(wanted, ScalarType) or wanted is float:
-            value = _checked(value, wanted)
+            value = checked(value, wanted)
         elif isinstance(wanted, type) and wanted is not Any and not isinstance(value, wanted):
             raise LaunchError(
                 f"expected a constant {wanted.__name__}, not {value!r}", "convert it first"
@@ -186,7 +186,7 @@ class Reflection:
             )
             return argument, self._pack(value.to_bytes(size, "little", signed=value < 0), size)
         parts = (value,) if isinstance(value, float) else (value.real, value.imag)
-        offsets = [self._pack(struct.pack("d", x) + _single(x), 8) for x in parts]
+        offsets = [self._pack(struct.pack("d", x) + single(x), 8) for x in parts]
         return NumberArg(types.f64 if len(parts) == 1 else types.c128, True), offsets[0]
 
     def _group(self, value: Any, name: str, depth: int) -> GroupArg:
@@ -241,7 +241,7 @@ class Reflection:
                 self._note_classes(field.element)
 
 
-def _single(value: float) -> bytes:
+def single(value: float) -> bytes:
     return encode_float(value, types.f32._ir).to_bytes(4, "little")
 
 
@@ -263,7 +263,7 @@ def _of_field(annotation: Any) -> Any:
     )
 
 
-def _checked(value: Any, annotation: Any) -> Any:
+def checked(value: Any, annotation: Any) -> Any:
     """`value` converted as its annotation says."""
     scalar = None if isinstance(annotation, str) else scalar_type(annotation)
     if scalar is None:

@@ -86,6 +86,12 @@ class Variants:
             self._count_recompile(found.dependencies.first_difference(candidates[0].dependencies))
         return variant
 
+    def latest(self) -> tuple[tuple[Any, ...], Signature] | None:
+        """The roots and the signature of the last new kind of launch."""
+        for (_, signature), found in reversed(self._known.items()):
+            return found[0].dependencies.roots, signature
+        return None
+
     def _count_recompile(self, what: str) -> None:
         self._recompiles += 1
         if self._recompiles == _RECOMPILES_BEFORE_WARNING:

@@ -26,6 +26,12 @@ if TYPE_CHECKING:
     from pyptx.nvptx.compiler import Ptx
 
 STACK_BYTES = 8 << 10  # for each thread that the GPU can hold, so it adds up to gigabytes
+# NVIDIA's profilers and sanitizer set these for the program that they run.
+_TOOL_VARIABLES = (
+    "CUDA_INJECTION64_PATH",
+    "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
+    "NV_SANITIZER_INJECTION_PORT_BASE",
+)
 
 
 class CudaCompiler:
@@ -37,7 +43,8 @@ class CudaCompiler:
             limit = gpu.attribute("max_shared_memory_per_block_optin")
         self._gpu = gpu
         self._version = architectures.ptx_version(arch, api.version() if gpu else None)
-        self._line_info = os.environ.get("PYPTX_LINEINFO", "0") not in ("", "0")
+        by_default = "1" if any(name in os.environ for name in _TOOL_VARIABLES) else "0"
+        self._line_info = os.environ.get("PYPTX_LINEINFO", by_default) not in ("", "0")
         self.target = Target("cuda", arch, limit, STACK_BYTES)
         driver = gpu and (gpu.capability, api.version(), _driver_build())
         # File names are no part of the cache's key, so code that holds them is not shared.

@@ -1,0 +1,161 @@
+"""Writes bundled kernels as one C header, which needs nothing but the driver."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from string import Template
+
+from pyptx.errors import Error
+from pyptx.frontend import messages
+from pyptx.ir.ops import SMALL_SPAN
+from pyptx.lang.signature import SMALL_GRID
+from pyptx.lang.types import BY_NAME
+from pyptx.runtime.bundles.format import Code, Entry, Spec, Variant
+from pyptx.runtime.bundles.packing import describe
+from pyptx.runtime.devices.cuda_compiler import STACK_BYTES
+
+_C_TYPES = {"f32": "float", "f64": "double", "bool": "uint8_t", "c64": "px_c64", "c128": "px_c128"}
+
+
+def _template(name: str, **values: object) -> str:
+    return Template(Path(__file__).with_name(f"{name}.h.in").read_text("ascii")).substitute(values)
+
+
+def identifier(text: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", text, flags=re.ASCII)
+
+
+def _leaves(spec: Spec, name: str) -> Iterator[tuple[str, Spec]]:
+    if "group" in spec:
+        for i, inner in enumerate(spec["group"]):
+            yield from _leaves(inner, f"{name}_{(spec['names'] or range(i + 1))[i]}")
+    elif "constant" not in spec:
+        yield f"{identifier(name)}_", spec  # the underscore keeps it clear of C's words and ours
+
+
+def _parameters(entry: Entry, variant: Variant) -> list[tuple[str, Spec]]:
+    return [x for pair in zip(variant.args, entry.names, strict=True) for x in _leaves(*pair)]
+
+
+def _c_type(spec: Spec) -> str:
+    if "array" in spec:
+        return f"px_{spec['array'] if isinstance(spec['array'], str) else 'record'}_{spec['ndim']}d"
+    scalar = BY_NAME[spec["number"]]  # narrow floats are passed as their bits
+    return _C_TYPES.get(scalar.name) or f"{'u' * (not scalar._ir.is_signed)}int{scalar._ir.bits}_t"
+
+
+def _array_type(spec: Spec) -> str:
+    name, n = _c_type(spec), max(spec["ndim"], 1)
+    body = f"typedef struct {{ CUdeviceptr data; int64_t shape[{n}], strides[{n}]; }} {name};"
+    return f"#ifndef {name.upper()}\n#define {name.upper()}\n{body}\n#endif"
+
+
+def _sizes(element: object) -> tuple[int, int]:
+    """An element's size and alignment."""
+    if isinstance(element, str):
+        return BY_NAME[element].itemsize, BY_NAME[element]._ir.size
+    assert isinstance(element, list)
+    align = max(_sizes(field[2])[1] for field in element[1])
+    return element[0], min(align, element[0] & -element[0])
+
+
+def _variant(parameters: list[tuple[str, Spec]], variant: Variant, number: int) -> list[str]:
+    tests, puts = [f"at.grid[0] < {SMALL_GRID}"] * variant.small_grid, []
+    arrays = [name for name, spec in parameters if "array" in spec]
+    for name, spec in parameters:
+        size = 4 if spec["small"] else 8
+        if "array" in spec:
+            facts = f"facts[{arrays.index(name)}]"
+            tests += [f"{facts}.{key}" for key in ("contiguous", "aligned", "small") if spec[key]]
+            tests += [f"{facts}.unit_axis == {spec['unit_axis']}"] * (spec["unit_axis"] >= 0)
+            puts.append(
+                f"px_put_array(&buffer, {name}.data, {spec['ndim']}, {name}.shape, "
+                f"&{facts}, {size});"
+            )
+            continue
+        tests += [f"{name} >= 0 && {name} - INT32_MAX <= 0"] * spec["small"]
+        if not spec["weak"]:
+            puts.append(f"px_put(&buffer, &{name}, sizeof {name}, {_sizes(spec['number'])[1]});")
+        elif spec["number"] == "i64":
+            puts.append(f"px_put_integer(&buffer, {name}, {size});")
+        else:
+            parts = ("",) if spec["number"] == "f64" else (".real", ".imag")
+            puts += [f"px_put_float(&buffer, {name}{part});" for part in parts]
+    for i, j in itertools.combinations(range(len(arrays) * (not variant.may_overlap)), 2):
+        tests += [f"px_apart(&facts[{i}], &facts[{j}])"] * bool(
+            {i, j} & {*variant.codes[0].written}
+        )
+    if variant.codes[0].has_log:
+        puts += ["px_put(&buffer, &module->log, 8, 8);", "px_put_integer(&buffer, 0, 8);"]
+    body = [*puts, f"return px_start(&module->loaded[{number}], at, &buffer);"]
+    condition = "\n        && ".join(tests) or "1"
+    return [f"    if ({condition}) {{", *(f"        {line}" for line in body), "    }"]
+
+
+def _function(name: str, prefix: str, entry: Entry, variants: list[Variant], first: int) -> str:
+    parameters = _parameters(entry, variants[0])
+    arrays = [(name, spec) for name, spec in parameters if "array" in spec]
+    declared = [f"const {prefix}_module *module", "px_launch at"]
+    declared += [f"{_c_type(spec)} {name}" for name, spec in parameters]
+    shown = (f"{n}: {describe(x)}" for n, x in zip(entry.names, variants[0].args, strict=True))
+    lines = [
+        *(_array_type(spec) for _, spec in arrays),
+        f"/* {', '.join(shown).replace('*/', '* /')} */",
+        f"static inline CUresult {name}({', '.join(declared)}) {{",
+        *[f"    px_facts facts[{len(arrays)}];"] * bool(arrays),
+        "    px_buffer buffer;\n    buffer.size = 0;",
+    ]
+    for i, (array, spec) in enumerate(arrays):
+        fields = f"{array}.data, {spec['ndim']}, {array}.shape, {array}.strides"
+        survey = "px_survey(&facts[{}], {}, {}, {})".format(i, fields, *_sizes(spec["array"]))
+        lines.append(f"    if (!{survey}) return PX_INVALID_VALUE;")
+    for number, variant in enumerate(variants, first):
+        lines += _variant(_parameters(entry, variant), variant, number)
+    return "\n".join([*lines, "    return PX_INVALID_VALUE;", "}", ""])
+
+
+def _code(code: Code) -> str:
+    escaped = (re.sub(r'(["\\?])', r"\\\1", line) for line in code.ptx.splitlines())
+    text = "\n".join(f'"{line}\\n"' for line in escaped)
+    stack = 3 * STACK_BYTES * code.needs_stack
+    return (
+        f'{{{text},\n"{code.entry}", {code.hosted_shared}, {code.dynamic_shared_bytes}, {stack}}}'
+    )
+
+
+def header_text(prefix: str, entries: dict[str, Entry]) -> str:
+    """A kernel's second signature is `<prefix>_<name>_2`, and so on."""
+    prefix, functions, every = identifier(prefix), [], list[Variant]()
+    for name, entry in entries.items():
+        for count, variants in enumerate(entry.signatures, 1):
+            if variants[0].cooperative or any(code.tensor_maps for code in variants[0].codes):
+                problem = f"{name} uses TMA or a cooperative launch, which a C header cannot do"
+                raise Error(problem, "leave it out with --kernel, or use only the bundle")
+            symbol = f"{prefix}_{identifier(name)}" + f"_{count}" * (count > 1)
+            symbol += "_" * (name in ("load", "unload", "failed", "module"))
+            functions.append(_function(symbol, prefix, entry, variants, len(every)))
+            every += variants
+    tables = [
+        f"static const px_code {prefix}_codes_{i}[] = {{\n" + ",\n".join(map(_code, x.codes)) + "};"
+        for i, x in enumerate(every)
+    ]
+    loads = "\n".join(
+        f"    if (!status) status = px_load(&module->loaded[{i}], "
+        f"{prefix}_codes_{i}, {len(x.codes)});"
+        for i, x in enumerate(every)
+    )
+    has_log = int(any(code.has_log for variant in every for code in variant.codes))
+    numbers = {"count": len(every), "log_bytes": 8 * messages.WORDS, "failed": messages.FAILED}
+    module = _template("module", prefix=prefix, loads=loads, has_log=has_log, **numbers)
+    guard, note = f"PYPTX_{prefix.upper()}_H", "Written by `pyptx build`. Strides count elements."
+    parts = [
+        f"/* {note} */\n#ifndef {guard}\n#define {guard}",
+        _template("common", span=SMALL_SPAN),
+        *tables,
+        module,
+        *functions,
+    ]
+    return "\n".join([*parts, "#endif\n"])

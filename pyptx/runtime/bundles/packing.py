@@ -1,0 +1,111 @@
+"""Checks arguments against one variant of a bundled kernel, and lays them out for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+from typing import Any
+
+from pyptx.errors import LaunchError
+from pyptx.lang.layout import alignment
+from pyptx.lang.signature import SMALL, VECTOR_BYTES
+from pyptx.lang.types import BY_NAME
+from pyptx.runtime.array import buffer_of
+from pyptx.runtime.bundles.format import Spec, constant_text, element_spec
+from pyptx.runtime.foreign import Buffer
+from pyptx.runtime.layout import facts
+from pyptx.runtime.reflection import Operand, checked, single
+
+_WEAK = {"i64": int, "f64": float, "c128": complex}
+HINT = "convert the argument, or list such a signature when the bundle is built"
+
+
+def describe(spec: Spec) -> str:
+    if "number" in spec:
+        return _WEAK[spec["number"]].__name__ if spec["weak"] else f"px.{spec['number']}"
+    if "array" in spec:
+        element = f"px.{spec['array']}" if isinstance(spec["array"], str) else "a struct"
+        return f"px.Array[{element}, {spec['ndim']}]"
+    return f"({', '.join(map(describe, spec['group']))})" if "group" in spec else spec["constant"]
+
+
+def _require(condition: object, name: str, problem: str) -> None:
+    if not condition:
+        raise LaunchError(f"argument `{name}`: {problem}", HINT)
+
+
+class Packing:
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.arrays: list[Operand] = []
+
+    def _pack(self, data: bytes, align: int) -> None:
+        self.data += bytes(-len(self.data) % align) + data
+
+    def add(self, spec: Spec, value: Any, name: str) -> None:
+        if "number" in spec:
+            self._number(spec, value, name)
+        elif "array" in spec:
+            self._array(spec, value, name)
+        elif "group" in spec:
+            is_struct = dataclasses.is_dataclass(value) and not isinstance(value, type)
+            names = tuple(x.name for x in dataclasses.fields(value)) if is_struct else ()
+            items = [getattr(value, field) for field in names] if is_struct else value
+            is_named = (
+                list(names or getattr(value, "_fields", None) or spec["names"]) == spec["names"]
+            )
+            fits = (is_struct or isinstance(value, tuple)) and len(items) == len(spec["group"])
+            _require(fits and is_named, name, f"expected {spec['names'] or ''}{describe(spec)}")
+            for i, (inner, item) in enumerate(zip(spec["group"], items, strict=True)):
+                self.add(inner, item, f"{name}[{i}]")
+        else:
+            _require(constant_text(value) == spec["constant"], name, f"expected {spec['constant']}")
+
+    def _number(self, spec: Spec, value: Any, name: str) -> None:
+        scalar = BY_NAME[spec["number"]]
+        try:
+            number = checked(value, scalar)
+        except LaunchError as error:
+            raise LaunchError(f"argument `{name}`: {error.message}", HINT) from None
+        _require(not spec["small"] or 0 <= number < SMALL, name, "it is too large, or negative")
+        if spec["weak"] and scalar._ir.is_float:
+            for part in (number.real, number.imag)[: scalar._parts]:
+                self._pack(struct.pack("d", part) + single(float(part)), 8)
+        elif spec["weak"] and spec["small"]:
+            self._pack(struct.pack("i", number), 4)
+        else:
+            self._pack(number.tobytes(), scalar._ir.size)
+
+    def _array(self, spec: Spec, value: Any, name: str) -> None:
+        if (buffer := value if isinstance(value, Buffer) else buffer_of(value)) is None:
+            raise LaunchError(f"argument `{name}`: expected {describe(spec)}", HINT)
+        element, shape, _ = buffer.layout
+        is_typed = (element_spec(element), len(shape)) == (spec["array"], spec["ndim"])
+        _require(
+            is_typed, name, f"expected {describe(spec)}, not px.Array[{element!r}, {len(shape)}]"
+        )
+        found = facts(buffer.layout, buffer.address % VECTOR_BYTES)
+        seen = found.argument
+        is_natural = seen.unit == element.itemsize and seen.align == alignment(element)
+        _require(is_natural, name, "its elements are misaligned")
+        is_ordered = (
+            spec["unit_axis"] in (-1, seen.unit_axis) and seen.contiguous >= spec["contiguous"]
+        )
+        _require(is_ordered, name, "this kernel needs it to be contiguous")
+        is_allowed = seen.vector_aligned >= spec["aligned"] and seen.small >= spec["small"]
+        _require(is_allowed, name, "it is too large, or not aligned to 16 bytes")
+        numbers = struct.unpack(f"{2 * len(shape)}{'i' if seen.small else 'q'}", found.packed)
+        packed = struct.pack(
+            f"Q{len(numbers)}{'i' if spec['small'] else 'q'}", buffer.address, *numbers
+        )
+        self._pack(packed, 8)
+        self.arrays.append(Operand(buffer, found, len(self.data) - len(packed), name))
+
+    def has_overlap(self, written: list[int]) -> bool:
+        """Whether an array that is written shares memory with another."""
+        extents = [array.extent for array in self.arrays]
+        return any(
+            i != j and max(extents[i][0], low) < min(extents[i][1], high)
+            for i in written
+            for j, (low, high) in enumerate(extents)
+        )
