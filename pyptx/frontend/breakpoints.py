@@ -38,7 +38,8 @@ def _breakpoint(cx: Context) -> None:
     for name, value in (cx.state.variables | cells).items():
         if name.isidentifier() and value is not UNSET and not isinstance(value, Conflict):
             with suppress(CompileError):  # a function, say, has nothing to show
-                fields.append([name, _template(cx, value, mine := [])])
+                mine: list[ir.Value] = []
+                fields.append([name, _template(cx, value, mine)])
                 words += mine
     cx.sites.append(Site(["variables", frame.code.name, *fields], b.span))
     record = b.value(ops.LOCAL, [], PTR, buffer=ir.Buffer(8 * len(words), 8))

@@ -106,6 +106,9 @@ def _evaluate(cx: Context, function: FunctionType, args: list[Value]) -> Value:
             "a shape, a type or a setting of this call is only known at run time",
             "use literals, globals, or parameters annotated `px.Const`",
         ) from None
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        hint = "check the shapes, types and settings against the function's documentation"
+        raise CompileError(f"this call cannot take such arguments: {error}", hint) from error
 
 
 def _is_pure(thing: Any) -> bool:

@@ -11,6 +11,7 @@ from pyptx.frontend.aggregates import to_python
 from pyptx.frontend.context import Context
 from pyptx.frontend.rules import rule
 from pyptx.frontend.values import (
+    Compound,
     Const,
     Number,
     Tuple,
@@ -62,10 +63,16 @@ def _register_share(cx: Context) -> Value:
     return Const(min(_REGISTERS // round_up(threads, 128), 255) // 8 * 8 if threads else None)
 
 
+def _wording(text: Value) -> str:
+    if isinstance(text, Compound) and text.kind == "text":
+        return "".join(map(_wording, text.items))
+    return str(text.value) if isinstance(text, Const) else "<a run-time value>"
+
+
 @rule(internal.require)
-def _require(cx: Context, condition: Value, problem: Any, hint: Any) -> None:
+def _require(cx: Context, condition: Value, problem: Value, hint: Value) -> None:
     if not ir.is_constant(operators.truth(cx, condition), True):
-        raise CompileError(problem.value, hint.value)
+        raise CompileError(_wording(problem), _wording(hint))
 
 
 @rule(internal.note_types)

@@ -1,25 +1,40 @@
-"""Prints IR for people to read."""
+"""IR as text, for people and for `reader`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
+from pyptx.errors import Span
 from pyptx.ir import ops
-from pyptx.ir.nodes import Constant, Function, Module, Op, Region, Value
+from pyptx.ir.nodes import Buffer, Constant, Function, Module, Op, Region, Value
+
+
+def to_lines(module: Module) -> list[tuple[str, Span | None]]:
+    """Each line, with the source that it came from."""
+    printer = _Printer(module)
+    for function in module.functions:
+        printer.function(function)
+    buffers = [
+        f"buffer ${i} {x.size} align {x.align} {(x.data or b'').hex()}".rstrip()
+        for x, i in printer.buffers.items()
+    ]
+    return [(line, None) for line in buffers] + printer.lines
 
 
 def to_text(module: Module) -> str:
-    return "\n".join(_Printer().function(function) for function in module.functions)
+    return "".join(f"{line}\n" for line, _ in to_lines(module))
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, module: Module) -> None:
+        self.buffers: dict[Buffer, int] = {}
+        self.lines: list[tuple[str, Span | None]] = []
+        self._functions = module.functions
         self._numbers: dict[Value, int] = {}
         self._labels: dict[Op, str] = {}
-        self._lines: list[str] = []
 
-    def function(self, function: Function) -> str:
-        params = []
+    def function(self, function: Function) -> None:
+        self._numbers, self._labels, params = {}, {}, []
         for param in function.body.params:
             text = self._typed([param])
             if (fact := function.facts.get(param)) and param.type.is_int:
@@ -28,9 +43,17 @@ class _Printer:
                 text += f" multiple of {1 << fact.zeros}"
             params.append(text + " noalias" * (param in function.noalias))
         results = f" -> {', '.join(map(str, function.results))}" if function.results else ""
-        self._lines.append(f"func {function}({', '.join(params)}){results} {{")
+        kind, name = "kernel" if function.options else "func", self._attribute(function)
+        self.lines.append((f"{kind} {name} {function.name}({', '.join(params)}){results} {{", None))
         self._region(function.body, "  ")
-        return "\n".join([*self._lines, "}", ""])
+        self.lines.append(("}", None))
+
+    def _attribute(self, value: object) -> str:
+        if isinstance(value, Buffer):
+            return f"${self.buffers.setdefault(value, len(self.buffers))}"
+        if isinstance(value, Function):
+            return f"@{self._functions.index(value)}"
+        return repr(tuple(value) if isinstance(value, tuple) else value)
 
     def _name(self, value: Value) -> str:
         if isinstance(value, Constant):
@@ -52,11 +75,12 @@ class _Printer:
                 words.append(f"({self._typed(op.regions[0].params)}) from")
             words.append(", ".join(map(self._name, op.args)))
             words += [
-                key if value is True else f"{key}={value!r}"
+                key if value is True else f"{key}={self._attribute(value)}"
                 for key, value in op.attrs.items()
                 if key != "target" and value is not False and value is not None
             ]
-            self._lines.append(indent + " ".join(filter(None, words)) + " {" * bool(op.regions))
+            line = indent + " ".join(filter(None, words)) + " {" * bool(op.regions)
+            self.lines.append((line, op.span))
             for inner in op.regions:
                 self._region(inner, indent + "  ")
-                self._lines.append(indent + ("}" if inner is op.regions[-1] else "} else {"))
+                self.lines.append((indent + ("}" if inner is op.regions[-1] else "} else {"), None))
