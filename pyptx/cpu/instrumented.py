@@ -136,10 +136,10 @@ class CheckedEmitter(CpuEmitter):
         return found
 
     def local_buffer(self, pointer: Value) -> Buffer | None:
-        origin, *others = self._origins(pointer) or [None]
+        origin, *others = self._origins(pointer) or [pointer]
         if others or not isinstance(origin, Op) or origin.spec is not ops.LOCAL:
             return None
-        return None if origin in self._lost else origin.attrs["buffer"]  # type: ignore[no-any-return]
+        return None if origin in self._lost else origin.attrs["buffer"]
 
     def when(self, condition: str, body: Any) -> None:
         then, after = self.fresh("then"), self.fresh("after")

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyptx.errors import Error
 from pyptx.runtime.binary import Binary
 from pyptx.runtime.geometry import geometry
+
+if TYPE_CHECKING:
+    from pyptx.lang.signature import Target
+    from pyptx.runtime.listing.render import Listing
 
 
 def _needs_gpu() -> Error:
@@ -65,10 +69,23 @@ class Resources:
 class Compiled(Resources):
     """One specialisation of a kernel, at each stage. The texts are for reading, and may change."""
 
-    def __init__(self, arch: str, binary: Binary, program: Any) -> None:
+    def __init__(self, target: Target, binary: Binary, program: Any, request: Any) -> None:
+        """`request` has the roots, the signature and the options."""
         super().__init__(program, binary.shared_bytes)
-        self.arch = arch
-        self._binary = binary
+        self.arch = target.arch
+        self._target, self._binary, self._request = target, binary, request
+
+    def show(self, stage: str | None = None) -> Listing:
+        """The "ir", "llvm", "ptx" or "sass" beside its source lines, with costs and warnings.
+
+        Print the result, or let a notebook display it. By default it is PTX; for the CPU, IR.
+        """
+        from pyptx.runtime.listing.stages import listing
+
+        return listing(self._request, self._target, stage)
+
+    def _repr_html_(self) -> str:
+        return self.show()._repr_html_()
 
     @property
     def ir(self) -> str:

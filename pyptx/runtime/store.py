@@ -13,6 +13,7 @@ from functools import cache
 
 _FORMAT = "v1"
 _MAGIC = b"pyptx cache 1\n"
+_ENTRY = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{32})?|[0-9a-f]{16}\.tmp")
 _DEFAULT_LIMIT = 1 << 30
 _SWEEPS_PER_LIMIT = 20  # the folder is measured about this often while that many bytes are written
 
@@ -40,7 +41,7 @@ def compiler_fingerprint() -> str:
     return state.hexdigest()
 
 
-def _limit() -> int:
+def limit() -> int:
     text = os.environ.get("PYPTX_CACHE_SIZE") or str(_DEFAULT_LIMIT)
     if match := re.fullmatch(r"(\d+) *([KMG]?)(?:i?B)?", text.strip(), re.IGNORECASE):
         return int(match[1]) << 10 * " KMG".index(match[2].upper() or " ")
@@ -61,11 +62,15 @@ def _platform_folder() -> str:
     return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
 
 
+def folder() -> str:
+    base = os.environ.get("PYPTX_CACHE_DIR") or os.path.join(_platform_folder(), "pyptx")
+    return os.path.join(os.path.expanduser(base), _FORMAT)
+
+
 def _root() -> str:
     """The folder. It holds machine code, so it is refused if anyone else can write to it."""
-    base = os.environ.get("PYPTX_CACHE_DIR") or os.path.join(_platform_folder(), "pyptx")
-    root = os.path.join(os.path.expanduser(base), _FORMAT)
-    if not _limit():
+    root = folder()
+    if not limit():
         raise OSError("the cache is off")
     os.makedirs(root, 0o700, exist_ok=True)
     status = os.stat(root)
@@ -101,34 +106,44 @@ def read(group: str, name: str) -> bytes | None:
 
 def write(group: str, name: str, payload: bytes) -> None:
     with suppress(OSError):
-        folder = os.path.join(root := _root(), group)
-        os.makedirs(folder, 0o700, exist_ok=True)
-        temporary = os.path.join(folder, f"{os.urandom(8).hex()}.tmp")
+        place = os.path.join(root := _root(), group)
+        os.makedirs(place, 0o700, exist_ok=True)
+        temporary = os.path.join(place, f"{os.urandom(8).hex()}.tmp")
         try:
             with open(temporary, "xb") as file:
                 file.write(_checksum(group, name, payload) + payload)
-            os.replace(temporary, os.path.join(folder, name))
+            os.replace(temporary, os.path.join(place, name))
         finally:
             with suppress(OSError):
                 os.unlink(temporary)
-        if int.from_bytes(os.urandom(8)) % _limit() < len(payload) * _SWEEPS_PER_LIMIT:
+        if int.from_bytes(os.urandom(8)) % limit() < len(payload) * _SWEEPS_PER_LIMIT:
             _sweep(root)
 
 
-def _sweep(root: str) -> None:
-    files = []
-    for folder, _, inner in os.walk(root):
-        for path in (os.path.join(folder, name) for name in inner):
+def entries(root: str) -> list[tuple[int, int, str]]:
+    """When each was last used, its size and its path. Files that are not ours are left out."""
+    found = []
+    for place, _, inner in os.walk(root):
+        for path in (os.path.join(place, name) for name in inner if _ENTRY.fullmatch(name)):
             with suppress(OSError):
-                files.append(((status := os.stat(path)).st_mtime_ns, status.st_size, path))
-    excess = sum(size for _, size, _ in files) - _limit() * 3 // 4
+                found.append(((status := os.stat(path)).st_mtime_ns, status.st_size, path))
+    return found
+
+
+def remove(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
+        os.rmdir(os.path.dirname(path))
+
+
+def _sweep(root: str) -> None:
+    files = entries(root)
+    excess = sum(size for _, size, _ in files) - limit() * 3 // 4
     for _, size, path in sorted(files):
         if excess <= 0:
             break
         excess -= size
-        with suppress(OSError):
-            os.unlink(path)
-            os.rmdir(os.path.dirname(path))
+        remove(path)
 
 
 _memos: dict[str, bytes] = {}

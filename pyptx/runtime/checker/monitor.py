@@ -117,7 +117,10 @@ class Monitor:
     def attach(self, scratch: int) -> None:
         for rank in range(self._ranks):
             start = scratch + rank * abi.CLUSTER_STRIDE + 8 * events.STATE
-            (ctypes.c_int64 * 3).from_address(start)[:] = self._state.ctypes.data, *self._functions
+            (ctypes.c_int64 * 3).from_address(start)[:] = [
+                self._state.ctypes.data,
+                *self._functions,
+            ]
 
     def close(self) -> None:
         page, self._state[State.last_page] = int(self._state[State.last_page]), 0

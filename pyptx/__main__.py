@@ -1,0 +1,5 @@
+import sys
+
+from pyptx.cli.main import main
+
+sys.exit(main())

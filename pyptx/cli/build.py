@@ -1,0 +1,68 @@
+"""`pyptx build`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from pyptx.cli import kernels
+from pyptx.errors import Error
+from pyptx.nvptx import architectures, tools
+from pyptx.runtime.bundles import building, format
+from pyptx.runtime.bundles.header import header_text
+from pyptx.runtime.devices.cuda_compiler import CudaCompiler
+
+_MARKS = {"bundle": b"pyptx bundle ", "header": b"/* Written by `pyptx build`."}
+
+
+def _require_replaceable(path: Path, kind: str) -> None:
+    if path.exists() and path.stat().st_size and not path.read_bytes().startswith(_MARKS[kind]):
+        raise Error(f"{path} exists, and is not a {kind} that pyptx wrote", "choose another name")
+
+
+def _write(path: Path, data: bytes) -> None:
+    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        temporary.write_bytes(data)
+        temporary.replace(path)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}", "choose another folder") from None
+    finally:
+        temporary.unlink(missing_ok=True)
+    print(f"wrote {path} ({len(data)} bytes)")
+
+
+def run(args: Namespace) -> None:
+    output = Path(args.output or f"{Path(args.file).stem}.pxb")
+    _require_replaceable(output, "bundle")
+    if args.header:
+        _require_replaceable(Path(args.header), "header")
+    wanted = {name for text in args.arch or ["sm_80,sm_90"] for name in text.split(",")}
+    compilers = [
+        CudaCompiler(x) for x in sorted(wanted, key=lambda x: (architectures.capability(x), x))
+    ]
+    module, examples = kernels.load(args.file), dict[str, list[building.Example]]()
+    for text in args.kernel or kernels.kernels_in(module):
+        name, kernel, example = kernels.find(module, text)
+        try:
+            example = example or kernels.annotated(kernel)
+        except Error as error:
+            if args.kernel:
+                raise
+            print(f"left out {name}: {error.message}", file=sys.stderr)
+        else:
+            examples.setdefault(name, []).append(example)
+    if not examples:
+        raise Error(f"{args.file} has no kernel with known types", "annotate one, or use --kernel")
+    if not tools.find("ptxas"):
+        print(f"without ptxas, the bundle has only PTX; {tools.INSTALL_HINT}", file=sys.stderr)
+    entries = {
+        name: building.entry_for(getattr(module, name), each, compilers)
+        for name, each in examples.items()
+    }
+    header = args.header and header_text(Path(args.header).stem, entries)
+    _write(output, format.encode(entries))
+    if header:
+        _write(Path(args.header), header.encode())

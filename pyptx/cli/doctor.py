@@ -1,0 +1,100 @@
+"""`pyptx doctor`. It fails only if kernels cannot run on a device that they should run on."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import platform
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pyptx as px
+from pyptx.cli import cache
+from pyptx.driver import api
+from pyptx.nvptx import tools
+from pyptx.runtime import store
+
+
+@px.kernel
+def _probe(out: Any) -> None:
+    out[px.thread_idx.x] = px.block.sum(math.exp(out[px.thread_idx.x]))
+
+
+def _package(module: str, name: str) -> str:
+    try:
+        return str(importlib.import_module(module).__version__)
+    except ImportError as error:
+        raise px.Error(str(error), f"pip install {name}") from None
+
+
+def _libdevice() -> str:
+    from pyptx.nvptx import libdevice
+
+    return libdevice.locate(None)
+
+
+def _nvrtc() -> str:
+    from pyptx.driver.nvrtc import compile_cuda
+
+    compile_cuda("__global__ void k() {}", "sm_90")
+    return "compiles CUDA C++"
+
+
+def _tool(name: str) -> str:
+    if path := tools.find(name):
+        return path
+    raise px.Error("only listings and bundles use it", tools.INSTALL_HINT)
+
+
+def _driver() -> str:
+    return f"CUDA {api.version() // 1000}.{api.version() % 1000 // 10}, {api.device_count()} GPU(s)"
+
+
+def _cache() -> str:
+    store.write("parts", name := store.digest("doctor"), b"probe")
+    if store.limit() and store.read("parts", name) is None:
+        problem = f"{store.folder()} cannot be used, so every process compiles anew"
+        raise px.Error(problem, "set PYPTX_CACHE_DIR to a folder that only you can write")
+    return cache.summary()
+
+
+def _device(name: str) -> str:
+    with px.Device(name) as device:
+        _probe[1, 64](out := px.zeros(64, px.f32))
+        if (out.numpy() != 64).any():
+            raise px.Error("a test kernel gave a wrong answer", "please report this")
+        return f"{device.name}, {device.arch}: a test kernel ran"
+
+
+def _report(name: str, look: Callable[[], str], is_needed: bool) -> bool:
+    try:
+        print(f"ok       {name}: {look()}")
+        return True
+    except (px.Error, ImportError, OSError) as error:
+        print(
+            f"{'FAILED ' if is_needed else 'missing'}  {name}: {getattr(error, 'message', error)}"
+        )
+        if hint := getattr(error, "hint", None):
+            print(f"         fix: {hint}")
+        return False
+
+
+def run(args: Namespace) -> int:
+    system = f"Python {platform.python_version()}, {sys.platform} {platform.machine()}"
+    print(f"pyptx {px.__version__}, {system}")
+    needed = [_report(x, partial(_package, x, x), True) for x in ("numpy", "ml_dtypes", "llvmlite")]
+    has_gpu = _report("driver", _driver, False)
+    parts: dict[str, Callable[[], str]] = {
+        "cuda-bindings": partial(_package, "cuda.bindings", "cuda-bindings"),
+        "libdevice": _libdevice,
+    }
+    needed += [_report(name, look, has_gpu) or not has_gpu for name, look in parts.items()]
+    parts = {name: partial(_tool, name) for name in ("ptxas", "nvdisasm")}
+    for name, look in (parts | {"nvrtc": _nvrtc, "cache": _cache}).items():
+        _report(name, look, False)
+    devices = ["cpu", *(f"cuda:{i}" for i in range(api.device_count() if has_gpu else 0))]
+    needed += [_report(name, partial(_device, name), True) for name in devices]
+    return int(not all(needed))

@@ -1,0 +1,1 @@
+"""Shows what a kernel compiles to, beside its source."""
