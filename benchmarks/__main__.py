@@ -12,7 +12,7 @@ ON_GPU = [
     "runtime",
     "compile_time",
 ]
-ANYWHERE = ["cpu", "scaling"]
+ANYWHERE = ["cpu", "scaling", "checker", "accuracy"]
 
 
 def main() -> None:

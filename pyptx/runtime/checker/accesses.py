@@ -7,7 +7,7 @@ from typing import Any
 from pyptx.cpu import events
 from pyptx.cpu.abi import CLUSTER_STRIDE
 from pyptx.lang import atomic
-from pyptx.lang.compile_time import func
+from pyptx.lang.compile_time import func, unroll
 from pyptx.lang.internal import call_c
 from pyptx.lang.types import i64
 from pyptx.runtime.checker import state as s
@@ -168,12 +168,38 @@ def _note_read(state: Any, cell: Any, step: Any, new: Any) -> None:
     cell[step] = new
 
 
+def _is_settled_read(state: Any, address: Any, size: Any, new: Any) -> Any:
+    """Record the commonest access, a read of what the block shared before its last barrier."""
+    me, step, shift = parts(new)[1], plane(state), state[State.shift]
+    if address & size - 1 or size & size - 1 or not is_shared(state, address, me):
+        return False
+    slot, cell = slot_of(state, me >> 10), words(start := cell_of(state, address))
+    if not start:
+        return False
+    written, last, other, differences = cell[0], cell[step], cell[2 * step], 0
+    for i in unroll(range(1, size >> shift), by=1):
+        differences |= (cell[i] ^ written) & (-1 << s.THREAD + 10 | 127 << s.KIND)
+        differences |= cell[step + i] ^ last | cell[2 * step + i] ^ other
+    time, thread, kind = parts(written)
+    is_old = slot[Slot.start] <= time < slot[Slot.barrier] and thread >> 10 == me >> 10
+    if differences or kind != s.PLAIN or not is_old:
+        return False
+    _note_read(state, cell, step, new)
+    other = cell[2 * step]
+    for i in unroll(range(1, size >> shift), by=1):
+        cell[step + i], cell[2 * step + i] = new, other
+    return True
+
+
 def access(address_of_state: Any, address: Any, flags: Any, thread: Any, site: Any) -> Any:
     state, kind = words(address_of_state), s.PLAIN
     if flags & events.ATOMIC:
         kind = s.BLOCK_ATOMIC if flags & events.BLOCK_SCOPE else s.ATOMIC
     lock(state)
     if not state[State.fault]:
-        touch(state, address, flags, record(state, thread, kind, site))
+        new, size = record(state, thread, kind, site), flags >> events.SIZE_SHIFT
+        is_read = not flags & (events.WRITES | events.ATOMIC)
+        if not (is_read and _is_settled_read(state, address, size, new)):
+            touch(state, address, flags, new)
     unlock(state)
     return i64(0)
