@@ -145,7 +145,7 @@ def generate(weights, reference, tokens, count):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(description="GPT-2 inference on the kernel library.")
     parser.add_argument("--model")
     parser.add_argument("--prompt", default="Hello, my name is")
     parser.add_argument("--count", type=int, default=2, help="how many tokens to add")

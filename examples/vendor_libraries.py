@@ -5,7 +5,7 @@ Needs: a GPU, cupy, torch.
 
 import math
 
-import cupy
+import cupy  # pyright: ignore[reportMissingImports]
 import numpy as np
 import torch
 

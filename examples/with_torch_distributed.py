@@ -7,6 +7,7 @@ import tempfile
 
 import torch
 import torch.distributed as dist
+from torch.multiprocessing.spawn import spawn
 
 import pyptx as px
 
@@ -37,4 +38,4 @@ def work(rank, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(work, (folder,), RANKS)
+        spawn(work, (folder,), RANKS)

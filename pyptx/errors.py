@@ -47,10 +47,12 @@ class Error(Exception):
 
     @property
     def file(self) -> str | None:
+        """The file that it points to, if any."""
         return self._span.file if self._span else None
 
     @property
     def line(self) -> int | None:
+        """The line that it points to, if any."""
         return self._span.line if self._span else None
 
     def __str__(self) -> str:

@@ -135,4 +135,5 @@ def version() -> int:
 
 
 def device_count() -> int:
+    """How many CUDA GPUs the driver shows."""
     return int(call("cuDeviceGetCount"))

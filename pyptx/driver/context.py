@@ -13,6 +13,8 @@ from pyptx.errors import DriverError
 
 
 class MemoryInfo(NamedTuple):
+    """`free` and `total`, in bytes."""
+
     free: int
     total: int
 
@@ -37,6 +39,8 @@ def get_context(ordinal: int = 0) -> Context:
 
 
 class Context:
+    """A GPU's primary context, from `get_context` or `device.context`. Calls make it current."""
+
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self._device = api.call("cuDeviceGet", ordinal)
@@ -95,9 +99,11 @@ class Context:
         return result[1] if len(result) == 2 else result[1:]
 
     def synchronize(self) -> None:
+        """Wait for all work on this GPU."""
         self.call("cuCtxSynchronize")
 
     def memory_info(self) -> MemoryInfo:
+        """Free and total bytes."""
         return MemoryInfo(*self.call("cuMemGetInfo"))
 
     def limit(self, name: str) -> int:
@@ -105,9 +111,11 @@ class Context:
         return int(self.call("cuCtxGetLimit", api.enum("CUlimit", f"CU_LIMIT_{name.upper()}")))
 
     def set_limit(self, name: str, value: int) -> None:
+        """Change what `limit` reads."""
         self.call("cuCtxSetLimit", api.enum("CUlimit", f"CU_LIMIT_{name.upper()}"), value)
 
     def can_access(self, peer: Context) -> bool:
+        """Whether kernels here could use the peer's memory."""
         return peer is self or bool(api.call("cuDeviceCanAccessPeer", self._device, peer._device))
 
     def enable_peer_access(self, peer: Context) -> None:

@@ -17,6 +17,8 @@ _BAD_INPUT = frozenset({1, 200, 209, 218, 222, 300, 500, 999})
 
 
 class Linker(Resource):
+    """The driver's JIT linker."""
+
     def __init__(
         self,
         context: Context,
@@ -59,6 +61,7 @@ class Linker(Resource):
         )
 
     def complete(self) -> bytes:
+        """Link what was added, and give the cubin."""
         address, size = self._step("cuLinkComplete")
         return ctypes.string_at(address, size)
 

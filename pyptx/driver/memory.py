@@ -102,6 +102,7 @@ class Memory:
         self._copy("cuMemcpyHtoDAsync", self._range(offset, view.nbytes), view, view.nbytes)
 
     def download(self, nbytes: int | None = None, offset: int = 0) -> bytearray:
+        """Copy a range to the host, and wait for it."""
         nbytes = self.nbytes - offset if nbytes is None else nbytes
         address = self._range(offset, nbytes)
         self._copy("cuMemcpyDtoHAsync", result := bytearray(nbytes), address, nbytes)
@@ -115,6 +116,7 @@ class Memory:
         self.home.synchronize()
 
     def close(self) -> None:
+        """Free it, once the work that uses it is done."""
         Memory.closings += 1
         self._discard()
 
@@ -169,6 +171,8 @@ class _Pooled(Memory):
 
 
 class PoolStatistics(NamedTuple):
+    """`used`, `reserved` and `peak_reserved`, in bytes."""
+
     used: int  # by live allocations
     reserved: int  # taken from the GPU, in use or not
     peak_reserved: int
@@ -196,6 +200,7 @@ class Pool:
             )
 
     def allocate(self, nbytes: int, stream: Stream) -> Memory:
+        """Memory that is ready in the order of this stream."""
         if stream.capture:  # made now, and kept by the graph
             stream.capture.use(memory := self.allocate(nbytes, self.context.default_stream))
             return memory
@@ -268,6 +273,7 @@ class Pool:
             self.context.call("cuMemPoolTrimTo", self._handle, 0)
 
     def statistics(self) -> PoolStatistics:
+        """Bytes in use and reserved."""
         if self._handle is None:
             return PoolStatistics(0, self.spare_bytes, self.spare_bytes)
         names = ("USED_MEM_CURRENT", "RESERVED_MEM_CURRENT", "RESERVED_MEM_HIGH")

@@ -80,6 +80,7 @@ class Module(Resource):
         return int(address), int(size)
 
     def function(self, name: str) -> Function:
+        """The kernel of this name."""
         status, handle = self.context.attempt("cuModuleGetFunction", self.handle, name.encode())
         if status == _NOT_FOUND:
             raise DriverError(
@@ -101,6 +102,7 @@ class Function:
 
     @property
     def handle(self) -> int:
+        """The CUfunction."""
         return self.module.handle and self._handle
 
     def attribute(self, name: str) -> int:
@@ -108,9 +110,11 @@ class Function:
         return int(self.module.context.call("cuFuncGetAttribute", _attribute(name), self.handle))
 
     def set_attribute(self, name: str, value: int) -> None:
+        """Change what `attribute` reads."""
         self.module.context.call("cuFuncSetAttribute", self.handle, _attribute(name), value)
 
     def blocks_per_multiprocessor(self, threads: int, shared: int = 0) -> int:
+        """How many such blocks are resident at once."""
         name = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
         return int(self.module.context.call(name, self.handle, threads, shared))
 
@@ -133,6 +137,7 @@ class Function:
         cluster: Extent = (1, 1, 1),
         cooperative: bool = False,
     ) -> None:
+        """Enqueue it. Nothing about the arguments is checked."""
         packed, call = ParameterBlock(parameters), self.module.context.call
         if cluster == (1, 1, 1) and not cooperative:
             call(

@@ -9,6 +9,8 @@ from pyptx.errors import CompileError
 
 
 class CompiledCuda(NamedTuple):
+    """`ptx`, `cubin`, `log`, and the mangled `symbols` of the names that were asked for."""
+
     ptx: str
     cubin: bytes
     log: str

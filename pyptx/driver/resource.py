@@ -76,11 +76,13 @@ class Resource:
 
     @property
     def handle(self) -> int:
+        """The driver's handle; an error once it is closed."""
         if not self._finalizer.alive:
             raise closed_error(type(self).__name__)
         return int(self._handle)
 
     def close(self) -> None:
+        """Release it now. Closing twice is harmless."""
         self._finalizer()
 
     def __enter__(self) -> Self:

@@ -29,6 +29,8 @@ def _is_done(context: Context, name: str, handle: int) -> bool:
 
 
 class Event(Resource):
+    """A CUevent."""
+
     def __init__(self, context: Context, timing: bool = False) -> None:
         super().__init__(
             context, context.call("cuEventCreate", 0 if timing else _NO_TIMING), "cuEventDestroy"
@@ -41,16 +43,20 @@ class Event(Resource):
         return self._graph if self._graph and self._graph.is_capturing else None
 
     def record(self, stream: Stream) -> None:
+        """Mark the work that is in the stream so far."""
         self.context.call("cuEventRecord", self.handle, stream.handle)
         self._graph = stream.capture
 
     def query(self) -> bool:
+        """Whether the marked work is done."""
         return _is_done(self.context, "cuEventQuery", self.handle)
 
     def synchronize(self) -> None:
+        """Wait for the marked work."""
         self.context.call("cuEventSynchronize", self.handle)
 
     def milliseconds_since(self, start: Event) -> float:
+        """GPU time between two finished events."""
         return float(self.context.call("cuEventElapsedTime", start.handle, self.handle))
 
 
@@ -75,20 +81,25 @@ class Stream:
         self.capture: Any = None  # the graph of ours that it is being captured into
 
     def is_same(self, other: Stream) -> bool:
+        """Whether both stand for one CUstream."""
         return other.handle == self.handle and other.context is self.context
 
     @property
     def priority(self) -> int:
+        """Lower numbers run first."""
         return int(self.context.call("cuStreamGetPriority", self.handle))
 
     def query(self) -> bool:
+        """Whether all its work is done."""
         return _is_done(self.context, "cuStreamQuery", self.handle)
 
     def synchronize(self) -> None:
+        """Wait for all its work."""
         self.context.call("cuStreamSynchronize", self.handle)
         release_finished()
 
     def record(self) -> Event:
+        """A new event for the work so far."""
         event = Event(self.context)
         event.record(self)
         return event
@@ -105,6 +116,7 @@ class Stream:
 
     @property
     def is_capturing(self) -> bool:
+        """Whether its work goes into a graph."""
         return bool(self.handle and self.context.call("cuStreamIsCapturing", self.handle))
 
     def keep(self, things: object) -> None:

@@ -56,6 +56,7 @@ class Array(ArrayBase):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._layout.shape
 
     @property
@@ -65,18 +66,22 @@ class Array(ArrayBase):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._layout.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._layout.size
 
     @property
     def itemsize(self) -> int:
+        """Bytes for each element."""
         return self._layout.element.itemsize
 
     @property
     def nbytes(self) -> int:
+        """Bytes of all its elements."""
         return self._layout.nbytes
 
     @property
@@ -86,6 +91,7 @@ class Array(ArrayBase):
 
     @property
     def device(self) -> Device:
+        """Where it lives."""
         return self._device
 
     @property
@@ -100,6 +106,7 @@ class Array(ArrayBase):
 
     @property
     def T(self) -> Array:  # noqa: N802 (NumPy's name)
+        """The view with its axes reversed."""
         return self.transpose()
 
     def _view(self, layout: Layout, offset: int = 0) -> Array:
@@ -113,9 +120,11 @@ class Array(ArrayBase):
         )
 
     def transpose(self, *axes: Any) -> Array:
+        """A view with its axes in this order."""
         return self._view(indexing.transpose(self._layout, _unwrapped(axes)))
 
     def reshape(self, *shape: Any) -> Array:
+        """A view of another shape. It never copies."""
         return self._view(indexing.reshape(self._layout, _unwrapped(shape)))
 
     def view(self, dtype: Any) -> Array:

@@ -89,14 +89,17 @@ class Compiled(Resources):
 
     @property
     def ir(self) -> str:
+        """pyptx's own IR."""
         return self._binary.texts["ir"]
 
     @property
     def llvm(self) -> str:
+        """The LLVM IR."""
         return self._binary.texts["llvm"]
 
     @property
     def ptx(self) -> str:
+        """The PTX, for a CUDA target."""
         if "ptx" not in self._binary.texts:
             raise Error(
                 "this kernel was compiled for the CPU", 'pass arch="sm_90", which needs no GPU'

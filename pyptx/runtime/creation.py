@@ -46,6 +46,7 @@ def empty(
 def zeros(
     shape: Any, dtype: Any = types.f64, device: DeviceLike = None, *, memory: str = "device"
 ) -> Array:
+    """Like `empty`, with every byte zero."""
     array = empty(shape, dtype, device, memory=memory)
     array._memory.use_on(queue := current_queue(array._device))
     if array.size:

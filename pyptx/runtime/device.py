@@ -72,6 +72,7 @@ class Device:
 
     @property
     def index(self) -> int:
+        """Its number among the devices of its kind."""
         return self._backend.index
 
     @property

@@ -105,6 +105,7 @@ class Module:
         )
 
     def close(self) -> None:
+        """Unload it, once its kernels have ended."""
         self._module.close()
 
 

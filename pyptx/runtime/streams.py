@@ -84,6 +84,7 @@ class Stream:
         return int(self._queue.priority)
 
     def synchronize(self) -> None:
+        """Wait for all its work, and raise what its kernels reported."""
         refuse_in_capture(self._queue, "wait for a stream")
         self.device._backend.synchronize(self._queue)
 
@@ -177,6 +178,7 @@ class Event:
         self._is_recorded = False
 
     def record(self, stream: Any = None) -> Self:
+        """Mark the work so far in this stream, or in the current one."""
         self._event.record(stream_on(self.device, stream)._queue)
         self._is_recorded = True
         return self
@@ -187,6 +189,7 @@ class Event:
         return bool(self._event.query())
 
     def synchronize(self) -> None:
+        """Wait for the marked work."""
         refuse_in_capture(self._event, "wait for an event")
         self.device._backend.synchronize(self._event)
 
@@ -206,6 +209,7 @@ class Event:
         return float(end._event.milliseconds_since(self._event))
 
     def close(self) -> None:
+        """Release it now."""
         self._event.close()
 
     def __await__(self) -> Generator[Any, None, None]:

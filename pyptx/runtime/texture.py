@@ -135,10 +135,12 @@ class Texture(DeviceResource):
         self._copy(array if array.is_contiguous else array.copy(), inward=True)
 
     def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy of its texels on the host."""
         self._copy(array := empty(self._data_shape, self.dtype, self.device), inward=False)
         return array.numpy()
 
     def close(self) -> None:
+        """Free it, once the work that uses it is done."""
         if self._view is not None:
             self._storage.close()
             self._view = vars(self)["texture"] = None

@@ -43,6 +43,7 @@ class SharedTile:
 
     @property
     def nbytes(self) -> int:
+        """Its size, which is what a TMA copy of it reports to a barrier."""
         return int(self.shape[0] * self.shape[1] * self.dtype.itemsize)
 
     def part(self, shape: Const[tuple[int, int]], i: Any = 0, j: Any = 0) -> SharedTile:
