@@ -12,7 +12,7 @@ ON_GPU = [
     "runtime",
     "compile_time",
 ]
-ANYWHERE = ["cpu", "scaling", "checker", "accuracy"]
+ANYWHERE = ["cpu", "scaling", "checker", "accuracy", "webgpu"]
 
 
 def main() -> None:

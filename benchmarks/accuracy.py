@@ -1,6 +1,7 @@
 """The largest error of each math function, in ULPs, against mpmath."""
 
 import math
+from contextlib import suppress
 
 import mpmath
 import numpy as np
@@ -59,6 +60,8 @@ def errors(name, dtype, devices):
 def main() -> None:
     mpmath.mp.prec, types = 100, (np.float32, np.float64)
     devices = list({device.kind: device for device in px.devices()}.values())
+    with suppress(px.DriverError):
+        devices.append(px.Device("webgpu"))
     print("function,", ", ".join(f"{t.__name__} on {x.kind}" for t in types for x in devices))
     for name in DOMAINS:
         print(name, *(f"{x:.2f}" for t in types for x in errors(name, t, devices)), flush=True)

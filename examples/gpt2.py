@@ -5,6 +5,8 @@
 
 The first makes a small random model, and checks its logits against NumPy. The second needs
 `transformers` and PyTorch; it takes a model's name or folder, and checks against that library.
+
+Needs: tensor cores.
 """
 
 import argparse

@@ -152,6 +152,8 @@ def multiprocessors(device: px.Device) -> int:
 @cache
 def capability(device: px.Device) -> int:
     """The CPU has a model of every instruction, so it counts as Hopper."""
+    if device.kind == "webgpu":
+        raise px.Error("WebGPU has no tensor cores", "use kernels.sgemm, or another device")
     return int(device.arch[3:]) if device.kind == "cuda" else 90
 
 

@@ -1,7 +1,10 @@
-"""Every test that takes `device` runs on the CPU and on a GPU, and its PTX goes through ptxas."""
+"""Every test that takes `device` runs on every back end, and its PTX goes through ptxas."""
 
+import functools
 import os
+import re
 import zlib
+from collections import Counter
 
 import pytest
 from support import ARCHITECTURES, assemble
@@ -16,18 +19,63 @@ def private_cache(tmp_path_factory):
     os.environ["PYPTX_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@functools.cache
+def why_no_webgpu():
+    try:
+        px.Device("webgpu")
+    except px.DriverError as error:
+        return error.message
+
+
 def pytest_collection_modifyitems(items):
-    if not px.is_available():
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
+    for item in items:
+        if item.get_closest_marker("gpu") and not px.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
+        if item.get_closest_marker("webgpu") and why_no_webgpu():
+            item.add_marker(pytest.mark.skip(reason=f"needs WebGPU: {why_no_webgpu()}"))
+
+
+# What docs/backends.md says that WebGPU lacks. A shared test that meets one of these is skipped.
+LACKS = re.compile(
+    "WebGPU has no (recursion|fences|clusters|clock|heap|raw addresses|cooperative launches|"
+    "tensor cores|buffers of|long loops|f64|64-bit atomics)|tensor cores|needs a CUDA GPU|"
+    "(?<=bytes of )shared memory"
+)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except px.Error as error:
+        is_shared = (
+            getattr(item, "callspec", None) and item.callspec.params.get("device") == "webgpu"
+        )
+        if is_shared and (lack := LACKS.search(error.message)):
+            pytest.skip(f"WebGPU's limits: {lack[1] or lack[0]}")
+        raise
+
+
+def pytest_terminal_summary(terminalreporter):
+    skips = (
+        x.longrepr[2].removeprefix("Skipped: ") for x in terminalreporter.stats.get("skipped", ())
+    )
+    for reason, count in Counter(skips).most_common():
+        terminalreporter.line(f"skipped {count}: {reason}")
 
 
 def has(arch, first, last=999):
     return first <= int(arch.removeprefix("sm_")) <= last
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.gpu),
+    pytest.param("webgpu", marks=pytest.mark.webgpu),
+]
+
+
+@pytest.fixture(params=DEVICES)
 def device(request, monkeypatch):
     obtain = cache.obtain
     marker = request.node.get_closest_marker("needs")
@@ -35,6 +83,10 @@ def device(request, monkeypatch):
     arch = choices[zlib.crc32(request.node.name.encode()) % len(choices)]
     if marker and request.param == "cuda" and not has(px.Device("cuda").arch, *marker.args):
         pytest.skip("this GPU lacks an instruction that the test uses")
+    if request.param == "webgpu" and marker:
+        pytest.skip("WebGPU's limits: tensor cores")
+    if request.param == "webgpu" and (lack := request.node.get_closest_marker("not_on_webgpu")):
+        pytest.skip(f"WebGPU's limits: {lack.args[0]}")
 
     def obtain_and_assemble(roots, signature, options, compiler, with_texts=False):
         found = obtain(roots, signature, options, compiler, with_texts)
@@ -62,3 +114,10 @@ def gpu():
 def cpu():
     with px.Device("cpu") as chosen:
         yield chosen
+
+
+@pytest.fixture
+def webgpu():
+    with px.Device("webgpu") as chosen:
+        yield chosen
+        chosen.synchronize()

@@ -21,11 +21,14 @@ def test_example(device, name):
         for need in needs[1].split(", "):
             if need == "a GPU" and device.kind != "cuda":
                 pytest.skip("needs a GPU")
-            if need != "a GPU" and not importlib.util.find_spec(need):
+            if need == "tensor cores" and device.kind == "webgpu":
+                pytest.skip("WebGPU's limits: tensor cores")
+            if " " not in need and not importlib.util.find_spec(need):
                 pytest.skip(f"needs {need}")
     assert run_python(name, cwd=ROOT / "examples").stdout
 
 
+@pytest.mark.not_on_webgpu("the manual's other features")
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_page(device, page, tmp_path):
     """A page's blocks make one program. One that starts with `# GPU` runs only there."""

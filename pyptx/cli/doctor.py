@@ -97,4 +97,5 @@ def run(args: Namespace) -> int:
         _report(name, look, False)
     devices = ["cpu", *(f"cuda:{i}" for i in range(api.device_count() if has_gpu else 0))]
     needed += [_report(name, partial(_device, name), True) for name in devices]
+    _report("webgpu", partial(_device, "webgpu"), False)
     return int(not all(needed))

@@ -26,8 +26,8 @@ def _parser() -> argparse.ArgumentParser:
         "show", help="list a kernel's code beside its source, with its costs"
     )
     show.add_argument("kernel", help=f"file.py:name, or with types as in file.py:{_CALL}")
-    show.add_argument("--stage", choices=["ir", "llvm", "ptx", "sass"], help="default: ptx")
-    show.add_argument("--arch", help="as in sm_80, or cpu; default: the GPU's, or sm_90")
+    show.add_argument("--stage", choices=["ir", "llvm", "ptx", "sass", "wgsl"], help="default: ptx")
+    show.add_argument("--arch", help="sm_80, cpu, webgpu, ...; default: the GPU's, or sm_90")
     show.add_argument("--color", choices=["auto", "always", "never"], default="auto")
 
     cache = commands.add_parser("cache", help="describe or empty the cache of compiled kernels")

@@ -12,7 +12,7 @@ from pyptx.cli import kernels
 from pyptx.errors import Error
 from pyptx.runtime import variants
 from pyptx.runtime.device import Device, is_available
-from pyptx.runtime.devices.cuda_compiler import CudaCompiler
+from pyptx.runtime.kernel import compiler_for
 from pyptx.runtime.listing.stages import listing
 
 
@@ -31,9 +31,9 @@ def run(args: Namespace) -> None:
         reflection, signature = example or kernels.annotated(kernel)
         roots = variants.roots_of(kernel._function, reflection)
     arch = args.arch or (Device("cuda").arch if is_available() else "sm_90")
-    compiler = Device("cpu")._backend.compiler if arch == "cpu" else CudaCompiler(arch)
+    compiler = compiler_for(arch)
     is_watched = (
         sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     )
-    result = listing((roots, signature, kernel._options), compiler.target, args.stage)
+    result = listing((roots, signature, kernel._options), compiler, args.stage)
     print(result._text(in_colour=is_watched if args.color == "auto" else args.color == "always"))

@@ -110,16 +110,13 @@ def _translate(
     entry, code = cx.entry, inlining.code_of(function)
     names = binding.parameters_of(cx.dependencies.read("attribute", function, "__code__"))
     parameters = ParameterList(cx, iter(constants))
-    bound = dict(
-        zip(
-            [*names.names, *filter(None, [names.rest])],
-            map(parameters.add, signature.args),
-            strict=True,
-        )
-    )
+    pairs = zip([*names.names, *filter(None, [names.rest])], signature.args, strict=True)
+    bound = {name: parameters.add(argument, name) for name, argument in pairs}
     hidden = cx.hidden[entry, "log"], cx.hidden[entry, "kernel"] = ir.Value(PTR), ir.Value(U64)
+    entry.names.update(zip(hidden, ("<log>", "<kernel>"), strict=True))
     if signature.cooperative:
         cx.hidden[entry, "grid"] = ir.Value(PTR)
+        entry.names[cx.hidden[entry, "grid"]] = "<grid>"
     if returns:  # pyptx's own code has no log
         cx.hidden[entry, "log"], cx.hidden[entry, "kernel"] = constant(0, PTR), constant(0, U64)
     with suppress(Unreachable):
@@ -133,7 +130,7 @@ def _translate(
     entry.body.params += hidden if has_log else ()
     entry.body.params += [cx.hidden[entry, "grid"]] if signature.cooperative else []
     module = ir.Module(entry, [outline.function for outline in cx.outlines.values()], cx.options)
-    module.cluster = signature.cluster
+    module.cluster, module.span = signature.cluster, code.definition.span(code.definition.node)
     module.tensor_maps = len(cx.tensor_maps) * (cx.target.kind == "cuda")
     for each in module.functions:
         remove_dead_code(each)
@@ -144,15 +141,16 @@ def _translate(
     verify(module)
     written = written_pointers(module)
     arrays = parameters.arrays
+    module.overlaps = [(arrays[i], arrays[j]) for i, j in signature.overlaps]
     module.changing = written.intersection(arrays).union(
-        *({arrays[i], arrays[j]} for i, j in signature.overlaps if written & {arrays[i], arrays[j]})
+        *(pair for pair in module.overlaps if written.intersection(pair))
     )
     if cx.options.optimize:
         mark_noalias(module, parameters.arrays, written, signature.overlaps)
     try:
         _check_memory(cx, module)
     except CompileError as error:
-        locate(error, code.definition.span(code.definition.node))
+        locate(error, module.span)
         raise
     numbers = [i for i, array in enumerate(parameters.arrays) if array in written]
     shared = lay_out_shared(module).size

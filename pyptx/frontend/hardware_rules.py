@@ -40,6 +40,9 @@ def _capability(cx: Context) -> int | None:
 
 
 def _require_architecture(cx: Context, what: str, first: int, last: int | None = None) -> None:
+    if "models" in cx.target.lacks:
+        problem = f"{what} needs an NVIDIA GPU's tensor cores, or the CPU's model of them"
+        raise CompileError(problem, "branch on `px.target.kind`, or use another device")
     found = _capability(cx)
     if found is not None and not first <= found <= (last or found):
         raise CompileError(

@@ -29,6 +29,7 @@ from pyptx.frontend.values import (
     is_literal,
     is_real,
 )
+from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.types import BOOL, F32, F64, U32, U64, UNSIGNED
 from pyptx.lang import bits, complex_numbers, internal, numeric
@@ -89,9 +90,27 @@ def _c_function(name: str, cx: Context, /, *args: Value) -> Number:
         )
     type = kind.type if not kind.type.is_narrow_float else F64 if name == "fma" else F32
     values = [to_ir(cx, number, type) for number in numbers]
+    is_rough = cx.options.fastmath and type is F32 and name in ops.FAST_MATH
+    if "libm" in cx.target.lacks and not is_rough and (result := _from_libm(cx, name, values)):
+        return coerce(cx, result, kind)
     if spec := {"fabs": ops.ABS, "fma": ops.FMA, "fmin": ops.MIN, "fmax": ops.MAX}.get(name):
         return coerce(cx, Number(cx.b.apply(spec, *values)), kind)
     return coerce(cx, Number(cx.b.apply(ops.MATH, *values, name=name)), kind)
+
+
+def _from_libm(cx: Context, name: str, values: list[ir.Value]) -> Number | None:
+    from pyptx.lang.libm import FUNCTIONS
+
+    if name not in FUNCTIONS:
+        return None
+    before, count, inlined = set(cx.outlines), len(cx.b.region.ops), ir.Region()
+    result = calls.call_function(cx, FUNCTIONS[name], *map(Number, values))
+    inlined.ops = cx.b.region.ops[count:]
+    for region in (inlined, *(cx.outlines[x].function.body for x in cx.outlines.keys() - before)):
+        for op in region.walk():
+            op.attrs |= {"exact": True} if op.results and op.result.type.is_float else {}
+    assert isinstance(result, Number)
+    return result
 
 
 def _library(function: object) -> Rule:

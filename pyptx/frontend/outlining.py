@@ -44,7 +44,7 @@ class Outline:
 def wants_call(cx: Context, callee: Closure, bound: dict[str, Value]) -> bool:
     node = callee.code.definition.node
     if node in cx.real_calls or callee.code.is_library:
-        return cx.real_calls.get(node, False)
+        return cx.real_calls.get(node, callee.no_inline)
     if earlier := [frame.call for frame in cx.frames if frame.code.definition.node is node]:
         cx.recursive_inlines += 1
         key = _exact_key(cx, Tuple((callee, *bound.values())))

@@ -25,12 +25,12 @@ _COMPUTES = frozenset(
 _F32_INFINITY = overflow_bits(F32)
 
 
-def _expand(region: Region, expansion: Expansion) -> None:
+def expand(region: Region, expansion: Expansion) -> None:
     b = Builder(region)
     old_ops, region.ops = region.ops, []
     for op in old_ops:
         for inner in op.regions:
-            _expand(inner, expansion)
+            expand(inner, expansion)
         b.span = op.span
         if (value := expansion(b, op)) is None:
             region.ops.append(op)
@@ -65,7 +65,7 @@ def expand_atomics(module: Module, is_native: Callable[[str, Type], bool]) -> No
         return b.bitcast(loop.result, type)
 
     for function in module.functions:
-        _expand(function.body, expansion)
+        expand(function.body, expansion)
 
 
 def expand_narrow_floats(module: Module, types: Collection[Type]) -> None:
@@ -89,7 +89,7 @@ def expand_narrow_floats(module: Module, types: Collection[Type]) -> None:
         return None
 
     for function in module.functions:
-        _expand(function.body, expansion)
+        expand(function.body, expansion)
 
 
 def _to_odd_f32(b: Builder, value: Value) -> Value:

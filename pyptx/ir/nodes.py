@@ -114,6 +114,7 @@ class Function:
         self.body = Region()
         self.results: list[Type] = []
         self.facts: dict[Value, Fact] = {}  # about parameters
+        self.names: dict[Value, str] = {}  # of a kernel's parameters, as in "a.shape[0]"
         self.noalias: set[Value] = set()
         self.options: Options | None = None  # if it is a kernel, and so can be launched
 
@@ -143,6 +144,8 @@ class Module:
         self.options = options
         self.cluster = (1, 1, 1)
         self.changing: set[Value] = set()  # the array parameters whose memory may be written
+        self.overlaps: list[tuple[Value, Value]] = []  # array parameters that share memory
+        self.span: Span | None = None  # of the kernel's definition
         self.tensor_maps = 0  # how many follow the entry's parameters
 
     def walk(self) -> Iterator[Op]:

@@ -83,6 +83,7 @@ NEG = _uniform("neg", 1, "f")
 ABS = _uniform("abs", 1, "if")
 FMA = _uniform("fma", 3, "f")
 MATH = _uniform("math", None, "f")  # name: a function of C's math library
+FAST_MATH = ("exp", "exp2", "log", "log2", "sin", "cos", "fma")  # all have rough ones, in f32
 AND = _uniform("and", 2, "ib")
 OR = _uniform("or", 2, "ib")
 XOR = _uniform("xor", 2, "ib")

@@ -51,7 +51,7 @@ class Target:
 
     @property
     def kind(self) -> str:
-        """Either "cuda" or "cpu"."""
+        """ "cuda", "cpu" or "webgpu"."""
         raise outside_kernel("target.kind")
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 
 from pyptx.lang.bits import clz, popcount
 from pyptx.lang.internal import c_math, like
-from pyptx.lang.types import f64, u64
+from pyptx.lang.types import bf16, f16, f32, f64, u64
 
 
 def float_mod(a: Any, b: Any) -> Any:
@@ -141,7 +141,8 @@ def log(x: Any, base: Any = None) -> Any:
 
 
 def ldexp(x: Any, exponent: Any) -> Any:
-    return like(c_math("ldexp", f64(x), exponent), x * 1.0)
+    wide = f32(x) if isinstance(x, (f32, f16, bf16)) else f64(x)
+    return like(c_math("ldexp", wide, exponent), x * 1.0)
 
 
 def frexp(x: Any) -> Any:

@@ -25,6 +25,9 @@ class Target(NamedTuple):
     arch: str
     shared_limit: int
     stack_bytes: int  # that recursion may use
+    # "libm": C's math functions and a fused multiply-add, which `lang/libm` then stands in for.
+    # "models": any way to run NVIDIA's tensor core and asynchronous instructions.
+    lacks: frozenset[str] = frozenset()
 
 
 class NumberArg(NamedTuple):

@@ -223,7 +223,7 @@ class Array(ArrayBase):
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (dlpack.CUDA if self._device.kind == "cuda" else dlpack.CPU), self._device.index
+        return dlpack.DEVICE_TYPES[self._device.kind], self._device.index
 
     def __dlpack__(
         self,
@@ -238,6 +238,8 @@ class Array(ArrayBase):
             if tuple(dl_device) != (dlpack.CPU, 0) or copy is False:
                 raise BufferError(f"this array is on {self._device}")
             return self.numpy().__dlpack__(max_version=max_version)
+        if device[0] not in (dlpack.CPU, dlpack.CUDA):
+            raise BufferError(f"no other library can use memory on {self._device}; call .numpy()")
         array = self.copy() if copy else self
         if device[0] == dlpack.CUDA and stream != -1:
             array._gather_on(foreign.borrowed_stream(self._device, stream or 0))
@@ -255,7 +257,7 @@ class Array(ArrayBase):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._device.kind != "cuda":
-            raise AttributeError("an array on the CPU has no `__cuda_array_interface__`")
+            raise AttributeError(f"an array on {self._device} has no `__cuda_array_interface__`")
         queue, dtype = current_queue(self._device), numpy_dtype(self._layout.element)
         self._memory.use_on(queue)
         self._gather_on(queue)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from typing import TYPE_CHECKING, Any
 
 from pyptx.errors import Error
 from pyptx.runtime.binary import Binary
+from pyptx.runtime.devices.base import Compiler
 from pyptx.runtime.geometry import geometry
 
 if TYPE_CHECKING:
-    from pyptx.lang.signature import Target
     from pyptx.runtime.listing.render import Listing
 
 
@@ -69,20 +70,21 @@ class Resources:
 class Compiled(Resources):
     """One specialisation of a kernel, at each stage. The texts are for reading, and may change."""
 
-    def __init__(self, target: Target, binary: Binary, program: Any, request: Any) -> None:
+    def __init__(self, compiler: Compiler, binary: Binary, program: Any, request: Any) -> None:
         """`request` has the roots, the signature and the options."""
         super().__init__(program, binary.shared_bytes)
-        self.arch = target.arch
-        self._target, self._binary, self._request = target, binary, request
+        self.arch = compiler.target.arch
+        self._compiler, self._binary, self._request = compiler, binary, request
 
     def show(self, stage: str | None = None) -> Listing:
         """The "ir", "llvm", "ptx" or "sass" beside its source lines, with costs and warnings.
 
-        Print the result, or let a notebook display it. By default it is PTX; for the CPU, IR.
+        Print the result, or let a notebook display it. By default it is PTX; for the CPU, IR;
+        and for WebGPU, "wgsl".
         """
         from pyptx.runtime.listing.stages import listing
 
-        return listing(self._request, self._target, stage)
+        return listing(self._request, self._compiler, stage)
 
     def _repr_html_(self) -> str:
         return self.show()._repr_html_()
@@ -92,19 +94,32 @@ class Compiled(Resources):
         """pyptx's own IR."""
         return self._binary.texts["ir"]
 
+    def _text(self, name: str, arch: str) -> str:
+        if name not in self._binary.texts:
+            problem = f"this kernel was compiled for {self.arch}, so it has no `.{name}`"
+            raise Error(problem, f'pass arch="{arch}", which needs no GPU')
+        return self._binary.texts[name]
+
     @property
     def llvm(self) -> str:
-        """The LLVM IR."""
-        return self._binary.texts["llvm"]
+        """The LLVM IR, for CUDA and the CPU."""
+        return self._text("llvm", "sm_90")
 
     @property
     def ptx(self) -> str:
-        """The PTX, for a CUDA target."""
-        if "ptx" not in self._binary.texts:
-            raise Error(
-                "this kernel was compiled for the CPU", 'pass arch="sm_90", which needs no GPU'
-            )
-        return self._binary.texts["ptx"]
+        """The PTX, for CUDA."""
+        return self._text("ptx", "sm_90")
+
+    @property
+    def wgsl(self) -> str:
+        """The shader, for WebGPU. Its first line is a comment with `layout`, as JSON."""
+        text = self._text("wgsl", "webgpu")
+        return f"// {json.dumps(self._binary.details['layout'])}\n{text}"
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """How to bind and launch `wgsl`."""
+        return dict(json.loads(self.wgsl[2:].partition("\n")[0]))
 
     @property
     def spill_bytes(self) -> int:

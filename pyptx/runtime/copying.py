@@ -54,7 +54,11 @@ def _with_host(array: Array, host: Buffer, queue: Any, inward: bool) -> None:
         queue.call_later(lambda: np.copyto(views[not inward], views[inward]))
         return
     pair = (array._buffer(), host) if inward else (host, array._buffer())
-    box, is_direct = _box(*pair), is_pinned(queue.context, host.address)
+    box, is_direct = _box(*pair), True
+    if array.device.kind == "cuda":
+        is_direct = is_pinned(queue.context, host.address)
+    elif box and box[3:] != (1, 1):
+        box = None
     if not (box and is_direct):
         refuse_in_capture(queue, "copy a host array that is not pinned, or not a box,")
     if not box:

@@ -38,7 +38,7 @@ def leave_scope() -> None:
 
 
 class Device:
-    """`Device("cuda:0")` or `Device("cpu")`; `Device()` is the current one.
+    """`Device("cuda:0")`, `Device("cpu")` or `Device("webgpu")`; `Device()` is the current one.
 
     Inside `with device:`, new arrays go there, and so do launches that have no device array.
     """
@@ -54,10 +54,11 @@ class Device:
         if isinstance(name, str) and name in _devices:
             return _devices[name]
         if not (
-            isinstance(name, str) and (match := re.fullmatch(r"cpu|cuda(?::([0-9]{1,6}))?", name))
+            isinstance(name, str)
+            and (match := re.fullmatch(r"cpu|webgpu|cuda(?::([0-9]{1,6}))?", name))
         ):
-            raise Error(f"there is no device {name!r}", 'use "cpu", "cuda" or "cuda:N"')
-        key = name if name == "cpu" else f"cuda:{int(match[1] or 0)}"
+            raise Error(f"there is no device {name!r}", 'use "cpu", "cuda", "cuda:N" or "webgpu"')
+        key = f"cuda:{int(match[1] or 0)}" if name.startswith("cuda") else name
         with _lock:
             if key not in _devices:
                 device = super().__new__(cls)
@@ -67,7 +68,7 @@ class Device:
 
     @property
     def kind(self) -> str:
-        """Either "cuda" or "cpu"."""
+        """ "cuda", "cpu" or "webgpu"."""
         return self._backend.kind
 
     @property
@@ -119,7 +120,7 @@ class Device:
         return Device, (str(self),)
 
     def __str__(self) -> str:
-        return self.kind if self.kind == "cpu" else f"{self.kind}:{self.index}"
+        return f"cuda:{self.index}" if self.kind == "cuda" else self.kind
 
     def __repr__(self) -> str:
         return f"px.Device({str(self)!r})"
@@ -130,6 +131,10 @@ def _open(name: str) -> Backend:
         from pyptx.runtime.devices.cpu import CpuBackend
 
         return CpuBackend()
+    if name == "webgpu":
+        from pyptx.runtime.devices.webgpu import WebBackend
+
+        return WebBackend()
     from pyptx.runtime.devices.cuda import CudaBackend
 
     return CudaBackend(int(name.partition(":")[2]))
@@ -167,7 +172,7 @@ def is_available() -> bool:
 
 
 def devices() -> list[Device]:
-    """Every GPU, and then the CPU."""
+    """Every CUDA GPU, and then the CPU."""
     count = api.device_count() if is_available() else 0
     return [*(Device(f"cuda:{index}") for index in range(count)), Device("cpu")]
 
@@ -175,7 +180,7 @@ def devices() -> list[Device]:
 def synchronize() -> None:
     """`Device.synchronize` for every device that is in use."""
     for device in list(_devices.values()):
-        if device.kind == "cpu" or (api.is_usable() and device._backend.is_started):
+        if (device.kind != "cuda" or api.is_usable()) and device._backend.is_started:
             device.synchronize()
 
 

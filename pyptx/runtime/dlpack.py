@@ -12,6 +12,7 @@ from pyptx.lang.types import BY_NAME, ScalarType
 from pyptx.runtime.layout import Layout, dense
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+DEVICE_TYPES = {"cpu": CPU, "cuda": CUDA, "webgpu": 15}
 _READ_ONLY = 1
 _VERSIONED_HEADER = 32  # bytes before the tensor: version, context, deleter, flags
 _CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "bf16": 4, "bool": 6, "f8e4m3": 10, "f8e5m2": 12}

@@ -16,6 +16,7 @@ from pyptx.lang.signature import MAX_THREADS, KernelBase, Signature
 from pyptx.runtime import cache, geometry, launch, tensor_maps, variants
 from pyptx.runtime.compiled import Compiled
 from pyptx.runtime.device import Device, is_available
+from pyptx.runtime.devices.base import Compiler
 from pyptx.runtime.geometry import Geometry
 from pyptx.runtime.launchable import Launchable, Launcher, call_site, reraise, user_frame
 from pyptx.runtime.native import plans
@@ -129,7 +130,7 @@ class Kernel(Launchable, KernelBase):
     ) -> Compiled:
         """Compile for example arguments, or for types such as `px.f32` and `px.Array[px.f32, 2]`.
 
-        `arch` is "cpu" or a GPU's, as in "sm_90". By default it is that of the launch's device.
+        `arch` is "cpu", "webgpu" or a GPU's, as in "sm_90". By default it is the launch's.
         """
         try:
             reflection, signature = self._specialize(args, keywords, cluster, cooperative)
@@ -138,18 +139,13 @@ class Kernel(Launchable, KernelBase):
                 if arch is not None
                 else launch.device_for(reflection.arrays, reflection.resources, None)
             )
-            if device:
-                compiler = device._backend.compiler
-            else:
-                from pyptx.runtime.devices.cuda_compiler import CudaCompiler
-
-                compiler = CudaCompiler(arch or "")
+            compiler = device._backend.compiler if device else compiler_for(arch or "")
             roots = variants.roots_of(self._function, reflection)
             found = cache.obtain(roots, signature, self._options, compiler, with_texts=True)
             program = device and variants.load(device._backend, found.binary, found.dependencies)
         except Error as error:
             reraise(error)
-        return Compiled(compiler.target, found.binary, program, (roots, signature, self._options))
+        return Compiled(compiler, found.binary, program, (roots, signature, self._options))
 
     def _specialize(
         self, args: tuple[Any, ...], keywords: dict[str, Any], cluster: Any, cooperative: bool
@@ -166,6 +162,19 @@ class Kernel(Launchable, KernelBase):
 
     def __repr__(self) -> str:
         return f"<kernel {self._function.__qualname__}>"
+
+
+def compiler_for(arch: str) -> Compiler:
+    """One that needs no device."""
+    if arch == "cpu":
+        return Device("cpu")._backend.compiler
+    if arch == "webgpu":
+        from pyptx.runtime.devices.webgpu import WebCompiler
+
+        return WebCompiler()
+    from pyptx.runtime.devices.cuda_compiler import CudaCompiler
+
+    return CudaCompiler(arch)
 
 
 def _device_with(arch: str) -> Device | None:

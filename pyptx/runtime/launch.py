@@ -114,10 +114,14 @@ def run(request: Request, stream: Any) -> None:
         graph.on_launch(graph.last_node(queue), request, memories, workspace)
 
 
+def _is_reachable(buffer: Buffer, device: Device) -> bool:
+    return bool(buffer.device or (buffer.memory and device._backend.maps_host_memory))
+
+
 def hold(request: Request, graph: Any) -> list[Any]:
     """Make `graph` keep the launch's arrays alive, and order its replays after their making."""
     for array in request.arrays:
-        if not (array.buffer.device or array.buffer.memory):
+        if not _is_reachable(array.buffer, request.device):
             hint = "pass a px.Array, or a NumPy array from px.mapped"
             raise LaunchError(
                 f"`{array.name}` is an ordinary host array, which a graph cannot use", hint
@@ -132,7 +136,7 @@ def hold(request: Request, graph: Any) -> list[Any]:
 def _run_now(request: Request, queue: Any, is_explicit: bool) -> None:
     backend, buffers = request.device._backend, [array.buffer for array in request.arrays]
     for buffer in buffers:
-        if buffer.memory and (buffer.device or backend.kind != "cpu"):
+        if buffer.memory and (buffer.device or backend.kind == "cuda"):
             buffer.memory.use_on(queue)
     borrowed = [buffer for buffer in buffers if buffer.device and not buffer.memory]
     others = [
@@ -143,7 +147,9 @@ def _run_now(request: Request, queue: Any, is_explicit: bool) -> None:
     for other in others:
         queue.wait(other)
     on_host = [array for array in request.arrays if array.buffer.device is None]
-    to_copy = [array for array in on_host if not array.buffer.memory and backend.kind != "cpu"]
+    to_copy = [
+        x for x in on_host if backend.kind != "cpu" and not _is_reachable(x.buffer, request.device)
+    ]
     parameters = bytearray(request.parameters)
     copies = _copy_in(to_copy, parameters, request.device, queue) if to_copy else []
     request.program.launch(request.geometry, bytes(parameters), queue)

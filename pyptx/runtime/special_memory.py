@@ -42,8 +42,11 @@ def allocate(layout: Layout, device: Device, kind: str) -> Array:
 
 def _host_array(shape: Any, dtype: Any, is_mapped: bool) -> np.ndarray[Any, Any]:
     layout, device = dense(element_from(dtype), indexing.shape_from(shape)), Device()
-    if device.kind == "cpu":
-        memory = device._backend.allocate(layout.nbytes, device._backend.default_queue)
+    if is_mapped and not device._backend.maps_host_memory:
+        raise Error(f"mapped memory needs a CUDA GPU or the CPU, not {device}", "use px.asarray")
+    if device.kind != "cuda":
+        host = Device("cpu")._backend
+        memory = host.allocate(layout.nbytes, host.default_queue)
         memory.is_mapped = is_mapped
     else:
         memory = allocations.PinnedMemory(device.context, layout.nbytes, is_mapped)

@@ -35,7 +35,7 @@ def compiler_fingerprint() -> str:
     )
     for folder, inner, names in os.walk(package):
         inner[:] = sorted(name for name in inner if name not in ("__pycache__", "kernels"))
-        for name in sorted(name for name in names if name.endswith((".py", ".pyc"))):
+        for name in sorted(name for name in names if name.endswith((".py", ".pyc", ".wgsl"))):
             with open(os.path.join(folder, name), "rb") as file:
                 state.update(name.encode() + file.read())
     return state.hexdigest()

@@ -52,6 +52,8 @@ class Texture(DeviceResource):
         self._check(array)
         settings = self.shape, self.dtype, channels, filter, address, self.normalized
         self._view: TextureView | None
+        if self.device.kind == "webgpu":
+            raise Error("a px.Texture needs a CUDA GPU or the CPU", "index an array instead")
         if self.device.kind == "cpu":
             self._storage: Any = empty((*self.shape, channels), self.dtype, self.device)
             self._view = CpuTexture(*settings, self._storage)

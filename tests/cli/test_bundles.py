@@ -18,6 +18,8 @@ from pyptx.runtime import geometry, log
 from pyptx.runtime.binary import Binary
 from pyptx.runtime.bundles import building, format, loading, schema
 
+pytestmark = pytest.mark.not_on_webgpu("bundles")
+
 STORED = Path(__file__).parent / "data" / "version1.pxb"
 VECTOR, MATRIX = px.Array[px.f32, 1], px.Array[px.i32, 2]
 

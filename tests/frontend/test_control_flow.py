@@ -267,7 +267,7 @@ def test_branch_on_a_constant_is_pruned_before_it_is_typed(device, flag):
     @px.kernel
     def run(out, bias, use_bias: px.Const[bool]):
         out[0] = bias[0] if use_bias else 1
-        if bias is not None and px.target.kind in ("cpu", "cuda"):
+        if bias is not None and px.target.kind in ("cpu", "cuda", "webgpu"):
             out[0] += len(bias)
 
     run[1, 1](out := np.zeros(1), np.full(3, 5.0) if flag else None, flag)

@@ -9,6 +9,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax = pytest.importorskip("jax")
 from pyptx.interop.jax import function  # noqa: E402
 
+pytestmark = pytest.mark.not_on_webgpu("sharing arrays with frameworks")
+
 
 @px.kernel
 def scale(x, k, out):

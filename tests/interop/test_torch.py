@@ -5,6 +5,8 @@ import pyptx as px
 torch = pytest.importorskip("torch")
 from pyptx.interop.torch import custom_op  # noqa: E402
 
+pytestmark = pytest.mark.not_on_webgpu("sharing arrays with frameworks")
+
 
 @px.kernel
 def double(a):

@@ -140,6 +140,9 @@ def compose(rows):
 @pytest.mark.parametrize("threads", [1, 32, 45, 200])
 @pytest.mark.parametrize("leavers", [0, 0.3, 0.97])
 def test_reductions_and_scans(device, group, threads, leavers):
+    if device.kind == "webgpu" and "llvmpipe" in device.name and threads != 45:
+        pytest.skip("a software driver takes long to compile this for each block size")
+
     @px.kernel
     def run(stays, pairs, out):
         i = px.thread_idx.x

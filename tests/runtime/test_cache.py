@@ -168,7 +168,7 @@ def test_damaged_entries_are_misses(program, damage):
 
 def test_a_dozen_processes_on_one_empty_cache(program, tmp_path):
     program()
-    variables = {"PYPTX_CACHE_DIR": str(tmp_path / "crowded")}
+    variables = {"PYPTX_CACHE_DIR": str(tmp_path / "crowded"), "PYPTX_DEVICE": str(px.Device())}
     with ThreadPoolExecutor(12) as pool:
         outputs = pool.map(
             lambda _: run_python("main.py", cwd=tmp_path, **variables).stdout, range(12)
@@ -186,6 +186,7 @@ def test_unusable_folders(program, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits")
+@pytest.mark.not_on_webgpu("Mesa needs files of its own")
 def test_full_disk(device, tmp_path):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n    "
     (tmp_path / "helpers.py").write_text("def step(x):\n    return x\n")

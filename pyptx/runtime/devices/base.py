@@ -53,6 +53,7 @@ class Backend(Protocol):
 
     kind: str
     index: int
+    maps_host_memory: bool  # whether its kernels can use `px.mapped` arrays where they are
     default_queue: Any
     failures: deque[Exception]  # that the next synchronisation raises
 

@@ -54,7 +54,7 @@ class CpuCompiler:
 class CpuBackend:
     kind = "cpu"
     index = 0
-    is_started = True
+    is_started = maps_host_memory = True
     failures = cpu_program.failures
 
     def __init__(self) -> None:

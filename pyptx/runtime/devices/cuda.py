@@ -117,6 +117,7 @@ class CudaProgram:
 
 class CudaBackend:
     kind = "cuda"
+    maps_host_memory = True
 
     def __init__(self, index: int) -> None:
         self.index = index

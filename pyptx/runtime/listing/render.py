@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 Place = tuple[str, int] | None  # a file and a line
-_LEXERS = {"ir": "llvm", "llvm": "llvm", "ptx": "ptx", "sass": "ptx"}
+_LEXERS = {"ir": "llvm", "llvm": "llvm", "ptx": "ptx", "sass": "ptx", "wgsl": "wgsl"}
 
 
 def _highlight(text: str, language: str, formatter: str, **options: Any) -> str:

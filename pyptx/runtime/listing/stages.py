@@ -11,14 +11,14 @@ from pyptx.frontend import entry
 from pyptx.ir import ops
 from pyptx.ir.nodes import Module
 from pyptx.ir.text import to_lines
-from pyptx.lang.signature import Target
 from pyptx.nvptx import architectures, tools
 from pyptx.nvptx.compiler import Ptx, compile_ptx
 from pyptx.runtime import locks, store
+from pyptx.runtime.devices.base import Compiler
 from pyptx.runtime.listing.render import Listing, Place, label
 
 Lines = list[tuple[str, Place]]
-STAGES = ("ir", "llvm", "ptx", "sass")
+_STAGES = {"cuda": ("ptx", "ir", "llvm", "sass"), "cpu": ("ir", "llvm"), "webgpu": ("wgsl", "ir")}
 _USUAL_BLOCK = 256
 _PLACES_SHOWN = 4
 _SUSPECTS = {
@@ -105,17 +105,21 @@ def _costs(module: Module, ptx: Ptx, shared: int) -> tuple[tools.Assembly | None
     ]
 
 
-def listing(request: Any, target: Target, stage: str | None) -> Listing:
-    roots, signature, options = request
-    stages = STAGES if target.kind == "cuda" else STAGES[:2]
-    if (stage := stage or ("ptx" if target.kind == "cuda" else "ir")) not in stages:
+def listing(request: Any, compiler: Compiler, stage: str | None) -> Listing:
+    (roots, signature, options), target = request, compiler.target
+    stages = _STAGES[target.kind]
+    if (stage := stage or stages[0]) not in stages:
         raise Error(f"there is no {stage!r} for {target.arch}", f"use one of {', '.join(stages)}")
     with locks.compiling, entry.room_to_compile():
         result = entry.translate(roots, signature, options, target)
         lines: Lines = [(text, span and span[:2]) for text, span in to_lines(result.module)]
         shared = result.shared_bytes + result.dynamic_shared_bytes
         summary = [f"{roots[0].__name__} for {target.arch}: {shared} bytes of shared memory"]
-        if target.kind != "cuda":
+        if target.kind == "webgpu":
+            text = compiler.compile(result.module, result.dependencies, True).texts["wgsl"]
+            shader: Lines = [(line, None) for line in text.splitlines()]
+            return Listing(stage, lines if stage == "ir" else shader, summary, [])
+        if target.kind == "cpu":
             from pyptx.cpu.compiler import compile_kernel
 
             lines = (

@@ -1,0 +1,172 @@
+"""WGSL rules for integers, and for conversions."""
+
+from __future__ import annotations
+
+from pyptx.ir import ops
+from pyptx.ir.nodes import Constant, Op
+from pyptx.ir.types import BOOL, F32, F64, I32, PTR, Type
+from pyptx.webgpu import floats
+from pyptx.webgpu.emitter import Emitter, Rule, word
+
+_SYMBOLS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.AND: "&", ops.OR: "|", ops.XOR: "^"}
+_COMPARISONS = {ops.EQ: "==", ops.NE: "!=", ops.LT: "<", ops.LE: "<="}
+
+
+def extended(text: str, type: Type) -> str:
+    """The low bits of a u32, as a value of this type."""
+    if type.bits >= 32:
+        return text
+    if type.is_signed:
+        return f"u32(i32(({text}) << {32 - type.bits}u) >> {32 - type.bits}u)"
+    return f"({text}) & {word((1 << type.bits) - 1)}"
+
+
+def _signed(text: str, type: Type) -> str:
+    return f"bitcast<i32>({text})" if type.is_signed else text
+
+
+def _binary(e: Emitter, op: Op) -> str:
+    type, (a, b) = op.result.type, e.operands(op)
+    if type.is_float:
+        return floats.arithmetic(e, op)
+    if type is BOOL:
+        return e.let(type, f"{a} {'!=' if op.spec is ops.XOR else _SYMBOLS[op.spec]} {b}")
+    if op.spec not in ops.RING:
+        return e.let(type, f"{a} {_SYMBOLS[op.spec]} {b}")
+    if type.bits == 64:
+        return e.let(type, f"{op.spec.name}64({a}, {b})")
+    return e.let(type, extended(f"{a} {_SYMBOLS[op.spec]} {b}", type))
+
+
+def _divide(e: Emitter, op: Op) -> str:
+    type, (a, b), is_mod = op.result.type, e.operands(op), op.spec is ops.MOD
+    sign = "signed" if type.is_signed and not op.attrs.get("nonnegative") else "unsigned"
+    if type.bits == 64:
+        return e.let(type, f"divide_{sign}64({a}, {b}).{'zw' if is_mod else 'xy'}")
+    if sign == "unsigned" and op.attrs.get("safe") and b != "0u":
+        return e.let(type, f"{a} {'%' if is_mod else '/'} {b}")
+    return e.let(type, extended(f"divide_{sign}32({a}, {b}).{'y' if is_mod else 'x'}", type))
+
+
+def _shift(e: Emitter, op: Op) -> str:
+    type, (a, b), count = op.result.type, e.operands(op), op.args[1]
+    kind = "left" if op.spec is ops.SHL else "signed" if type.is_signed else "right"
+    if type.bits == 64:
+        is_known = isinstance(count, Constant) and 0 <= count.value < 64
+        b = word(getattr(count, "value", 0)) if is_known else f"select(64u, {b}.x, {b}.y == 0u)"
+        return e.let(type, f"shift_{kind}64({a}, {b})")
+    if not (0 <= count.value < 32 if isinstance(count, Constant) else op.attrs.get("safe")):
+        return e.let(type, extended(f"shift_{kind}32({a}, {b})", type))
+    if kind == "left":
+        return e.let(type, extended(f"{a} << {b}", type))
+    return e.let(type, f"u32({_signed(a, type)} >> {b})")
+
+
+def _compare(e: Emitter, op: Op) -> str:
+    type, (a, b) = op.args[0].type, e.operands(op)
+    if type.is_float:
+        return floats.compare(e, op)
+    if op.spec in (ops.EQ, ops.NE):
+        test = f"{a} {_COMPARISONS[op.spec]} {b}"
+        return e.let(
+            BOOL, f"{'all' if op.spec is ops.EQ else 'any'}({test})" if type.bits == 64 else test
+        )
+    if type.bits == 64:
+        less = f"less_{'signed' if type.is_signed else 'unsigned'}64"
+        return e.let(BOOL, f"{less}({a}, {b})" if op.spec is ops.LT else f"!{less}({b}, {a})")
+    a, b = (f"u32({x})" if type is BOOL else _signed(x, type) for x in (a, b))
+    return e.let(BOOL, f"{a} {_COMPARISONS[op.spec]} {b}")
+
+
+def _extremum(e: Emitter, op: Op) -> str:
+    type, (a, b) = op.result.type, e.operands(op)
+    if type.is_float:
+        return e.let(type, f"{op.spec.name}{type.bits}({a}, {b})")
+    return e.let(type, f"u32({op.spec.name}({_signed(a, type)}, {_signed(b, type)}))")
+
+
+def _bits(e: Emitter, op: Op) -> str:
+    type, (a,) = op.result.type, e.operands(op)
+    if type.bits == 64:
+        return e.let(type, f"{op.spec.name}64({a})")
+    spare = word(32 - type.bits)
+    if op.spec is ops.BIT_REVERSE:
+        return e.let(type, extended(f"reverseBits({a}) >> {spare}", type))
+    if op.spec is ops.POPCOUNT:
+        return e.let(type, f"countOneBits({a} << {spare})")
+    return e.let(type, f"min(countLeadingZeros({a} << {spare}), {word(type.bits)})")
+
+
+def _select(e: Emitter, op: Op) -> str:
+    condition = e.operands(op)[0]
+    yes, no = (e.passed(x, op.result) for x in op.args[1:])
+    return e.writer.let(e.type(op.result), f"select({no}, {yes}, {condition})")
+
+
+def _from_float(text: str, source: Type, target: Type) -> str:
+    if target.is_float:
+        return f"keep{target.bits}({target.name}({text}))"
+    if source is F32 and target is I32:
+        return f"saturate_i32({text})"
+    most, least = (f"vec2u({word(n)}, {word(n >> 32)})" for n in (target.max, -target.min))
+    return f"saturate{source.bits}({text}, {most}, {least})" + ".x" * (target.bits < 64)
+
+
+def _to_float(text: str, source: Type, target: Type) -> str:
+    if source.bits == 64:
+        return f"{'signed' if source.is_signed else 'unsigned'}_to_{target.name}({text})"
+    text = f"{target.name}({f'u32({text})' if source is BOOL else _signed(text, source)})"
+    return f"keep{target.bits}({text})"
+
+
+def _convert(e: Emitter, op: Op) -> str:
+    source, target = op.args[0].type, op.result.type
+    if target is PTR:
+        text = e.passed(op.args[0], op.result)
+        return e.writer.let("vec2u", text) if text.startswith("vec2u") else text
+    (text,) = e.operands(op)
+    is_wider = source.is_int and target.min <= source.min and source.max <= target.max
+    is_same = source.bits == target.bits >= 32 or (is_wider and target.bits <= 32)
+    if source is target or (source.is_int and target.is_int and is_same):
+        return e.let(target, text) if isinstance(op.args[0], Constant) else text
+    if target is BOOL:
+        zero = f"{source.name}(0)" if source.is_float else "vec2u()" if source.bits == 64 else "0u"
+        return e.let(BOOL, f"!all({text} == {zero})")
+    if source.is_float:
+        return e.let(target, _from_float(text, source, target))
+    if target.is_float:
+        return e.let(target, _to_float(text, source, target))
+    low = f"u32({text})" if source is BOOL else f"{text}.x" if source.bits == 64 else text
+    if target.bits < 64:
+        return e.let(target, extended(low, target))
+    has_sign = source.is_signed and not op.attrs.get("nonnegative")
+    return e.let(target, f"widen({low})" if has_sign else f"vec2u({low}, 0u)")
+
+
+def to_bits(text: str, type: Type) -> str:
+    return {F32: f"bitcast<u32>({text})", F64: f"to_bits64({text})"}.get(type, text)
+
+
+def from_bits(text: str, type: Type) -> str:
+    casts = {F32: f"bitcast<f32>({text})", F64: f"from_bits64({text})"}
+    return casts.get(type) or extended(text, type)
+
+
+def _bitcast(e: Emitter, op: Op) -> str:
+    return e.let(
+        op.result.type, from_bits(to_bits(e.operands(op)[0], op.args[0].type), op.result.type)
+    )
+
+
+RULES: dict[ops.OpSpec, Rule] = {
+    **dict.fromkeys(_SYMBOLS, _binary),
+    **dict.fromkeys(_COMPARISONS, _compare),
+    **dict.fromkeys((ops.FLOORDIV, ops.MOD), _divide),
+    **dict.fromkeys((ops.SHL, ops.SHR), _shift),
+    **dict.fromkeys((ops.MIN, ops.MAX), _extremum),
+    **dict.fromkeys((ops.POPCOUNT, ops.CLZ, ops.BIT_REVERSE), _bits),
+    **dict.fromkeys((ops.ASSUME, ops.SLEEP), lambda e, op: None),
+    ops.SELECT: _select,
+    ops.CONVERT: _convert,
+    ops.BITCAST: _bitcast,
+}

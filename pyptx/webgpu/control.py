@@ -1,0 +1,102 @@
+"""Writes the IR's constructs and jumps with WGSL's, whose `break` leaves only one level."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from pyptx.ir import ops
+from pyptx.ir.dead_code import receivers
+from pyptx.ir.nodes import Function, Op, Region
+
+if TYPE_CHECKING:
+    from pyptx.webgpu.emitter import Emitter
+
+Jump = tuple[ops.OpSpec, Op]
+
+
+class Control:
+    def __init__(self, emitter: Emitter, function: Function, emit: Callable[[Op], None]) -> None:
+        self._e, self._w, self._function, self._emit = emitter, emitter.writer, function, emit
+        self._far: set[Op] = set()  # the jumps that do not just run off the end of their regions
+        self._open: list[tuple[Op, dict[Jump, str]]] = []  # what `break` leaves; who passes through
+        self._flags: dict[Jump, str] = {}
+        self._find_far(function.body, frozenset())
+        self._broken = {jump.target for jump in self._far}
+
+    def _find_far(self, region: Region, ends: frozenset[Jump]) -> None:
+        """Reaching the end of the region amounts to any of `ends`."""
+        for i, op in enumerate(region.ops):
+            if op.spec in (ops.EXIT, ops.REPEAT) and (op.spec, op.target) not in ends:
+                self._far.add(op)
+            own = frozenset([(ops.REPEAT if op.spec is ops.LOOP else ops.EXIT, op)])
+            if op.regions and op.spec is not ops.LOOP and _only_ends(region.ops[i + 1 :], ends):
+                own |= ends
+            for inner in op.regions:
+                self._find_far(inner, own)
+
+    def region(self, region: Region) -> None:
+        for op in region.ops:
+            if op.regions:
+                self._construct(op)
+            elif op.spec is ops.RETURN:
+                self._e.put(self._function, op.args)
+                self._w.do("return;")
+            elif op.spec in (ops.EXIT, ops.REPEAT):
+                self._e.put(receivers(op) or [], op.args)
+                if op in self._far:
+                    self._go((op.spec, op.target))
+            elif op.spec is not ops.UNREACHABLE:
+                self._emit(op)
+
+    def _last_step(self, jump: Jump) -> str | None:
+        if jump[0] is ops.EXIT:
+            return "break;" if self._open[-1][0] is jump[1] else None
+        return "continue;" if self._open[-1][0] is jump[1] else None
+
+    def _go(self, jump: Jump) -> None:
+        if step := self._last_step(jump):
+            self._w.do(step)
+            return
+        if jump not in self._flags:
+            self._flags[jump] = self._w.variable("bool", "leaving")
+        self._open[-1][1][jump] = self._flags[jump]
+        self._w.do(f"{self._flags[jump]} = true; break;")
+
+    def _construct(self, op: Op) -> None:
+        passing: dict[Jump, str] = {}
+        with ExitStack() as braces:
+            if op.spec is ops.LOOP:
+                self._e.put(op.regions[0].params, op.args)
+                braces.enter_context(self._w.braces("loop"))
+                self._e.take(op.regions[0].params)
+            elif op in self._broken:
+                braces.enter_context(self._w.braces("switch 0 { default", "} }"))
+            if op.spec is ops.LOOP or op in self._broken:
+                self._open.append((op, passing))
+                braces.callback(self._open.pop)
+            self._branches(op) if op.spec is ops.IF else self.region(op.regions[0])
+        for jump, flag in passing.items():
+            if step := self._last_step(jump):
+                self._w.do(f"if {flag} {{ {flag} = false; {step} }}")
+            else:
+                self._open[-1][1][jump] = flag
+                self._w.do(f"if {flag} {{ break; }}")
+        self._e.take(op.results)
+
+    def _branches(self, op: Op) -> None:
+        then, otherwise = op.regions
+        with self._w.braces(f"if {self._e.name(op.args[0])}"):
+            self.region(then)
+        if any(x.args or x in self._far or x.spec is not ops.EXIT for x in otherwise.ops):
+            with self._w.braces("else"):
+                self.region(otherwise)
+
+
+def _only_ends(rest: Sequence[Op], ends: frozenset[Jump]) -> bool:
+    if len(rest) != 1:
+        return False
+    last = rest[0]
+    is_end = last.spec in (ops.EXIT, ops.REPEAT) and (last.spec, last.target) in ends
+    return last.spec is ops.UNREACHABLE or (is_end and not last.args)

@@ -1,0 +1,80 @@
+"""What adapters differ in, and the refusal of all that WebGPU cannot do."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pyptx.errors import CompileError
+from pyptx.ir import ops
+from pyptx.ir.nodes import Function, Module, Op
+from pyptx.ir.types import F64
+
+ATOMICS = frozenset({ops.ATOMIC, ops.ATOMIC_CAS, ops.ATOMIC_LOAD, ops.ATOMIC_STORE})
+_BRANCH = 'put it under `if px.target.kind != "webgpu":`, or use another device'
+_MISSING = {
+    ops.CLOCK: "clock",
+    ops.POINTER: "raw addresses",
+    ops.CALL_ADDRESS: "raw addresses",
+    ops.EXTERN: "heap",
+    **dict.fromkeys((ops.CLUSTER_BARRIER, ops.PEER), "clusters"),
+    **dict.fromkeys(
+        (ops.SHARED_ADDRESS, ops.SHARED_POINTER, ops.MODEL_STATE, ops.WAIT_WHILE),
+        "tensor cores, asynchronous copies or named barriers",
+    ),
+}
+
+
+class Features(NamedTuple):
+    """The defaults are those of a browser."""
+
+    f64: bool = False
+    wide_atomics: bool = False
+    storage_buffers: int = 8
+    cuts_loops: bool = False  # an old llvmpipe ends all loops after 65,535 iterations
+
+
+def is_wide_atomic(op: Op) -> bool:
+    """The log's atomics do not count: they need only their low word."""
+    sizes = {value.type.bits for value in (*op.args[1:], *op.results)}
+    return op.spec in ATOMICS and sizes == {64} and "private" not in op.attrs
+
+
+def _problem(op: Op, features: Features) -> tuple[str, str] | None:
+    if op.spec in _MISSING:
+        return f"WebGPU has no {_MISSING[op.spec]}", _BRANCH
+    if op.spec is ops.FENCE or (op.spec in ATOMICS and op.attrs["order"] != "relaxed"):
+        hint = "order a block's accesses with px.sync_threads(), and a grid's with a second launch"
+        return "WebGPU has no fences, and only relaxed atomics", hint
+    if not features.wide_atomics and is_wide_atomic(op):
+        return "WebGPU has no 64-bit atomics on this adapter", "use a 32-bit array"
+    if not features.f64 and any(x.type is F64 for x in (*op.args, *op.results)):
+        hint = "use px.f32; `int / int`, and an integer times a Python float, are f64 too"
+        return "WebGPU has no f64 on this adapter", hint
+    return None
+
+
+def called_functions(module: Module) -> list[Function]:
+    """Those that the entry reaches, each after its callees."""
+    done: dict[Function, bool] = {}
+
+    def visit(function: Function) -> None:
+        done[function] = False
+        for op in function.body.walk():
+            if op.spec is ops.CALL and (callee := op.attrs["function"]) not in done:
+                visit(callee)
+            elif op.spec is ops.CALL and not done[callee]:
+                raise CompileError("WebGPU has no recursion", "write it as a loop", op.span)
+        done[function] = done.pop(function) or True
+
+    visit(module.entry)
+    return list(done)
+
+
+def refuse_what_is_missing(module: Module, features: Features) -> None:
+    if module.cluster != (1, 1, 1):
+        raise CompileError("WebGPU has no clusters", "leave out `cluster=`", module.span)
+    for function in reversed(called_functions(module)):
+        for op in function.body.walk():
+            if not op.regions and op.spec not in ops.TERMINATORS:
+                if problem := _problem(op, features):
+                    raise CompileError(*problem, op.span or module.span)
