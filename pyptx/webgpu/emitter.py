@@ -37,7 +37,7 @@ def number_in(text: str) -> int | None:
 
 def literal(value: Constant, is_hidden: bool = False) -> str:
     """WGSL cannot spell infinity or NaN, and drivers simplify `x + 0` and `x * 0` wrongly."""
-    type, hide = value.type, f" ^ {ZERO}"
+    type, hide = value.type, f" | {ZERO}"
     if type is BOOL:
         return (
             f"({ZERO} {'==' if value.value else '!='} 0u)"

@@ -163,7 +163,9 @@ fn sign32(x: f32) -> u32 { return bitcast<u32>(x) & 0x80000000u; }
 fn sign64(x: f64) -> u32 { return to_bits64(x).y & 0x80000000u; }
 fn is_nan32(x: f32) -> bool { return (bitcast<u32>(x) << 1u) > 0xff000000u; }
 fn is_nan64(x: f64) -> bool { return (bitcast<u64>(x) << 1u) > (u64(0xffe00000u) << 32u); }
-fn keepNN(x: fNN) -> fNN { return flipNN(x, zero()); }
+// With `^`, two of these would cancel.
+fn keep32(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | zero()); }
+fn keep64(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) | u64(zero())); }
 fn negNN(x: fNN) -> fNN { return flipNN(x, 0x80000000u); }
 fn absNN(x: fNN) -> fNN { return flipNN(x, signNN(x)); }
 fn copysignNN(x: fNN, y: fNN) -> fNN { return flipNN(x, signNN(x) ^ signNN(y)); }

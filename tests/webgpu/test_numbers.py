@@ -56,10 +56,10 @@ def test_fma_rounds_once(dtype):
 def test_a_compensated_sum_is_not_simplified():
     def lost(a, b):
         total = a + b
-        return b - (total - a), a * 0.0, a - a
+        return b - (total - a), a * 0.0, a - a, b / 0.0, total - total
 
     a, b = np.float32([1, np.inf]), np.float32([2**-30, 1])
-    np.testing.assert_array_equal(apply(lost, px.f32, a, b, width=3).T, lost(a, b))
+    np.testing.assert_array_equal(apply(lost, px.f32, a, b, width=5).T, lost(a, b))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
