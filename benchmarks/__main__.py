@@ -11,6 +11,7 @@ ON_GPU = [
     "launch",
     "runtime",
     "compile_time",
+    "translated",
 ]
 ANYWHERE = ["cpu", "scaling", "checker", "accuracy", "webgpu"]
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from argparse import Namespace
 from pathlib import Path
 
 from pyptx.cli import kernels
+from pyptx.cli.files import write_whole
 from pyptx.errors import Error
 from pyptx.nvptx import architectures, tools
 from pyptx.runtime.bundles import building, format
@@ -20,18 +20,6 @@ _MARKS = {"bundle": b"pyptx bundle ", "header": b"/* Written by `pyptx build`."}
 def _require_replaceable(path: Path, kind: str) -> None:
     if path.exists() and path.stat().st_size and not path.read_bytes().startswith(_MARKS[kind]):
         raise Error(f"{path} exists, and is not a {kind} that pyptx wrote", "choose another name")
-
-
-def _write(path: Path, data: bytes) -> None:
-    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        temporary.write_bytes(data)
-        temporary.replace(path)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}", "choose another folder") from None
-    finally:
-        temporary.unlink(missing_ok=True)
-    print(f"wrote {path} ({len(data)} bytes)")
 
 
 def run(args: Namespace) -> None:
@@ -63,6 +51,6 @@ def run(args: Namespace) -> None:
         for name, each in examples.items()
     }
     header = args.header and header_text(Path(args.header).stem, entries)
-    _write(output, format.encode(entries))
+    write_whole(output, format.encode(entries))
     if header:
-        _write(Path(args.header), header.encode())
+        write_whole(Path(args.header), header.encode())

@@ -45,6 +45,13 @@ def _parser() -> argparse.ArgumentParser:
         "default: all that are annotated",
     )
     build.add_argument("--arch", action="append", help="may be repeated; default: sm_80 and sm_90")
+
+    translate = commands.add_parser("translate", help="turn CUDA C++ kernels into Python")
+    translate.add_argument("file", help="the .cu file")
+    translate.add_argument("-o", "--output", help="default: print it")
+    translate.add_argument("--force", action="store_true", help="replace the output if it exists")
+    translate.add_argument("-D", action="append", metavar="NAME[=VALUE]", help="define a macro")
+    translate.add_argument("-I", action="append", metavar="FOLDER", help="look for headers there")
     return parser
 
 

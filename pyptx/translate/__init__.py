@@ -1,0 +1,1 @@
+"""CUDA C++ to Python. Its interface is the command `pyptx translate`."""

@@ -1,0 +1,259 @@
+"""Calls of the functions that CUDA provides."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+from dataclasses import replace
+
+from pyptx.translate import assignments, calls, declarations, expressions, places, values
+from pyptx.translate.ctype import BOOL, INT, UINT, VOID, CType
+from pyptx.translate.scope import Scope
+from pyptx.translate.syntax import Node, Refusal
+from pyptx.translate.values import Value, exact, held_as, sized
+
+_IN_MATH = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh
+tanh asinh acosh atanh erf erfc lgamma pow atan2 hypot fmod remainder copysign nextafter ldexp isnan
+isinf isfinite"""
+# Each argument has its parameter's type in the kernel too, and so does the result.
+_PLAIN = {
+    **{name: f"math.{name}" for name in _IN_MATH.split()},
+    **{name: f"np.{name}" for name in "floor ceil trunc rint fmin fmax".split()},
+    **{"tgamma": "math.gamma", "nearbyint": "np.rint", "round": "c_round", "rsqrt": "px.rsqrt"},
+    **dict.fromkeys(("fabs", "abs", "labs", "llabs"), "abs"),
+    **dict.fromkeys(("fma", "__fmaf_rn", "__hfma"), "px.fma"),
+    **{f"__{name}f": f"math.{name}" for name in "log log2 sin cos tan pow".split()},
+    **{"__expf": "fast_exp", "__fsqrt_rn": "math.sqrt", "__activemask": "px.warp.active_mask"},
+    **dict.fromkeys(("__brev", "__brevll"), "px.bit_reverse"),
+    **dict.fromkeys(("__mulhi", "__umulhi", "__umul64hi"), "px.mul_hi"),
+}
+_COUNTS = {"popc": "popcount", "clz": "clz", "ffs": "ffs"}
+_FORMULAS = {
+    **dict.fromkeys(("__fdividef", "fdividef"), "({} / {})"),
+    **dict.fromkeys(("__mul24", "__umul24"), "(low_24({}) * low_24({}))"),
+    **{
+        "__hadd": "({} + {})",
+        "__hsub": "({} - {})",
+        "__hmul": "({} * {})",
+        "__frcp_rn": "(1 / {})",
+    },
+    "__saturatef": "np.fmin(np.fmax({}, 0), 1)",
+}
+_ROUNDINGS = {"rn": "np.rint", "rd": "np.floor", "ru": "np.ceil"}
+_STATEMENTS = {
+    "__syncthreads": "px.sync_threads()",
+    "__threadfence": "px.fence()",
+    "__threadfence_block": 'px.fence("block")',
+    "__threadfence_system": 'px.fence("system")',
+}
+_ATOMICS = {"And": "and_", "Or": "or_", "Exch": "exchange"}
+_SHUFFLES = {
+    "": "px.lane_id() // {width} * {width} + {n} % {width}",
+    "_up": "px.lane_id() - int({n})",
+    "_down": "px.lane_id() + int({n})",
+}
+_BLOCK_SIZE = "px.block_dim.x * px.block_dim.y * px.block_dim.z"
+_GROUPS = {  # its barrier, a thread's rank in it, and its size
+    "thread_block": ("px.sync_threads()", "thread_rank()", f"({_BLOCK_SIZE})"),
+    "warp": ("px.sync_warp()", "px.lane_id()", "32"),
+    "grid_group": ("px.sync_grid()", "", ""),
+}
+_FORMAT = re.compile(r"%([-+ #0]*)(\d*)(\.\d+)?(?:hh?|ll?|z)?(.?)|[^%]+", re.S)
+
+
+def call(s: Scope, node: Node, callee: Node) -> Value:
+    name, type = callee.name, node.type
+    if name == "printf":
+        return _print(s, node)
+    args = calls.arguments_of(node, callee)
+    if callee.parent and callee.parent.name in ("cooperative_groups", *_GROUPS):
+        return _group(s, node, callee)
+    if name == "assert":
+        s.has_effects = True
+        s.emit(f"assert {expressions.condition(s, args[0]).text}")
+        return sized("None", VOID)
+    if name in ("__ldg", "sincos", "sincosf", "__sincosf") or name.startswith("atomic"):
+        return _with_pointers(s, node, name, args)
+    operands = [
+        expressions.value(s, x, y.type) for x, y in zip(args, callee.arguments, strict=True)
+    ]
+    if name.startswith("make_"):
+        return values.call(
+            s.program.type_name(type, node), type, *map(assignments.passed, operands)
+        )
+    if name.lstrip("u") in ("min", "max"):
+        a, b = values.alike(*(values.convert(x, type) for x in operands))
+        result = values.call(f"{'np.f' * type.is_float}{name[-3:]}", type, a, b)
+        bounds = tuple(
+            map(
+                min if "min" in name else max,
+                *(exact(values.convert(x, type)).bounds for x in operands),
+            )
+        )
+        return replace(result, held=a.held, bounds=bounds)
+    if re.match("__(sync|threadfence|nanosleep|.*_sync$)|clock", name):
+        s.has_effects = True
+        return replace(_together(name, type, operands), has_effects=True)
+    return _pure(node, name, operands)
+
+
+def _pure(node: Node, name: str, operands: list[Value]) -> Value:
+    type, firm = node.type, [held_as(x, x.type) for x in operands]
+    if function := _PLAIN.get(name) or (name[-1] == "f" and _PLAIN.get(name[:-1])):
+        is_adopted = type.is_float and any(x.held == type.kind for x in operands)
+        args = [
+            x if is_adopted and x.held == "constant" else y
+            for x, y in zip(operands, firm, strict=True)
+        ]
+        return values.call(function, type, *args)
+    if count := _COUNTS.get(name.strip("_").removesuffix("ll")):
+        return replace(values.call(f"px.{count}", type, *firm), held="signed", bounds=(0, 64))
+    if name in _FORMULAS:
+        text = _FORMULAS[name].format(*(x.at(values.UNARY) for x in firm))
+        return sized(text, type, has_effects=any(x.has_effects for x in firm))
+    if "_as_" in name:
+        return values.call("px.bitcast", type, firm[0], f"px.{type.kind}")
+    if found := re.fullmatch(r"__[a-z]+2[a-z]+(?:_(r.))?", name):
+        if type.is_integer and found[1] in _ROUNDINGS:
+            firm = [values.call(_ROUNDINGS[found[1]], firm[0].type, *firm)]
+        return values.call(f"px.{type.kind}", type, *firm)
+    raise Refusal(node, f"`{name}` is not supported")
+
+
+def _together(name: str, type: CType, operands: list[Value]) -> Value:
+    if name in _STATEMENTS:
+        return sized(_STATEMENTS[name], type)
+    if name.startswith("clock") or name == "__nanosleep":
+        return replace(
+            values.call(f"px.{name.strip('_64')}", type, *map(exact, operands)), held="int"
+        )
+    if name.startswith("__syncthreads_"):
+        test = values.truth(operands[0])
+        if name.endswith("count"):
+            return values.call("px.block.sum", type, held_as(test, INT))
+        return replace(
+            values.call(f"px.block.{'all' if 'and' in name else 'any'}", BOOL, test), type=type
+        )
+    mask, *rest = operands
+    masks = [] if mask.bounds[0] == UINT.bounds[1] else [f"mask={exact(mask).text}"]
+    if name == "__syncwarp":
+        return values.call("px.sync_warp", type, *masks)
+    if found := re.fullmatch(r"__shfl(\w*)_sync", name):
+        value, lane, width = held_as(rest[0], type), exact(rest[1]), exact(rest[2])
+        if width.bounds == (32, 32):
+            return values.call(f"px.warp.shuffle{found[1]}", type, value, lane, *masks)
+        if found[1] == "_xor":
+            return values.call("shuffle_xor_within", type, width, value, lane, *masks)
+        source = _SHUFFLES[found[1]].format(n=lane.at(values.ATOM), width=width.at(values.ATOM))
+        return values.call("shuffle_within", type, width, value, source, *masks)
+    kind = name.split("_")[2]
+    operand = held_as(rest[0], rest[0].type) if kind == "match" else exact(rest[0])
+    result = values.call(
+        f"px.warp.{kind}", BOOL if kind in ("any", "all") else UINT, operand, *masks
+    )
+    return replace(result, type=type)
+
+
+def _with_pointers(s: Scope, node: Node, name: str, args: list[Node]) -> Value:
+    def element(argument: Node) -> places.Place:
+        inner = argument.bare
+        if inner.kind == "UNARY_OPERATOR" and inner.operator == "&":
+            found = expressions.place(s, inner.operands[0])
+            if isinstance(found, places.Element) and not found.path:
+                return found
+        return places.dereference(expressions.pointer(s, argument))
+
+    if "sincos" in name:
+        angle = expressions.value(s, args[0])
+        angle = s.kept(held_as(angle, angle.type), "angle")
+        for function, argument in zip(("sin", "cos"), args[1:], strict=True):
+            assignments.write(
+                s, node, element(argument), values.call(f"math.{function}", angle.type, angle)
+            )
+        return sized("None", VOID)
+    target = element(args[0])
+    assert isinstance(target, places.Element)
+    if name == "__ldg":
+        return sized(target.text, node.type, has_effects=target.has_effects)
+    s.has_effects, (kind, _, scope) = True, name.removeprefix("atomic").partition("_")
+    given = [expressions.value(s, x, node.type) for x in args[1:]]
+    operands: list[Value | str] = list(map(assignments.passed, given))
+    function = f"px.atomic.{_ATOMICS.get(kind, kind.lower())}"
+    if kind in ("Inc", "Dec"):
+        function, operands = (
+            "atomic_count",
+            [held_as(given[0], UINT), "1" if kind == "Inc" else "-1"],
+        )
+    operands += [f'scope="{scope}"'] * bool(scope)
+    index = expressions.index_of(target)
+    return values.call(function, node.type, target.base, index, *operands, has_effects=True)
+
+
+def _group(s: Scope, node: Node, callee: Node) -> Value:
+    if declarations.is_stateless(node.type):
+        return sized("None", node.type)
+    assert callee.parent
+    owner = callee.parent if callee.kind == "CXX_METHOD" else callee.arguments[0]
+    barrier, rank, size = _GROUPS[owner.type.name.rpartition("::")[2]]
+    if callee.name in ("size", "thread_rank"):
+        if (is_size := callee.name == "size") and size.isdecimal():
+            return values.literal(int(size), node.type)
+        return Value(size if is_size else rank, node.type, "int", bounds=(is_size, 1023 + is_size))
+    s.has_effects = True
+    if callee.name == "sync":
+        return sized(barrier, VOID, has_effects=True)
+    pairs = zip(node.arguments, callee.arguments, strict=True)
+    operands = [values.literal(-1, UINT), *(expressions.value(s, x, y.type) for x, y in pairs)]
+    result = _together(f"__{callee.name}_sync", node.type, [*operands, values.literal(32, INT)])
+    return replace(result, has_effects=True)
+
+
+def _string(node: Node) -> str:
+    if node.bare.kind != "STRING_LITERAL" or not node.bare.name.startswith('"'):
+        raise Refusal(node, "printf needs literal strings")
+    data = ast.literal_eval("b" + node.bare.name)  # clang escapes all that is not plain ASCII
+    return str(data.decode(errors="replace"))
+
+
+def _print(s: Scope, node: Node) -> Value:
+    first, *args = node.arguments
+    parts = []
+    for found in _FORMAT.finditer(_string(first)):
+        flags, width, precision, kind = found.groups()
+        if kind not in (None, "%") and (
+            kind not in [*"diuxXofFeEgGcs"] or not args or (precision and kind in "diuxXo")
+        ):
+            raise Refusal(node, f"printf's `{found[0]}` is not supported, or has no argument")
+        if kind in (None, "%", "s"):
+            text = (
+                found[0]
+                if kind is None
+                else "%"
+                if kind == "%"
+                else found[0] % _string(args.pop(0))
+            )
+            parts.append(
+                json.dumps(text, ensure_ascii=False)[1:-1].replace("{", "{{").replace("}", "}}")
+            )
+            continue
+        value = expressions.value(s, args.pop(0))
+        if kind == "c" or value.type.is_float != (kind in "fFeEgG"):
+            raise Refusal(node, f"printf's `{found[0]}` cannot take this argument")
+        if value.type.is_integer:
+            value = values.convert(
+                value, CType(f"{'i' if kind in 'di' else 'u'}{max(value.type.bits, 32)}")
+            )
+        value = assignments.passed(value) if value.type.is_float else exact(value)
+        value = s.kept(value) if '"' in value.text else value
+        signs = "".join(x for x in "+ #0" if x in flags)
+        spec = "<" * ("-" in flags) + signs + width + (precision or "") + kind.strip("diu")
+        spec = "d" if not spec and value.held == "bool" else spec
+        parts.append(f"{{{value.at(values.OR)}{':' * bool(spec)}{spec}}}")
+    text, s.has_effects = "".join(parts), True
+    has_newline = re.search(r"(?<!\\)(\\\\)*\\n$", text)
+    is_formatted = "{" in text.replace("{{", "")
+    text = text if is_formatted else text.replace("{{", "{").replace("}}", "}")
+    ending = "" if has_newline else ', end=""'
+    s.emit(f'print({"f" * is_formatted}"{text[:-2] if has_newline else text}"{ending})')
+    return values.literal(len(node.arguments) - 1, INT)

@@ -1,0 +1,205 @@
+"""Loops. A `for` becomes a `range` if its bound and its step cannot change while it runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from dataclasses import replace
+
+from pyptx.translate import assignments, expressions, places, statements, values
+from pyptx.translate.ctype import LONG, CType, usual
+from pyptx.translate.places import Element, Part, Variable
+from pyptx.translate.scope import Loop, Scope
+from pyptx.translate.syntax import Node, Refusal
+from pyptx.translate.usage import Usage, root
+from pyptx.translate.values import Value, exact, literal
+
+
+def loop(s: Scope, node: Node, pragma: str | None) -> None:
+    if node.kind == "DO_STMT":
+        _do(s, *node.children)
+        return
+    if node.kind == "WHILE_STMT" and len(node.children) == 2:
+        _while(s, node.children[0], None, node.children[1])
+        return
+    start, test, step = _header(s, node)
+    with s.braces():
+        if not (start and test and step and _counted(s, node, start, test, step, pragma)):
+            if start:
+                statements.statement(s, start)
+            _while(s, test, step, node.children[-1])
+
+
+def _header(s: Scope, node: Node) -> list[Node | None]:
+    """clang leaves out the parts that are empty, so the semicolons must tell which is which."""
+    parts = node.children[:-1]
+    if node.kind != "FOR_STMT" or any(x.kind == "VAR_DECL" for x in parts):
+        raise Refusal(node, "a declaration in a loop's condition is not supported")
+    if len(parts) in (0, 3):
+        return [*parts] or [None] * 3
+    tokens = list(node.cursor.get_tokens())
+    ends = [
+        x.extent.start.offset for x in tokens if x.kind.name == "PUNCTUATION" and x.spelling == ";"
+    ]
+    if not s.program.source.text(node).startswith("for"):
+        raise Refusal(node, "a `for` with an empty part inside a macro is not supported")
+    found = {sum(end < x.span[0] for end in ends[:2]): x for x in parts}
+    return [found.get(i) for i in range(3)]
+
+
+def _body(s: Scope, node: Node, before_continue: list[str]) -> list[str]:
+    s.loops.append(Loop(before_continue))
+    lines = statements.body(s, [node])
+    s.loops.pop()
+    return lines
+
+
+def _exit_unless(s: Scope, test: Node) -> tuple[list[str], Value, list[str]]:
+    with s.capture() as lines:
+        value = expressions.condition(s, test)
+    return lines, value, [*lines, f"if not {value.at(values.COMPARISON + 1)}:", "    break"]
+
+
+def _while(s: Scope, test: Node | None, step: Node | None, body: Node) -> None:
+    head, first = "while True:", list[str]()
+    if test and not test.constant:
+        lines, value, check = _exit_unless(s, test)
+        head, first = (head, check) if lines else (f"while {value.text}:", [])
+    with s.capture() as last:
+        if step:
+            assignments.discard(s, step)
+    s.block(head, [*first, *_body(s, body, last), *last])
+
+
+def _do(s: Scope, body: Node, test: Node) -> None:
+    is_left = statements.jumps(body, "BREAK_STMT") or statements.jumps(body, "CONTINUE_STMT")
+    if test.bare.kind.endswith(("LITERAL", "LITERAL_EXPR")) and not test.constant and not is_left:
+        statements.statement(s, body)
+        return
+    check = _exit_unless(s, test)[2]
+    s.block("while True:", [*_body(s, body, check), *check])
+
+
+def _counter(s: Scope, start: Node) -> tuple[Node, Node] | None:
+    """The variable and its first value, if nothing but loops like this one uses the variable."""
+    if start.kind == "DECL_STMT":
+        first = start.children[0].initializer if len(start.children) == 1 else None
+        return (start.children[0], first) if first else None
+    variable = start.operands[0].bare.referenced if start.operator == "=" else None
+    if not variable or variable.kind != "VAR_DECL" or variable.initializer:
+        return None
+    inside = sum(
+        Usage(x).mentions[variable.key]
+        for x in s.node.walk()
+        if x.kind == "FOR_STMT"
+        and x.children[0].operator == "="
+        and root(x.children[0].operands[0]) == variable.key
+    )
+    is_local = isinstance(s.places.get(variable.key), Part)
+    return (
+        (variable, start.operands[1])
+        if is_local and inside == s.usage.mentions[variable.key]
+        else None
+    )
+
+
+def _is_steady(s: Scope, node: Node, key: Hashable, body: Usage) -> bool:
+    own = Usage(node)
+    if (
+        own.assigned
+        or own.writes_memory
+        or own.mentions[key]
+        or any(x in body.assigned for x in own.mentions)
+    ):
+        return False
+    in_memory = [x for x in own.mentions if isinstance(s.places.get(x), Element)]
+    is_indirect = any(
+        x.kind == "ARRAY_SUBSCRIPT_EXPR"
+        or x.type.kind == "pointer"
+        or (
+            x.referenced
+            and x.kind == "DECL_REF_EXPR"
+            and x.referenced.kind == "VAR_DECL"
+            and x.referenced.key not in s.places
+            and not x.type.is_const
+        )
+        for x in node.walk()
+    )
+    is_member = any(x.kind == "MEMBER_REF_EXPR" and not x.operands for x in node.walk())
+    changes_memory = body.writes_memory or any(
+        isinstance(s.places.get(x), Element) or x not in s.places
+        for x in body.assigned
+        if x not in body.declared
+    )
+    return not (
+        is_member
+        or ((in_memory or is_indirect) and changes_memory)
+        or any(x.type.is_volatile for x in node.walk())
+    )
+
+
+def _counted(s: Scope, node: Node, start: Node, test: Node, step: Node, pragma: str | None) -> bool:
+    test, step, body = test.bare, step.bare, Usage(node.children[-1])
+    if not (counter := _counter(s, start)) or test.operator not in ("<", "<=", ">", ">="):
+        return False
+    (variable, first), direction = counter, 1 if "<" in test.operator else -1
+    key, type, bound = variable.key, variable.type, test.operands[1]
+    steps = ("x++", "++x", "+=") if direction > 0 else ("x--", "--x", "-=")
+    if not (
+        all(
+            x.is_integer and x.bits >= 32
+            for x in (type, bound.type, *(x.type for x in step.operands))
+        )
+        and step.operator in steps
+        and all(
+            x.operands[0].bare.kind == "DECL_REF_EXPR" and root(x.operands[0]) == key
+            for x in (test, step)
+        )
+        and key not in body.assigned
+        and key not in s.usage.boxed
+        and all(_is_steady(s, x, key, body) for x in (bound, *step.operands[1:]))
+    ):
+        return False
+    with s.capture() as lines:
+        low, high = exact(expressions.value(s, first, type)), exact(expressions.value(s, bound))
+        stride = (
+            exact(expressions.value(s, step.operands[1])) if step.operands[1:] else literal(1, type)
+        )
+    if lines or not _is_range(type, usual(type, bound.type), low, high, stride, test.operator):
+        return False
+    old = s.places.get(key)
+    name = getattr(old.variable.value, "text", "") if isinstance(old, Part) else ""
+    name = name or s.name("_" * (not body.mentions[key]) + variable.name)
+    low, high, stride = (replace(places.as_index(x), bounds=x.bounds) for x in (low, high, stride))
+    bounds = (low.bounds[0], high.bounds[1]) if direction > 0 else (high.bounds[0], low.bounds[1])
+    bounds = max(bounds[0], type.bounds[0]), max(min(bounds[1], type.bounds[1]), bounds[0])
+    if "=" in test.operator:
+        high = places.add("+", high, literal(direction, LONG))
+    stride = stride if direction > 0 else values.negation("-", stride)
+    args = [low, high, stride][(low.number == 0 and stride.number == 1) : 3 - (stride.number == 1)]
+    text, held = f"range({', '.join(x.text for x in args)})", "int"
+    if count := re.search(r"#\s*pragma\s+unroll\W*(\d*)", pragma or ""):
+        if count[1] or all(x.held == "constant" for x in args):
+            text = f"px.unroll({text}{f', by={count[1]}' * bool(count[1])})"
+            held = "int" if count[1] else "constant"
+    s.places[key] = Part(Variable(Value(name, type, held, bounds=bounds)), type)
+    s.block(f"for {name} in {text}:", _body(s, node.children[-1], []))
+    s.places |= {key: old} if old else {}
+    return True
+
+
+def _is_range(
+    type: CType, compared: CType, low: Value, high: Value, step: Value, symbol: str
+) -> bool:
+    """Whether C's conversions and unsigned wrapping leave the count as `range` makes it."""
+    if step.bounds[1] <= 0 or (
+        max(low.bounds[1], step.bounds[1]) > LONG.bounds[1]
+        and "u64" in (low.held, step.held)
+        and symbol[0] == ">"
+    ):
+        return False
+    if symbol[0] == ">":
+        return (compared.is_signed and type.is_signed) or (
+            symbol == ">" and step.number == 1 and not type.is_signed and high.bounds[0] >= 0
+        )
+    return compared.is_signed or low.bounds[0] >= 0

@@ -1,0 +1,131 @@
+"""Pointers and lvalues. A pointer is an array and an offset, since C's may step backwards."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from pyptx.translate import values
+from pyptx.translate.ctype import LONG, CType
+from pyptx.translate.values import Value, arithmetic, exact, literal
+
+ZERO = literal(0, LONG)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    base: str  # "None" for a null pointer
+    offset: Value
+    target: CType
+    is_field: bool = False  # into an array of one field of structs, where no step is allowed
+    is_steady: bool = True  # no name in `base` is ever bound again
+
+    def moved(self, symbol: str, step: Value) -> Pointer:
+        return replace(self, offset=add(symbol, self.offset, as_index(step)))
+
+
+@dataclass(frozen=True)
+class Element:
+    """A place in memory: `base[indices]`, and then fields and items of fields."""
+
+    base: str
+    indices: tuple[Value, ...]
+    type: CType
+    path: tuple[str | Value, ...] = ()
+    is_field: bool = False
+    is_steady: bool = True
+
+    @property
+    def index(self) -> str:
+        return ", ".join(x.text for x in self.indices)
+
+    @property
+    def text(self) -> str:
+        return f"{self.base}[{self.index}]" + path_text(self.path)
+
+    @property
+    def has_effects(self) -> bool:
+        return any(getattr(x, "has_effects", False) for x in (*self.indices, *self.path))
+
+
+@dataclass
+class Variable:
+    """One that is a Python variable too. `value` is what reading it gives."""
+
+    value: Value | Pointer
+    is_changed: bool = False
+
+
+@dataclass(frozen=True)
+class Part:
+    """A variable, or a field of one."""
+
+    variable: Variable
+    type: CType
+    path: tuple[str | Value, ...] = ()
+
+
+Place = Element | Part
+
+
+def path_text(path: tuple[str | Value, ...]) -> str:
+    return "".join(f".{x}" if isinstance(x, str) else f"[{x.text}]" for x in path)
+
+
+def as_index(value: Value) -> Value:
+    """If unsigned arithmetic on signed numbers had wrapped, the index would be out of bounds."""
+    is_mild = value.type.bits >= 32 and not value.type.is_signed and value.held in ("int", "i64")
+    value = value if is_mild else exact(value)
+    if value.held in ("u64", "bool"):
+        value = values.held_as(value, LONG)
+    bounds = max(value.bounds[0], LONG.bounds[0]), min(value.bounds[1], LONG.bounds[1])
+    return replace(value, type=LONG, bounds=bounds)
+
+
+def add(symbol: str, a: Value, b: Value) -> Value:
+    if a.number is not None and b.number is not None:
+        return literal(a.number + b.number if symbol == "+" else a.number - b.number, LONG)
+    if b.number == 0 or (a.number == 0 and symbol == "+"):
+        return a if b.number == 0 else b
+    if b.number is not None and b.number < 0:
+        symbol, b = "-" if symbol == "+" else "+", literal(-b.number, LONG)
+    if symbol == "+" and b.held != "u32" and re.fullmatch(r"-\w+", b.text):
+        symbol, b = "-", replace(b, text=b.text[1:], bounds=(-b.bounds[1], -b.bounds[0]))
+    result = arithmetic(symbol, a, b)
+    if symbol == "+" and b.level == result.level and b.held == a.held == "int":
+        return replace(result, text=f"{a.at(result.level)} + {b.text}")
+    return result
+
+
+def scaled(offset: Value, factor: Value) -> Value:
+    if offset.number == 0 or factor.number == 1:
+        return offset
+    if offset.number is not None and factor.number is not None:
+        return literal(offset.number * factor.number, LONG)
+    return arithmetic("*", offset, factor)
+
+
+def dereference(pointer: Pointer) -> Element:
+    base, offset, target, is_field, is_steady = vars(pointer).values()
+    return Element(base, (offset,), target, (), is_field, is_steady)
+
+
+def address(place: Element) -> Pointer | None:
+    """None for an item of an array in a struct."""
+    if not all(isinstance(x, str) for x in place.path):
+        return None
+    base, (offset, *others) = place.base, place.indices
+    for axis, index in enumerate(others, 1):
+        length = Value(f"{base}.shape[{axis}]", LONG, "signed", bounds=(0, 1 << 31))
+        offset = add("+", scaled(offset, length), index)
+    if others:
+        base += f".reshape({', '.join(map(str, [-1, *place.type.shape]))})"
+    base += "".join(f'["{name}"]' for name in place.path)
+    return Pointer(base, offset, place.type, place.is_field or bool(place.path), place.is_steady)
+
+
+def item(array: Place, index: Value) -> Place:
+    index, type = as_index(index), array.type.target
+    if isinstance(array, Element) and not array.path:
+        return replace(array, indices=(*array.indices, index), type=type)
+    return replace(array, path=(*array.path, index), type=type)

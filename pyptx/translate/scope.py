@@ -1,0 +1,109 @@
+"""The function that is being written: its lines, its names and its variables."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from pyptx.translate import helpers
+from pyptx.translate.ctype import VOID, CType
+from pyptx.translate.places import Place, Pointer
+from pyptx.translate.syntax import Node
+from pyptx.translate.usage import Usage
+from pyptx.translate.values import ATOM, Value
+
+if TYPE_CHECKING:
+    from pyptx.translate.program import Program
+
+RESERVED = {
+    *keyword.kwlist,
+    *"px np math NamedTuple l I O _ self abs int bool len max min print range tuple chr".split(),
+    *re.findall(r"^def (\w+)", helpers.SOURCE, re.M),
+}
+
+
+def identifier(name: str) -> str:
+    name = re.sub(r"\W+", "_", name) or "unnamed"
+    return f"{name}_" if name in RESERVED else name
+
+
+class Loop(NamedTuple):
+    """What `break` and `continue` mean here."""
+
+    before_continue: list[str] | None  # None in a switch that had to become a loop
+
+
+class Scope:
+    def __init__(self, program: Program, node: Node) -> None:
+        self.program, self.node, self.usage = program, node, Usage(node)
+        self.lines: list[str] = []
+        self.later: list[str] | None = None  # increments that can wait for the statement's end
+        self.places: dict[Hashable, Place] = {}
+        self.constants: dict[str, Value] = {}  # a template's parameters
+        self.type_names: dict[CType, str] = {}
+        self.globals: dict[Hashable, Node] = {}  # that it needs to be passed
+        self.loops: list[Loop] = []
+        self.result: CType = VOID
+        self.has_effects = False
+        self.cursor = node.span[0]  # comments before this offset have been written
+        self._live: list[set[str]] = [set()]
+        self._types: dict[str, CType | None] = {}
+
+    def emit(self, line: str) -> None:
+        self.lines.append(line)
+
+    @contextmanager
+    def capture(self) -> Iterator[list[str]]:
+        """Lines for a place that is not reached just once, in order."""
+        saved, self.lines, self.later = (self.lines, self.later), [], None
+        yield self.lines
+        self.lines, self.later = saved
+
+    @contextmanager
+    def statement(self) -> Iterator[None]:
+        saved, self.later = self.later, []
+        yield
+        self.lines += self.later or []
+        self.later = saved
+
+    @contextmanager
+    def braces(self) -> Iterator[None]:
+        self._live.append(set())
+        yield
+        self._live.pop()
+
+    def block(self, head: str, lines: list[str]) -> None:
+        has_code = any(line.strip() and not line.lstrip().startswith("#") for line in lines)
+        self.lines += [head, *(f"    {line}" for line in lines + ["pass"] * (not has_code))]
+
+    def name(self, wanted: str, unset: CType | None = None) -> str:
+        """A name that is free. One that starts `unset` must not have held another type."""
+        stem = name = identifier(wanted)
+        count = 1
+        while (
+            any(name in names for names in self._live)
+            or name in self.program.global_names
+            or (unset and self._types.get(name, unset) != unset)
+        ):
+            name = f"{stem}_{(count := count + 1)}"
+        self._live[-1].add(name)
+        self._types[name] = unset
+        return name
+
+    def kept(self, value: Value, name: str = "temporary") -> Value:
+        """The value as it is now."""
+        if value.number is not None:
+            return value
+        self.emit(f"{(name := self.name(name))} = {value.text}")
+        return replace(value, text=name, level=ATOM, has_effects=False)
+
+    def once(self, value: Value) -> Value:
+        """Text that can be repeated."""
+        return self.kept(value) if value.has_effects else value
+
+    def kept_pointer(self, pointer: Pointer) -> Pointer:
+        return replace(pointer, offset=self.kept(pointer.offset, "offset"))

@@ -1,0 +1,142 @@
+"""Parses a file as device code, whichever of its headers are missing."""
+
+from __future__ import annotations
+
+import atexit
+import codecs
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from clang import cindex
+
+from pyptx import Error
+from pyptx.translate.syntax import PRELUDE, Node
+
+_FLAGS = (
+    "-xcuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib -nostdinc -std=c++17 "
+    "--target=x86_64-linux-gnu -ferror-limit=0 -w -fno-spell-checking -Wno-register "
+    f"-Wno-c++11-narrowing -include {PRELUDE} -idirafter /pyptx/empty"
+)
+_KEEP_GOING = 0x200
+_LEXEMES = re.compile(
+    rb"""(//(?:[^\n\\]|\\.)*|/\*.*?\*/)|"(?:[^"\\\n]|\\.)*"|\b\d[\w']*|'(?:[^'\\\n]|\\.)*'""", re.S
+)
+
+
+@atexit.register
+def _stop_freeing() -> None:
+    """The binding's objects would outlive its library, and complain."""
+    for cls in (cindex.Index, cindex.TranslationUnit, cindex.Diagnostic):
+        cls.__del__ = lambda self: None
+
+
+class Comment(NamedTuple):
+    start: int
+    end: int
+    lines: list[str]
+
+
+def decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
+
+
+def _comment_lines(text: str) -> list[str]:
+    is_block = text.startswith("/*")
+    inside = text[2:-2].strip("*!") if is_block else re.sub(r"^//+!?<?", "", text)
+    lines = [re.sub(r"^\s*\*+(?= |$)" if is_block else "^", "", x) for x in inside.splitlines()]
+    lines = ["".join(c for c in x.expandtabs(4).strip() if c.isprintable()) for x in lines]
+    return "\n".join(lines).strip("\n").split("\n") if re.search(r"\w", inside) else []
+
+
+class Source:
+    def __init__(self, path: str, options: Sequence[str] = ()) -> None:
+        try:
+            text = decode(Path(path).read_bytes())
+        except (OSError, ValueError) as error:
+            raise Error(f"cannot read {path}: {error}", "name a CUDA C++ file") from None
+        if "\0" in text:
+            raise Error(f"{path} is not text", "name a CUDA C++ file")
+        self.path, self._options = f"./{path}" if path.startswith("-") else path, options
+        self.missing_headers: list[str] = []
+        self._data = {self.path: re.sub(r"\r\n?", "\n", text).encode() + b"\n\n"}
+        self._data[PRELUDE] = Path(__file__).with_name("prelude.h").read_bytes()
+        self._comments: dict[str, list[Comment]] = {}
+        self.parse()
+
+    def parse(self, extra: str = "") -> None:
+        """`extra` is code to read after the file's own."""
+        self.first_extra_line = self._data[self.path].count(b"\n") + 1
+        while True:
+            files = [
+                (name, x + extra.encode() * (name == self.path)) for name, x in self._data.items()
+            ]
+            files += [(f"/pyptx/empty/{name}", b"") for name in self.missing_headers]
+            flags = cindex.TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD | _KEEP_GOING
+            try:
+                self._unit = cindex.Index.create().parse(
+                    self.path, [*_FLAGS.split(), *self._options], files, flags
+                )
+            except cindex.TranslationUnitLoadError:
+                raise Error(f"clang cannot parse {self.path}", "check -D and -I") from None
+            self.errors = [x for x in self._unit.diagnostics if x.severity >= x.Error]
+            absent = (re.match(r"'(.*)' file not found$", x.spelling) for x in self.errors)
+            if not (new := [x[1] for x in absent if x and x[1] not in self.missing_headers]):
+                break
+            self.missing_headers += dict.fromkeys(new)
+        self.top = [x for x in _flattened(Node(self._unit.cursor)) if not x.is_builtin]
+        for name in ("macros", "macro_uses", "broken_names"):
+            vars(self).pop(name, None)
+
+    def data(self, file: str) -> bytes:
+        if file not in self._data:
+            self._data[file] = Path(file).read_bytes()
+        return self._data[file]
+
+    def text(self, node: Node) -> str:
+        return decode(self.data(node.file)[slice(*node.span)])
+
+    def comments(self, file: str) -> list[Comment]:
+        if file not in self._comments:
+            found = (x for x in _LEXEMES.finditer(self.data(file)) if x[1])
+            self._comments[file] = [Comment(*x.span(), _comment_lines(decode(x[1]))) for x in found]
+        return self._comments[file]
+
+    @cached_property
+    def macros(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        for node in self.top:
+            if node.kind == "MACRO_DEFINITION":
+                found.setdefault(node.name, []).append(node)
+        return found
+
+    @cached_property
+    def macro_uses(self) -> dict[tuple[str, int], Node]:
+        return {(x.file, x.span[0]): x for x in self.top if x.kind == "MACRO_INSTANTIATION"}
+
+    def words(self, node: Node) -> set[str]:
+        code = _LEXEMES.sub(b" ", self.data(node.file)[slice(*node.span)])
+        return set(re.findall(r"\w+", decode(code)))
+
+    @cached_property
+    def broken_names(self) -> set[str]:
+        """clang drops, without a word, a statement that uses a declaration with an error in it."""
+        kinds = ("VAR_DECL", "TYPEDEF_DECL", "STRUCT_DECL", "CLASS_DECL", "FUNCTION_DECL")
+        declared = [x for x in self.top if x.kind in kinds and x.name]
+        names = {x.name for x in declared if x.is_invalid}
+        macros = [(x.name, self.words(x)) for each in self.macros.values() for x in each]
+        while new := {name for name, words in macros if words & names} - names:
+            names |= new
+        return names
+
+
+def _flattened(scope: Node) -> list[Node]:
+    is_open = ("NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL")
+    return [y for x in scope.children for y in (_flattened(x) if x.kind in is_open else [x])]

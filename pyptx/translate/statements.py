@@ -1,0 +1,215 @@
+"""Statements, and the comments between them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from pyptx.translate import assignments, declarations, expressions, loops, values
+from pyptx.translate.places import Pointer
+from pyptx.translate.scope import Loop, Scope
+from pyptx.translate.syntax import Node, Refusal
+from pyptx.translate.values import exact
+
+LOOPS = ("FOR_STMT", "WHILE_STMT", "DO_STMT")
+_LABELS = ("CASE_STMT", "DEFAULT_STMT")
+_JUMPS = ("BREAK_STMT", "CONTINUE_STMT", "RETURN_STMT")
+_IGNORED = (
+    "TYPEDEF_DECL",
+    "TYPE_ALIAS_DECL",
+    "STRUCT_DECL",
+    "ENUM_DECL",
+    "USING_DIRECTIVE",
+    "USING_DECLARATION",
+    "NAMESPACE_ALIAS",
+    "STATIC_ASSERT",
+)
+
+
+def comments_until(s: Scope, end: int) -> None:
+    """Write the comments and the empty lines that come before this offset."""
+    source, file = s.program.source, s.node.file
+    data = source.data(file)
+    for comment in source.comments(file):
+        if s.cursor <= comment.start < end:
+            _gap(s, data[s.cursor : comment.start])
+            is_beside = data[data.rfind(b"\n", 0, comment.start) : comment.start].strip()
+            if (
+                is_beside
+                and len(comment.lines) == 1
+                and s.lines
+                and s.lines[-1]
+                and "#" not in s.lines[-1]
+            ):
+                s.lines[-1] += f"  # {comment.lines[0]}"
+            else:
+                s.lines += [f"# {line}".rstrip() for line in comment.lines]
+            s.cursor = comment.end
+    _gap(s, data[s.cursor : end])
+    s.cursor = max(s.cursor, end)
+
+
+def _gap(s: Scope, text: bytes) -> None:
+    if re.search(rb"\n[ \t\r]*\n", text) and s.lines and s.lines[-1]:
+        s.emit("")
+
+
+def body(s: Scope, nodes: Sequence[Node]) -> list[str]:
+    with s.capture() as lines, s.braces():
+        for node in nodes:
+            statement(s, node)
+    return lines
+
+
+def statement(s: Scope, node: Node) -> None:
+    kind = node.kind
+    comments_until(s, node.span[0])
+    if kind == "COMPOUND_STMT":
+        with s.braces():
+            for inner in node.children:
+                statement(s, inner)
+            comments_until(s, node.span[1] - 1)
+        while s.lines[-1:] == [""]:
+            s.lines.pop()
+    elif kind in LOOPS:
+        loops.loop(s, node, None)
+    elif kind == "UNEXPOSED_STMT" and len(node.children) == 1 and node.children[0].kind in LOOPS:
+        loops.loop(s, node.children[0], s.program.source.text(node).partition("\n")[0])
+    elif kind == "IF_STMT":
+        _if(s, node)
+    elif kind == "SWITCH_STMT":
+        _switch(s, node)
+    else:
+        _simple(s, node)
+        line_end = s.program.source.data(s.node.file).find(b"\n", node.span[1])
+        rest = s.program.source.data(s.node.file)[node.span[1] : line_end]
+        comments_until(s, line_end if re.match(rb"[ \t;]*/[/*]", rest) else node.span[1])
+
+
+def _simple(s: Scope, node: Node) -> None:
+    if node.is_expression:
+        assignments.discard(s, node)
+    elif node.kind == "DECL_STMT":
+        for inner in node.children:
+            if inner.kind == "VAR_DECL":
+                with s.statement():
+                    declarations.declare(s, inner)
+            elif inner.kind not in _IGNORED:
+                raise expressions.unsupported(inner)
+    elif node.kind == "RETURN_STMT":
+        _return(s, node)
+    elif node.kind == "BREAK_STMT":
+        s.emit("break")
+    elif node.kind == "CONTINUE_STMT":
+        if (before := s.loops[-1].before_continue) is None:
+            raise Refusal(
+                node, "`continue` in a switch that has `break` inside a case is not supported"
+            )
+        s.lines += [*before, "continue"]
+    elif node.kind != "NULL_STMT" and not (
+        node.kind == "UNEXPOSED_STMT" and "fallthrough" in s.program.source.text(node)
+    ):
+        raise expressions.unsupported(node)
+
+
+def _return(s: Scope, node: Node) -> None:
+    type, source = s.result, node.operands[0] if node.operands else None
+    if source is None or type.kind == "void":
+        for inner in node.operands:
+            assignments.discard(s, inner)
+        s.emit("return self" if s.node.kind == "CONSTRUCTOR" else "return")
+    elif type.kind in ("pointer", "reference"):
+        found: Pointer
+        if type.kind == "pointer":
+            found = expressions.pointer(s, source)
+        else:
+            found = expressions.address(s, node, expressions.place(s, source))
+        if found.is_field and type.kind == "pointer":
+            raise Refusal(node, "a pointer to a struct's field cannot be returned")
+        s.emit(f"return {found.base}, px.i64({found.offset.text})")
+    else:
+        s.emit(f"return {assignments.passed(expressions.value(s, source, type)).text}")
+
+
+def _if(s: Scope, node: Node) -> None:
+    test, then, *otherwise = node.children
+    if not test.is_expression or len(otherwise) > 1:
+        raise Refusal(node, "a declaration in an `if` is not supported")
+    if s.program.source.text(node).split()[1:2] == ["constexpr"] and any(
+        x.type.bits > 1 for x in s.constants.values()
+    ):
+        raise Refusal(node, "`if constexpr` in a template of numbers is not supported: use `if`")
+    head = f"if {expressions.condition(s, test).text}:"
+    s.block(head, body(s, [then]))
+    if otherwise and (lines := body(s, otherwise)):
+        is_chain = otherwise[0].kind == "IF_STMT" and lines[0].startswith("if ")
+        if is_chain and all(re.match(r"\s|elif |else:|$", line) for line in lines[1:]):
+            s.lines += [f"el{lines[0]}", *lines[1:]]
+        else:
+            s.block("else:", lines)
+
+
+def jumps(node: Node, kind: str) -> list[Node]:
+    """The `break`s or `continue`s in a statement that leave it."""
+    is_sealed = node.kind in LOOPS or (node.kind == "SWITCH_STMT" and kind == "BREAK_STMT")
+    if node.kind == kind or is_sealed or node.is_expression:
+        return [node] * (node.kind == kind)
+    return [x for inner in node.children for x in jumps(inner, kind)]
+
+
+def _cases(node: Node) -> list[tuple[list[Node | None], list[Node]]]:
+    """Each run of labels, with all that it does up to its jump. None stands for `default`."""
+    sequence: list[Node] = []
+    starts: dict[int, list[Node | None]] = {}
+    for inner in node.children if node.kind == "COMPOUND_STMT" else [node]:
+        while inner.kind in _LABELS:
+            label = inner.children[0] if inner.kind == "CASE_STMT" else None
+            starts.setdefault(len(sequence), []).append(label)
+            inner = inner.children[-1]
+        if nested := next((x for x in _own_labels(inner)), None):
+            raise Refusal(nested, "a case inside another statement is not supported")
+        sequence += inner.children if inner.kind == "COMPOUND_STMT" else [inner]
+    found = []
+    for start, labels in starts.items():
+        end = next((i + 1 for i in range(start, len(sequence)) if sequence[i].kind in _JUMPS), None)
+        run = sequence[start:end]
+        found.append((labels, run[:-1] if run and run[-1].kind == "BREAK_STMT" else run))
+    return sorted(found, key=lambda case: None in case[0])
+
+
+def _own_labels(node: Node) -> list[Node]:
+    if node.kind in _LABELS or node.kind == "SWITCH_STMT" or node.is_expression:
+        return [node] * (node.kind in _LABELS)
+    return [x for inner in node.children for x in _own_labels(inner)]
+
+
+def _switch(s: Scope, node: Node) -> None:
+    if len(node.children) != 2:
+        raise Refusal(node, "a declaration in a `switch` is not supported")
+    subject, cases = exact(expressions.value(s, node.children[0])), _cases(node.children[1])
+    needs_loop = any(jumps(x, "BREAK_STMT") for _, run in cases for x in run)
+    s.loops.append(Loop(None) if needs_loop or not s.loops else s.loops[-1])
+    labels = [
+        [exact(expressions.value(s, x, subject.type)) if x else None for x in each]
+        for each, _ in cases
+    ]
+    is_match = all(x is None or x.number is not None for each in labels for x in each)
+    subject = subject if is_match or subject.text.isidentifier() else s.kept(subject, "selector")
+    with s.capture() as lines:
+        for i, (each, (_, run)) in enumerate(zip(labels, cases, strict=True)):
+            texts = [x.at(values.COMPARISON + 1) for x in each if x]
+            if None in each:
+                head = "case _:" if is_match else "else:"
+            elif is_match:
+                head = f"case {' | '.join(texts)}:"
+            else:
+                test = f"== {texts[0]}" if len(texts) == 1 else f"in ({', '.join(texts)})"
+                head = f"{'el' * bool(i)}if {subject.text} {test}:"
+            s.block(head, body(s, run))
+    s.loops.pop()
+    with s.capture() as whole:
+        s.block(f"match {subject.text}:", lines) if is_match and lines else whole.extend(lines)
+    s.block(
+        "while True:  # so that `break` leaves the switch", [*whole, "break"]
+    ) if needs_loop else s.lines.extend(whole)
+    s.cursor = max(s.cursor, node.span[1])

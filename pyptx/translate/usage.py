@@ -1,0 +1,126 @@
+"""How a function uses its variables, which decides what each becomes in Python."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+
+from pyptx.translate.syntax import Node
+
+THIS = "this"
+_STEPS = ("x++", "x--", "++x", "--x")
+
+
+def root(node: Node) -> Hashable | None:
+    """The variable that an lvalue is part of; None if a pointer leads to it."""
+    node = node.bare
+    if node.kind == "DECL_REF_EXPR":
+        return node.referenced.key if node.referenced else None
+    inner = node.operands[0].bare if node.operands else None
+    if node.kind == "MEMBER_REF_EXPR" or (node.operator == "*" and node.kind == "UNARY_OPERATOR"):
+        if inner is None or inner.kind == "CXX_THIS_EXPR":
+            return THIS
+        return root(inner) if inner.type.kind == "struct" else None
+    is_in_array = node.kind == "ARRAY_SUBSCRIPT_EXPR" and inner and inner.type.kind == "array"
+    return root(inner) if inner and is_in_array else None
+
+
+def is_assignment(node: Node) -> bool:
+    """A struct's own `operator=` counts too."""
+    if node.kind == "CALL_EXPR":
+        callee = node.referenced
+        return bool(callee and node.name == "operator=" and callee.cursor.is_default_method())
+    return node.operator == "=" or node.kind == "COMPOUND_ASSIGNMENT_OPERATOR"
+
+
+def sides(node: Node) -> list[Node]:
+    return node.arguments if node.kind == "CALL_EXPR" else node.operands
+
+
+def receiver(call: Node) -> Node | None:
+    """The object of a method's call; the callee itself if that is `this`."""
+    callee, first = call.referenced, call.operands[0].bare if call.operands else None
+    if not (first and callee and callee.kind in ("CXX_METHOD", "CONVERSION_FUNCTION")):
+        return None
+    if callee.cursor.is_static_method():
+        return None
+    if len(call.arguments) > len(callee.arguments):
+        return call.arguments[0]
+    return first.operands[0] if first.operands else first
+
+
+def by_reference(function: Node, parameter: Node | None) -> bool:
+    """For None, whether `this` is. A constant is copied, unless the function could change it."""
+    owner = function.parent.type if function.parent and parameter is None else None
+    if parameter is None and function.kind != "CONSTRUCTOR" and changes_this(function):
+        return True
+    if parameter and parameter.type.kind != "reference":
+        return False
+    if parameter and not parameter.type.target.is_const:
+        return True
+    type = parameter.type.target if parameter else owner
+    targets = [x.type.target for x in function.arguments if x.type.kind in ("pointer", "reference")]
+    return any(x == type and not x.is_const for x in targets)
+
+
+def changes_this(method: Node) -> bool:
+    if method.cursor.is_const_method() or not method.definition:
+        return False
+    usage = Usage(method.definition)
+    return THIS in usage.assigned or THIS in usage.boxed
+
+
+class Usage:
+    """Of the variables in a function, or in part of one."""
+
+    def __init__(self, node: Node) -> None:
+        self.assigned: defaultdict[Hashable, list[Node]] = defaultdict(list)
+        self.boxed: set[Hashable] = set()  # whose address is taken, so that they need memory
+        self.mentions: Counter[Hashable] = Counter()
+        self.declared: set[Hashable] = set()
+        self.writes_memory = False
+        self._subscripted: set[int] = set()
+        for inner in node.walk():
+            self._note(inner)
+
+    def _note(self, node: Node) -> None:
+        if node.kind == "VAR_DECL" and node.type.kind != "reference":
+            self.declared.add(node.key)
+        if node.kind == "DECL_REF_EXPR" and node.referenced:
+            self.mentions[node.referenced.key] += 1
+        elif is_assignment(node) or node.operator in _STEPS:
+            target = sides(node)[0]
+            self.assigned[key := root(target)].append(node)
+            is_indexed = any(x.kind == "ARRAY_SUBSCRIPT_EXPR" for x in _steps_to(target))
+            self.writes_memory |= key is None or is_indexed
+            self.boxed.update([key] * is_indexed)
+        elif node.kind == "UNARY_OPERATOR" and node.operator == "&":
+            self.boxed.add(root(node.operands[0]))
+        elif node.kind == "VAR_DECL" and node.type.kind == "reference" and node.initializer:
+            self.boxed.add(root(node.initializer))
+        elif node.kind == "ARRAY_SUBSCRIPT_EXPR":
+            self._subscripted.add(id(node.operands[0].bare))
+        elif node.kind == "MEMBER_REF_EXPR" and node.type.kind == "array":
+            self.boxed.update([root(node)] * (id(node) not in self._subscripted))
+        elif node.kind == "CALL_EXPR" and (callee := node.referenced):
+            self._note_call(node, callee)
+
+    def _note_call(self, call: Node, callee: Node) -> None:
+        takes_pointers = any(x.type.kind == "pointer" for x in callee.arguments)
+        is_ordering = callee.name.startswith(("__sync", "__threadfence", "sync"))
+        self.writes_memory |= takes_pointers or is_ordering or not callee.is_builtin
+        if callee.is_builtin or not callee.kind.endswith(("_DECL", "METHOD", "CONSTRUCTOR")):
+            return
+        for parameter, argument in zip(callee.arguments[::-1], call.arguments[::-1], strict=False):
+            self.boxed.update([root(argument)] * by_reference(callee, parameter))
+        if (owner := receiver(call)) and by_reference(callee, None):
+            is_this = owner.bare.kind == "CXX_THIS_EXPR" or owner.type.kind == "other"
+            self.boxed.add(
+                THIS if is_this else root(owner) if owner.type.kind == "struct" else None
+            )
+
+
+def _steps_to(node: Node) -> Iterator[Node]:
+    while (node := node.bare).kind in ("MEMBER_REF_EXPR", "ARRAY_SUBSCRIPT_EXPR") and node.operands:
+        yield node
+        node = node.operands[0]

@@ -1,0 +1,115 @@
+import codecs
+import random
+import re
+
+import pytest
+
+import pyptx as px
+from benchmarks.translated import FILES
+from pyptx.cli.main import main
+from pyptx.translate.module import translate
+
+GOOD = "// Größe: 5 µm\n__global__ void good(int *a) {\n    a[0] = \\\n 1;  // über\n}\n"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    def run(code, *args):
+        (tmp_path / "in é.cu").write_bytes(code if isinstance(code, bytes) else code.encode())
+        return main(["translate", "in é.cu", *args]), *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        GOOD.replace("\n", "\r\n").encode(),
+        GOOD.replace("\n", "\r").encode(),
+        codecs.BOM_UTF8 + GOOD.encode(),
+        GOOD.encode("latin-1"),
+        GOOD.encode("utf-16"),
+        GOOD.rstrip().encode(),
+    ],
+    ids="CRLF CR BOM Latin-1 UTF-16 unended".split(),
+)
+def test_encodings(command, data):
+    assert command(data) == command(GOOD)
+    assert "# Größe: 5 µm\n@px.kernel" in command(data)[1] and "= 1  # über" in command(data)[1]
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("again: if (a[0]--) goto again;", "label"),
+        ('asm volatile("trap;");', "asm"),
+        ("a[0] = missing(1);", "undeclared identifier 'missing'"),
+        ("union { int i; float f; } u; u.f = 1; a[0] = u.i;", "union"),
+        ("int *p = a, **q = &p; **q = 1;", "pointer to a pointer"),
+        ("static int calls; a[0] = calls++;", "static"),
+        ("a[0] = (long)a & 15;", "pointer cannot become a number"),
+        ("auto f = [&](int x) { return a[x]; }; a[0] = f(1);", "lambda"),
+        ("(float &)a[0] = 1.5f;", "reference"),
+        ("a[0] = reinterpret_cast<float &>(a[1]);", "reference"),
+        ("int2 *v = (int2 *)a; int *p = &v->x; p[1] = 2;", "field"),
+        ("for (int x : {1, 2}) a[x] = 1;", "."),
+        ("switch (a[0]) { case 0: do { a[1]++; case 1: a[2]++; } while (a[3]--); }", "inside"),
+        ("int x = 1, y = 2; (a[0] ? x : y) = 3; a[1] = x;", "assigned"),
+        ("a[0] = (__int128)a[1] * a[2] >> 64;", "int128"),
+    ],
+)
+def test_a_refusal_has_a_line_and_spares_the_rest(command, code, reason):
+    status, text, errors = command(f"__global__ void bad(int *a) {{\n{code}\n}}\n{GOOD}")
+    assert re.search(rf"in é\.cu:2: .*({reason}).*`bad` is left out", errors)
+    assert status == 1 and "def good" in text and "def bad" not in text
+
+
+def test_a_declaration_that_clang_drops_does_not_drop_its_uses(command):
+    code = '#include "gone.h"\n__device__ Real scale;\n#define USE scale\n'
+    _, text, errors = command(code + "__global__ void bad(int *a) { a[0] = USE; }\n" + GOOD)
+    assert "gone.h" in errors and "`bad` is left out" in errors and "def bad" not in text
+
+
+def test_host_code_headers_and_macros(command, tmp_path):
+    (tmp_path / "inc").mkdir()
+    (tmp_path / "inc" / "two.h").write_bytes(b"// \xe9\r\n__device__ int two() { return TWO; }\r\n")
+    code = """#include <vector>
+        #include "two.h"
+        __global__ void k(int *a) { *a = two(); }
+        int main() { std::vector<int> v; int *a; cudaMalloc(&a, 4); k<<<1, 1>>>(a); }"""
+    status, text, errors = command(code, "-I", "inc", "-DTWO=2")
+    assert (status, errors) == (0, "Host code was skipped: main.\n")
+    assert "# é\ndef two() -> px.i32:\n    return 2" in text
+
+
+def test_nothing_is_overwritten_unasked(command, tmp_path):
+    (output := tmp_path / "out.py").write_text("mine")
+    assert command(GOOD, "-o", "out.py")[0] == command("int x;", "-o", "out.py", "--force")[0] == 1
+    assert command(GOOD, "-o", "in é.cu", "--force")[0] == 1
+    assert output.read_text() == "mine"
+    assert command(GOOD, "-o", "out.py", "--force")[0] == 0 and "def good" in output.read_text(
+        "utf-8"
+    )
+
+
+@pytest.mark.parametrize("data", [b"", b"\x89PNG\0\0", b"int main() {}", b"__global__ void ("])
+def test_a_file_without_kernels(command, data):
+    status, text, errors = command(data)
+    assert (status, text) == (1, "") and "hint: " in errors
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_damaged_source_is_translated_or_refused(seed, tmp_path):
+    rng = random.Random(seed)
+    words = re.split(r"(\W)", FILES[seed % 2].read_text())
+    for _ in range(12):
+        words[rng.randrange(len(words))] = rng.choice([x for x in words if x not in "{}#\n/"])
+    (tmp_path / "damaged.cu").write_text("".join(words))
+    try:
+        result = translate(str(tmp_path / "damaged.cu"))
+    except px.Error as error:
+        pytest.fail(str(error))
+    assert result.kernels or result.refusals
+    assert not [x for x in result.refusals if "bug in" in x]
+    compile(result.text, "translated.py", "exec")

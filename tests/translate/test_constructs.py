@@ -1,0 +1,129 @@
+"""Each kernel runs in one block of 32 threads, and must write what g++ makes it write."""
+
+import runpy
+
+import numpy as np
+import pytest
+
+import pyptx as px
+from pyptx.translate.module import translate
+
+from .host import build, needs_compiler
+
+SHARED = """
+#define UNWRAPPED 2 + 3
+#define SWAP(a, b) do { int held = a; a = b; b = held; } while (0)
+const int LIMIT = 1 << 4;
+const short TABLE[2][3] = {{1, -2}, {4, 5, 6}};
+namespace geometry { struct Point { int x, y; }; }
+using geometry::Point;
+typedef struct { Point corner; unsigned char tags[3]; } Shape;
+struct Span { int *items; int count; };
+template <class T> struct Pair { T first, second; __device__ T sum() const { return first + second; } };
+__device__ int next(int *p) { return ++*p; }
+__device__ int times(int x, int by = 3) { return x * by; }
+__device__ int times(Point p) { return p.x * p.y; }
+__device__ int before(const int *p) { return p[-1]; }
+__device__ int *middle(int *p, int n) { return p + n / 2; }
+__device__ int &at(int *p, int i) { return p[i]; }
+__device__ void scale(int *p, const int &by) { p[0] *= by; p[1] *= by; }
+__device__ void operator+=(Point &a, const Point &b) { a.x += b.x; a.y += b.x; }
+__device__ int corner(int rows[][4]) { return rows[1][2]; }
+__device__ int remembered(bool write) { __shared__ int cell[32]; return write ? cell[threadIdx.x] = 7 : cell[threadIdx.x]; }
+template <bool UP, int BY> __device__ int step(int x) { if (UP) return x + BY; else return x / BY; }
+template <class T> __device__ T half_of(T x) { return x / 2; }
+"""  # noqa: E501
+BODIES = """
+int i = t; o[0] = i++; o[1] = ++i; o[2] = i--; o[i - t + 2]++; o[4] = o[5] = i += 3;
+int i = 0; o[i++] = 5; o[i++] = 6; if (t > 3 && i++ > 1) o[i] = 7; o[4] = t & 1 ? i++ : --i; o[5] = i;
+int n = t; o[0] = next(&n); o[1] = n; o[2] = next(&n) > 9 || next(&n); o[3] = n; o[4] += next(o + 4);
+o[0] = UNWRAPPED * 2; o[1] = LIMIT - t; o[2] = TABLE[t & 1][t % 3]; int a = t, b = 1; SWAP(a, b); o[3] = a - b;
+int x = 1; { float x = 2.5f; o[0] = x * 2; } { int y; if (t) y = 16777217; else y = 1; o[1] = y + x; }
+int lambda = t, l = 2, min = 3, range = 4, px = 5, unused; for (int i = 0; i < range; i++) o[i] = lambda + l * min - px;
+Point a = {t, 2}, b = a; b.x++; a.y = b.x; a.x = a.y + 1; o[0] = times(a); o[1] = times(b) + times(t); a += a; o[2] = a.y;
+Shape s = {{1, t}, {250}}; s.tags[t % 3] += 10; Shape c = s; c.corner.y--; o[0] = c.tags[0] + c.corner.y + s.corner.y;
+Span s = {o, 3}; s.items += 2; for (int i = 0; i < s.count; i++) s.items[i] = t + i;
+Pair<int> p = {t, 2}; Pair<float> q = {0.5f, 2}; o[0] = p.sum() + 2 * q.sum();
+o[0] = t; o[1] = before(o + 1); *middle(o, 7) = 4; at(o, 5) = 2; at(o, 5) += at(o, 3); int *p = o + 6; o[6] = p - o + (p > o);
+o[0] = 2; o[1] = t; scale(o, o[0]); scale(o, 3); int &r = o[2]; r = 4; r++; int v = 1, &w = v; w += t; o[3] = v;
+int m[3][4] = {1, 2, 3, 4, 5, 6, t}; int *flat = &m[0][0], *row = m[1]; o[0] = corner(m) + flat[5] + row[-1]; int (*r)[4] = m + 1; o[1] = r[0][1];
+int a[2] = {1, t}, *p = t & 1 ? a : o, *none = nullptr; p[1] += 5; o[2] = a[1] + !none + (p != 0);
+*(float *)o = 1.5f; ((short *)o)[3] = -t; ((char *)(o + 2))[1] = 3; *(long *)(o + 4) = -5l * t;
+remembered(true); o[0] = remembered(false);
+o[0] = step<true, 4>(t) + step<false, 2 + 1>(-t); o[1] = half_of(-t) + 2 * half_of(0.5f + t) + half_of(7u);
+for (int i = 0; i < 8; i++) switch ((t + i) % 5) { case 0: continue; default: o[i] = 1; case 2: o[i] += 2; break; case 3: { o[i] = 9; } }
+int i = 0; do { if (++i % 2) continue; o[i] = t; } while (i < 5); for (;;) if (++i > t) break; o[7] = i;
+int n = 3, i, j; for (i = 0; i < n; i++) if (n < 6) n++; for (j = 0; j < 3; j++) o[j] = n + i; o[3] = 2; for (int k = 0; k < o[3]; k++) if (k < 3) o[3]++;
+for (int i = 7; i >= 0; i -= 3) o[i] = i; for (unsigned u = 2; u < 3; u--) o[5] += u + 1; for (int i = -2; i < blockDim.x; i++) o[6]++; for (float f = 0; f < 1; f += 0.3f) o[2]++;
+unsigned char c = 250; for (; c != 4; c++) o[0]++; size_t big = t; o[1] = (big - 1) >> 60; o[2] = sizeof(Shape) - 20 > 0; o[3] = 1 << 31 >> t;
+o[0] = 16777217 * 1.0f - 16777217.0; o[1] = (0.1f + 0.2f == 0.3f) + 2 * (t * 0.1f == t * 0.1); o[2] = roundf(t - 8.5f); o[3] = fmodf(-t, 3);
+""".strip().splitlines()  # noqa: E501
+CODE = SHARED + "".join(
+    f"__global__ void k{i}(int *o) {{ int t = threadIdx.x; o += 8 * t; {body} }}\n"
+    for i, body in enumerate(BODIES)
+)
+
+
+def load(folder, code):
+    (folder / "kernels.cu").write_text(code)
+    result = translate(str(folder / "kernels.cu"))
+    (folder / "translated.py").write_text(result.text, "utf-8")
+    return runpy.run_path(folder / "translated.py") | {"refusals": result.refusals}
+
+
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("constructs")
+    return load(folder, CODE), build(folder, CODE, [f"k{i}" for i in range(len(BODIES))])
+
+
+@needs_compiler
+@pytest.mark.parametrize("i", range(len(BODIES)))
+def test_like_gcc(cpu, both, i):
+    (module, run), (ours, theirs) = both, np.zeros((2, 256), np.int32)
+    assert f"k{i}" in module, [x for x in module["refusals"] if f"`k{i}`" in x]
+    module[f"k{i}"][1, 32](ours)
+    run(i, (1, 1), (32, 1), theirs)
+    assert ours.reshape(32, 8).tolist() == theirs.reshape(32, 8).tolist()
+
+
+def test_what_only_cuda_has(device, tmp_path, capsys):
+    code = r"""
+        namespace cg = cooperative_groups;
+        __constant__ int bias[2];
+        __device__ unsigned tickets;
+        template <class T> struct Scratch {
+            __device__ operator T *() { extern __shared__ int words[]; return (T *)words; }
+        };
+        __device__ unsigned ticket() { return atomicInc(&tickets, 4); }
+        template <class T> __global__ void run(T *o) {
+            cg::thread_block block = cg::this_thread_block();
+            cg::thread_block_tile<32> warp = cg::tiled_partition<32>(block);
+            int t = block.thread_rank();
+            volatile T *mine = Scratch<T>();
+            mine[t] = t + bias[1];
+            cg::sync(block);
+            o += 6 * t;
+            o[0] = mine[31 - t];
+            o[1] = __shfl_down_sync(~0u, t, 3, 8) + 100 * __shfl_sync(~0u, t, 9, 4);
+            o[2] = warp.shfl_up(t, 1) + __shfl_xor_sync(~0u, t, 8, 8);
+            o[3] = __syncthreads_count(t < 5) + __any_sync(~0u, t == 3) + __clz(t) + __ffs(t);
+            o[4] = __mul24(-t, 0x1000003) + __float2int_rn(t * 0.5f) + __saturatef(t);
+            ticket();
+            if (t == 2) printf("%s: %3d%% {%-4u} %.2f %x\n", "at", -t, t, t / 3.0f, -t);
+        }"""
+    module = load(tmp_path, code)
+    assert not module["refusals"]
+    module["bias"][:], out, tickets = (0, 10), np.zeros((32, 6), np.int32), np.zeros(1, np.uint32)
+    module["run"].launch(out.reshape(-1), px.i32, tickets, grid=1, block=32, shared=128)
+    assert out[:, :5].tolist() == [
+        [
+            41 - t,
+            (t + 3 if t % 8 < 5 else t) + 100 * (t // 4 * 4 + 1),
+            max(t - 1, 0) + (t - 8 if t & 8 else t),
+            6 + 32 - t.bit_length() + (t & -t).bit_length(),
+            -3 * t + round(t / 2) + min(t, 1),
+        ]
+        for t in range(32)
+    ]
+    assert (tickets[0], capsys.readouterr().out) == (32 % 5, "at:  -2% {2   } 0.67 fffffffe\n")
