@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pyptx.translate import expressions, places, values
@@ -56,8 +57,10 @@ def _is_expression(text: str) -> bool:
     return True
 
 
-def held_by_variables(type: CType) -> str:
-    return "signed" if type == INT and not type.is_parameter else type.kind
+def held_by_variables(type: CType, changes: Sequence[Node] = ()) -> str:
+    """A counter can be a plain `int`. Other variables keep 32 bits, and so wrap as on a GPU."""
+    counts = all(x.operator in (*_STEPS, "+=", "-=") for x in changes)
+    return "signed" if type == INT and not type.is_parameter and counts else type.kind
 
 
 def for_variable(value: Value, held: str) -> Value:
@@ -97,8 +100,6 @@ def write(s: Scope, node: Node, target: Place, value: Value | Pointer) -> None:
     else:
         old = _own(node, target)
         assert isinstance(old, Value)
-        grows = re.search(rf"\b{old.text}\b \*|\* \b{old.text}\b", value.text)  # as a hash does
-        value = held_as(value, INT) if grows and old.held == "signed" else value
         s.emit(_statement(old.text, for_variable(replace(value, type=old.type), old.held)))
 
 

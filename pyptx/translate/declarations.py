@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from pyptx.translate import assignments, expressions, places, values
@@ -171,7 +171,7 @@ def declare(s: Scope, node: Node) -> None:
         bind(s, key, own_name(s, node), zero(s, node, type))
     else:
         s.program.type_name(type, node)
-        s.places[key] = changing(s.name(node.name, type), type)
+        s.places[key] = changing(s.name(node.name, type), type, s.usage.assigned[key])
 
 
 def own_name(s: Scope, node: Node) -> str:
@@ -185,16 +185,16 @@ def own_name(s: Scope, node: Node) -> str:
     return s.name("_" * is_unread + node.name)
 
 
-def changing(name: str, type: CType) -> Part:
-    held = assignments.held_by_variables(type)
+def changing(name: str, type: CType, changes: Sequence[Node] = ()) -> Part:
+    held = assignments.held_by_variables(type, changes)
     return Part(Variable(replace(sized(name, type), held=held), is_changed=True), type)
 
 
 def bind(s: Scope, key: Hashable, name: str, first: Value) -> None:
     type = first.type
-    if s.usage.assigned[key]:
-        s.places[key] = changing(name, type)
-        first = assignments.for_variable(first, assignments.held_by_variables(type))
+    if changes := s.usage.assigned[key]:
+        s.places[key] = changing(name, type, changes)
+        first = assignments.for_variable(first, assignments.held_by_variables(type, changes))
     else:
         first = held_as(first, type) if type.is_float else exact(first)
         value = replace(first, text=name, level=values.ATOM, number=None, has_effects=False)

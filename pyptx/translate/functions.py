@@ -106,7 +106,7 @@ def _parameter(s: Scope, function: Function, node: Node, number: int) -> list[st
         s.lines += [f"{name}, {name}[0] = px.local(1, {annotation}), {name}"]
         s.places[key] = declarations.in_memory(name, target)
     elif s.usage.assigned[key]:
-        s.places[key] = declarations.changing(name, target)
+        s.places[key] = declarations.changing(name, target, s.usage.assigned[key])
     else:
         s.places[key] = Part(Variable(sized(name, target)), target)
     return declared

@@ -1,15 +1,16 @@
 """Functions that a translation gets a copy of, if it calls them."""
 
 SOURCE = '''
-def c_div(a, b):
+def c_div(a, b, signed=px.i32, unsigned=px.u32):
     """C's integer division, which rounds toward zero."""
-    floor = a // b
-    return floor + 1 if floor < 0 and floor * b != a else floor
+    size = unsigned(abs(a)) // unsigned(abs(b))
+    return signed(-size if (a < 0) != (b < 0) else size)
 
 
-def c_rem(a, b):
+def c_rem(a, b, signed=px.i32, unsigned=px.u32):
     """C's remainder, which has the sign of `a`."""
-    return a - c_div(a, b) * b
+    size = unsigned(abs(a)) % unsigned(abs(b))
+    return signed(-size if a < 0 else size)
 
 
 def c_round(x):

@@ -205,13 +205,20 @@ def arithmetic(symbol: str, a: Value, b: Value) -> Value:
         return _shift(symbol, a, b)
     if type.is_signed or symbol in "/%":
         a, b = exact(a), exact(b)
+    if symbol in "/%" and min(a.bounds[0], b.bounds[0]) < 0:
+        a, b = (
+            x
+            if x.held in ("constant", "int", "i64", "signed" * (type == INT))
+            else held_as(x, type)
+            for x in (a, b)
+        )
+        name = "c_div" if symbol == "/" else "c_rem"
+        return call(name, type, a, b, *["px.i64", "px.u64"] * (type.bits == 64))
     a, b, held = _integers(a, b, type)
     (low, high), (least, most) = a.bounds, b.bounds
     if symbol in _EXACT:
         corners = list(itertools.starmap(_EXACT[symbol], itertools.product(a.bounds, b.bounds)))
         return _joined(symbol, a, b, held, (min(corners), max(corners)))
-    if symbol in "/%" and min(low, least) < 0:
-        return replace(call("c_div" if symbol == "/" else "c_rem", type, a, b), held=held)
     if symbol in "/%":
         bounds = 0, high // max(least, 1) if symbol == "/" else min(high, max(most - 1, 0))
         return _joined(symbol.replace("/", "//"), a, b, held, bounds)

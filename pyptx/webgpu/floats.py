@@ -43,7 +43,7 @@ def arithmetic(e: Emitter, op: Op) -> str:
     if op.spec is ops.DIV:
         return e.let(type, f"divide{type.bits}({a}, {b})")
     if a == b and op.spec is ops.SUB:
-        b = f"keep{type.bits}({b})"
+        b = f"flip{type.bits}({b}, zero())"
     text = f"{a} {_SYMBOLS[op.spec]} {b}"
     return e.let(type, text if _may_fuse(e, op) else f"keep{type.bits}({text})")
 

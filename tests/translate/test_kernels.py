@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -51,10 +52,10 @@ def test_against_nvrtc(gpu, path, name):
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_the_text_passes_ruff_and_keeps_every_comment(path):
-    file = cases(path)[0].kernel.__wrapped__.__code__.co_filename
+    file = Path(cases(path)[0].kernel.__wrapped__.__code__.co_filename)
     for step in (["check"], ["format", "--check"]):
-        subprocess.run([sys.executable, "-m", "ruff", *step, "--isolated", file], check=True)
-    with open(file) as translated:
-        text = translated.read()
+        command = [sys.executable, "-m", "ruff", *step, "--isolated", file]
+        subprocess.run(command, cwd=file.parent, check=True)
+    text = file.read_text("utf-8")
     comments = re.findall(r"(?://|/\*) (.*?)(?: \*/)?$", path.read_text(), re.MULTILINE)
     assert [x for x in comments if x not in text] == []
