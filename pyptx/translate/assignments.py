@@ -7,12 +7,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pyptx.translate import expressions, places, values
+from pyptx.translate import expressions, places, pointers, values
 from pyptx.translate.ctype import BOOL, INT, LONG, CType
 from pyptx.translate.places import Element, Part, Place, Pointer
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
-from pyptx.translate.usage import is_assignment, root, sides
+from pyptx.translate.usage import Usage, is_assignment, root, sides
 from pyptx.translate.values import Value, convert, exact, held_as, literal
 
 _STEPS = ("x++", "x--", "++x", "--x")
@@ -22,7 +22,7 @@ def discard(s: Scope, node: Node) -> None:
     """An expression that is there for its effects."""
     node = node.bare
     if is_assignment(node) or node.operator in _STEPS:
-        with s.statement():
+        with s.statement(node):
             assign(s, node, is_used=False)
     elif node.operator == "," or (node.kind.endswith("_CAST_EXPR") and node.type.kind == "void"):
         for inner in node.operands:
@@ -35,7 +35,7 @@ def discard(s: Scope, node: Node) -> None:
                 discard(s, inner)
             s.block(line, lines)
     else:
-        with s.statement():
+        with s.statement(node):
             result = expressions.evaluate(s, node)
             if isinstance(result, Value) and result.has_effects:
                 s.emit(result.text)
@@ -135,11 +135,11 @@ def _write_pointer(s: Scope, node: Node, target: Place, new: Pointer) -> None:
     if isinstance(target, Element) or new.is_field:
         raise Refusal(node, "a pointer in memory, or to a struct's field, cannot be stored")
     if target.path:
-        s.emit(_replacement(node, target, whole_array(new)))
+        s.emit(_replacement(node, target, whole_array(s, new)))
         return
     old = _own(node, target)
     assert isinstance(old, Pointer)
-    new, offset = expressions.recast(s, node, new, old.target), for_variable(new.offset, "int")
+    new, offset = pointers.recast(s, node, new, old.target), for_variable(new.offset, "int")
     if new.base != old.base:
         s.emit(
             f"{old.base}, {old.offset.text} = {new.base}, {for_variable(new.offset, 'int').text}"
@@ -148,9 +148,13 @@ def _write_pointer(s: Scope, node: Node, target: Place, new: Pointer) -> None:
         s.emit(_statement(old.offset.text, offset))
 
 
-def whole_array(pointer: Pointer) -> str:
+def whole_array(s: Scope, pointer: Pointer) -> str:
     """For a struct's field, which has no offset. Nothing before it can be reached."""
-    return pointer.base if pointer.offset.number == 0 else f"{pointer.base}[{pointer.offset.text}:]"
+    if pointer.offset.number == 0:
+        return pointer.base
+    offset = s.once(pointer.offset)
+    s.lines += [f"assert {offset.text} >= 0"] * (offset.bounds[0] < 0)
+    return f"{pointer.base}[{offset.text}:]"
 
 
 def _steady(s: Scope, target: Place) -> Place:
@@ -174,6 +178,8 @@ def assign(s: Scope, node: Node, is_used: bool) -> Value | Pointer | None:
     is_plain = isinstance(s.places.get(root(left)), Part)
     if isinstance(right, Value) and right.has_effects and not is_plain:
         right = s.kept(right) if symbol or is_used or _has_steps(left) else right
+    if isinstance(right, Value) and rest and Usage(left).assigned.keys() & Usage(rest[0]).mentions:
+        right = s.kept(right)  # C++ evaluates it first
     target = expressions.place(s, left)
     target = _steady(s, target) if symbol or is_used else target
     if not symbol:
@@ -184,11 +190,11 @@ def assign(s: Scope, node: Node, is_used: bool) -> Value | Pointer | None:
     assert isinstance(right, Value)
     old = expressions.read(s, node, target)
     is_postfix = is_used and node.operator.startswith("x")
-    can_wait = is_postfix and s.later is not None and isinstance(target, Part)
+    can_wait = is_postfix and isinstance(target, Part) and s.can_wait(root(left))
     if is_postfix and not can_wait:
         old = s.kept(old, "before") if isinstance(old, Value) else s.kept_pointer(old)
     if isinstance(old, Pointer):
-        new: Value | Pointer = expressions.moved(node, old, symbol, right)
+        new: Value | Pointer = pointers.moved(node, old, symbol, right)
     else:
         new = convert(expressions.combine(node, symbol, old, right), old.type)
     if is_used and not is_postfix and isinstance(target, Element) and isinstance(new, Value):

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pyptx.translate import assignments, declarations, expressions, intrinsics, places, values
+from pyptx.translate import (
+    assignments,
+    declarations,
+    expressions,
+    intrinsics,
+    places,
+    pointers,
+    values,
+)
 from pyptx.translate.ctype import CType, from_clang
 from pyptx.translate.declarations import is_stateless
 from pyptx.translate.places import Element, Pointer
@@ -64,7 +72,7 @@ def call(s: Scope, node: Node, wants_place: bool = False) -> Value | Pointer:
 
 def _object(s: Scope, node: Node, place: places.Place, is_shared: bool) -> list[Value | str]:
     if is_shared and isinstance(place, Element):
-        found = expressions.address(s, node, place)
+        found = pointers.address(s, node, place)
         return [found.base, found.offset]
     value = expressions.read(s, node, place)
     assert isinstance(value, Value)
@@ -89,7 +97,7 @@ def _argument(
         if found.is_field and callee.arguments.index(parameter) in stepped:
             raise Refusal(node, "a pointer to a struct's field cannot step to other fields")
         if type.target.kind == "void":
-            found = expressions.recast(s, node, found, CType("u8", size=1))
+            found = pointers.recast(s, node, found, CType("u8", size=1))
         is_whole = s.program.takes_whole_arrays(callee, callee.arguments.index(parameter))
         return [found.base] if is_whole else [found.base, found.offset]
     if not by_reference(callee, parameter):

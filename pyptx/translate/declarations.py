@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from pyptx.translate import assignments, expressions, places, values
+from pyptx.translate import assignments, expressions, places, pointers, values
 from pyptx.translate.ctype import LONG, CType
 from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, Variable
 from pyptx.translate.scope import Scope
@@ -58,7 +58,7 @@ def _filled(s: Scope, node: Node, type: CType, items: list[Node]) -> Value:
         is_whole = items and (items[0].bare.kind == "INIT_LIST_EXPR" or items[0].type == inner)
         if inner.kind == "pointer":
             found = expressions.pointer(s, items.pop(0)) if items else None
-            return sized(assignments.whole_array(found) if found else "None", inner)
+            return sized(assignments.whole_array(s, found) if found else "None", inner)
         return (
             expressions.value(s, items.pop(0), inner)
             if is_whole
@@ -223,10 +223,10 @@ def _declare_pointer(s: Scope, node: Node) -> None:
         if isinstance(source, Part) or source.type != target:
             bind(s, key, own_name(s, node), expressions.value(s, start, target))
             return
-        first = expressions.address(s, node, source)
+        first = pointers.address(s, node, source)
     else:
         first = expressions.pointer(s, start) if start else Pointer("None", ZERO, target)
-        first = first if target.kind == "void" else expressions.recast(s, node, first, target)
+        first = first if target.kind == "void" else pointers.recast(s, node, first, target)
     is_changed = node.type.kind == "pointer" and bool(s.usage.assigned[key])
     name, rebound = own_name(s, node), is_changed and is_rebound(s, key)
     is_simple = first.base.isidentifier() and first.is_steady and not rebound

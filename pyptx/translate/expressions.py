@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from pyptx.translate import assignments, calls, declarations, places, values
-from pyptx.translate.ctype import BOOL, INT, LONG, CType, promoted, usual
+from pyptx.translate import assignments, calls, declarations, places, pointers, values
+from pyptx.translate.ctype import BOOL, INT, CType, promoted, usual
 from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, Variable
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
@@ -87,7 +87,7 @@ def evaluate(s: Scope, node: Node) -> Value | Pointer:
     if kind == "CALL_EXPR":
         return calls.call(s, node)
     if kind == "CXX_THIS_EXPR":
-        return address(s, node, s.places[THIS])
+        return pointers.address(s, node, s.places[THIS])
     if kind == "INIT_LIST_EXPR":
         return declarations.braced(s, node, node.type)
     if kind == "CONDITIONAL_OPERATOR":
@@ -126,7 +126,13 @@ def _coordinate(node: Node) -> Value | None:
 
 
 def place(s: Scope, node: Node) -> Place:
-    node = node.bare
+    found = _place(s, node.bare)
+    if isinstance(found, Element) and any(x.bounds[1] < 0 for x in found.indices):
+        raise Refusal(node, "this lies before the start of its array")
+    return found
+
+
+def _place(s: Scope, node: Node) -> Place:
     first = node.operands[0] if node.operands else None
     if node.kind == "DECL_REF_EXPR" and (target := node.referenced) and not _constant(s, node):
         return s.places.get(target.key) or declarations.global_variable(s, node, target)
@@ -138,7 +144,7 @@ def place(s: Scope, node: Node) -> Place:
             array = place(s, base)
             if array.type.kind == "array":
                 return places.item(array, value(s, index))
-        return places.dereference(moved(node, pointer(s, base), "+", value(s, index)))
+        return places.dereference(pointers.moved(node, pointer(s, base), "+", value(s, index)))
     if node.kind == "UNARY_OPERATOR" and node.operator == "*" and first:
         return (
             s.places[THIS]
@@ -175,7 +181,7 @@ def read(s: Scope, node: Node, source: Place) -> Value | Pointer:
     if isinstance(source, Part) and not source.path:
         return source.variable.value
     if type.kind == "array":
-        return address(s, node, places.item(source, ZERO))
+        return pointers.address(s, node, places.item(source, ZERO))
     if isinstance(source, Element):
         if type.kind == "pointer":
             raise Refusal(node, "a pointer in memory is not supported")
@@ -196,22 +202,10 @@ def index_of(element: Element) -> str:
     return f"({element.index})" if len(element.indices) > 1 else element.index
 
 
-def address(s: Scope, node: Node, target: Place) -> Pointer:
-    if not (isinstance(target, Element) and (result := places.address(target))):
-        raise Refusal(node, "the address of this is not supported")
-    return result
-
-
-def moved(node: Node, start: Pointer, symbol: str, step: Value) -> Pointer:
-    if start.is_field and step.number != 0:
-        raise Refusal(node, "a pointer to a struct's field cannot step to other fields")
-    return start.moved(symbol, step)
-
-
 def _cast(s: Scope, node: Node) -> Value | Pointer:
     type, inner = node.type, node.operands[-1]
     if type.kind == "pointer":
-        return recast(s, node, pointer(s, inner), type.target)
+        return pointers.recast(s, node, pointer(s, inner), type.target)
     if type.kind == "array":  # a parameter that was declared as one
         return evaluate(s, inner)
     if type.kind == "struct" and inner.type != type and inner.kind != "INIT_LIST_EXPR":
@@ -226,42 +220,13 @@ def _cast(s: Scope, node: Node) -> Value | Pointer:
     )
 
 
-def recast(s: Scope, node: Node, source: Pointer, target: CType) -> Pointer:
-    old = source.target
-    if target == old or target.kind == "void" or source.base == "None":
-        return source if target.kind == "void" else replace(source, target=target)
-    if (source.is_field and old.size != target.size) or "pointer" in (old.kind, target.kind):
-        raise Refusal(node, "this pointer cannot be cast to another type")
-    base = source.base + ".reshape(-1)" * (old.kind == "array")
-    name, size = s.program.type_name(target.element, node), target.size
-    if old.element != target.element or target.kind == "array":
-        is_whole = old.element.size % size == 0
-        base = (
-            f"{base}.view({name})" if is_whole else f"c_cast({base}, {name}, {target.element.size})"
-        )
-    if target.kind == "array":
-        count = size // target.element.size
-        shape = ", ".join(map(str, target.shape))
-        base = f"{base}[: len({base}) // {count} * {count}].reshape(-1, {shape})"
-    offset = source.offset
-    if old.size % size == 0 or offset.number == 0:
-        offset = places.scaled(offset, literal(old.size // size, LONG))
-    elif size % old.size == 0:  # C demands that it is aligned
-        offset = values.arithmetic(
-            "/", replace(offset, bounds=(0, offset.bounds[1])), literal(size // old.size, LONG)
-        )
-    else:
-        base, offset = base.replace(source.base, f"{source.base}[{offset.text}:]", 1), ZERO
-    return replace(source, base=base, offset=offset, target=target)
-
-
 def _unary(s: Scope, node: Node) -> Value | Pointer:
     symbol, inner = node.operator, node.operands[0]
     if symbol == "&":
         target = place(s, inner)
         if target.type.kind == "array" and isinstance(target, Element) and not target.indices:
-            return address(s, node, places.item(target, ZERO))
-        return address(s, node, target)
+            return pointers.address(s, node, places.item(target, ZERO))
+        return pointers.address(s, node, target)
     if symbol == "!":
         test = condition(s, inner)
         if test.text.endswith(" is not None") and test.level == values.COMPARISON:
@@ -282,7 +247,7 @@ def _binary(s: Scope, node: Node) -> Value | Pointer:
     if symbol in ("&&", "||"):
         return _logical(s, node, left, right)
     if {left.type.kind, right.type.kind} & {"pointer", "array"}:
-        return _of_pointers(s, node, left, right)
+        return pointers.operation(s, node, left, right)
     a, b = value(s, left), value(s, right)
     return _global_coordinate(symbol, a, b) or combine(node, symbol, a, b)
 
@@ -307,19 +272,6 @@ def _global_coordinate(symbol: str, a: Value, b: Value) -> Value | None:
     if symbol == "*" and names == ["block_dim", "grid_dim"]:
         return Value(f"px.global_dim.{axis}", a.type, "int", bounds=(1, INT.bounds[1]))
     return None
-
-
-def _of_pointers(s: Scope, node: Node, left: Node, right: Node) -> Value | Pointer:
-    if left.type.is_integer or right.type.is_integer:
-        start, step = (right, left) if left.type.is_integer else (left, right)
-        return moved(node, pointer(s, start), node.operator, value(s, step))
-    a, b = pointer(s, left), pointer(s, right)
-    if "None" in (a.base, b.base) and node.operator in ("==", "!="):
-        test = f"{b.base if a.base == 'None' else a.base} is{' not' * (node.operator == '!=')} None"
-        return sized(test, BOOL, values.COMPARISON)
-    if a.base != b.base:
-        raise Refusal(node, "these pointers may be into different arrays")
-    return combine(node, node.operator, a.offset, b.offset)
 
 
 def _logical(s: Scope, node: Node, left: Node, right: Node) -> Value:

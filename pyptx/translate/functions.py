@@ -39,23 +39,6 @@ class Function:
     callees: list[Function] = field(default_factory=list)
 
 
-def require_sound(program: Program, node: Node) -> None:
-    source = program.source
-    for error in source.errors:
-        at = error.location
-        is_instance = any(x.spelling.startswith("in instantiation") for x in error.children)
-        if (
-            str(at.file) == node.file
-            and node.span[0] <= at.offset <= node.span[1]
-            and not is_instance
-        ):
-            raise Refusal(node, error.spelling, at.line)
-    if broken := source.words(node) & source.broken_names:
-        raise Refusal(
-            node, f"the declaration of `{min(broken)}` has an error; is a header missing?"
-        )
-
-
 def _template(s: Scope, function: Function) -> list[str]:
     node = function.node
     if not node.template or node.template.kind != "FUNCTION_TEMPLATE":
@@ -200,7 +183,7 @@ def _decorator(program: Program, node: Node) -> str:
 
 def translate(program: Program, function: Function) -> None:
     node = function.node
-    require_sound(program, node)
+    program.source.require_sound(node)
     if node.cursor.type.is_function_variadic() or not node.body:
         raise Refusal(node, "a function with `...`, or without a body, is not supported")
     s, is_kernel = Scope(program, node), node.has("global")
@@ -225,6 +208,10 @@ def translate(program: Program, function: Function) -> None:
         array = _annotation(s, variable, type if type.shape else CType("pointer", type))
         function.parameters.append(f"{name}: {array}" if is_kernel else name)
         function.examples.append(array)
+        if is_kernel and (start := variable.initializer) and start.kind != "CALL_EXPR":
+            first.append(
+                f"# In C++, {name} starts as {' '.join(program.source.text(start).split())}."
+            )
     if function.result.is_number:
         name = program.type_name(function.result, node)
         function.annotation = "" if "\0" in name else f" -> {name}"

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyptx as px
-from pyptx.translate import functions, helpers, templates
+from pyptx.translate import helpers, templates
 from pyptx.translate.functions import Function
 from pyptx.translate.program import Program
 from pyptx.translate.source import Source
@@ -134,7 +134,7 @@ def _try_out(program: Program, instances: Sequence[Function]) -> None:
 
 
 def _kernel(program: Program, node: Node, instances: list[Node] | None) -> list[Function]:
-    functions.require_sound(program, node)
+    program.source.require_sound(node)
     found, refusals = [], []
     for instance in [node] if instances is None else instances:
         try:

@@ -50,6 +50,7 @@ class Scope:
         self.result: CType = VOID
         self.has_effects = False
         self.cursor = node.span[0]  # comments before this offset have been written
+        self._statement = node
         self._live: list[set[str]] = [set()]
         self._types: dict[str, CType | None] = {}
 
@@ -64,11 +65,15 @@ class Scope:
         self.lines, self.later = saved
 
     @contextmanager
-    def statement(self) -> Iterator[None]:
-        saved, self.later = self.later, []
+    def statement(self, node: Node) -> Iterator[None]:
+        saved, self.later, self._statement = (self.later, self._statement), [], node
         yield
         self.lines += self.later or []
-        self.later = saved
+        self.later, self._statement = saved
+
+    def can_wait(self, variable: Hashable) -> bool:
+        """Whether `variable++` can take effect after the statement."""
+        return self.later is not None and Usage(self._statement).mentions[variable] == 1
 
     @contextmanager
     def braces(self) -> Iterator[None]:

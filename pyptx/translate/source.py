@@ -13,7 +13,7 @@ from typing import NamedTuple
 from clang import cindex
 
 from pyptx import Error
-from pyptx.translate.syntax import PRELUDE, Node
+from pyptx.translate.syntax import PRELUDE, Node, Refusal
 
 _FLAGS = (
     "-xcuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib -nostdinc -std=c++17 "
@@ -135,6 +135,21 @@ class Source:
         while new := {name for name, words in macros if words & names} - names:
             names |= new
         return names
+
+    def require_sound(self, node: Node) -> None:
+        for error in self.errors:
+            at = error.location
+            is_instance = any(x.spelling.startswith("in instantiation") for x in error.children)
+            if (
+                str(at.file) == node.file
+                and node.span[0] <= at.offset <= node.span[1]
+                and not is_instance
+            ):
+                raise Refusal(node, error.spelling, at.line)
+        if broken := self.words(node) & self.broken_names:
+            raise Refusal(
+                node, f"the declaration of `{min(broken)}` has an error; is a header missing?"
+            )
 
 
 def _flattened(scope: Node) -> list[Node]:

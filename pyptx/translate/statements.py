@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from pyptx.translate import assignments, declarations, expressions, loops, values
+from pyptx.translate import assignments, declarations, expressions, loops, pointers, values
 from pyptx.translate.places import Pointer
 from pyptx.translate.scope import Loop, Scope
 from pyptx.translate.syntax import Node, Refusal
@@ -92,7 +92,7 @@ def _simple(s: Scope, node: Node) -> None:
     elif node.kind == "DECL_STMT":
         for inner in node.children:
             if inner.kind == "VAR_DECL":
-                with s.statement():
+                with s.statement(inner):
                     declarations.declare(s, inner)
             elif inner.kind not in _IGNORED:
                 raise expressions.unsupported(inner)
@@ -123,7 +123,7 @@ def _return(s: Scope, node: Node) -> None:
         if type.kind == "pointer":
             found = expressions.pointer(s, source)
         else:
-            found = expressions.address(s, node, expressions.place(s, source))
+            found = pointers.address(s, node, expressions.place(s, source))
         if found.is_field and type.kind == "pointer":
             raise Refusal(node, "a pointer to a struct's field cannot be returned")
         s.emit(f"return {found.base}, px.i64({found.offset.text})")

@@ -47,6 +47,7 @@ def test_encodings(command, data):
         ("a[0] = missing(1);", "undeclared identifier 'missing'"),
         ("union { int i; float f; } u; u.f = 1; a[0] = u.i;", "union"),
         ("int *p = a, **q = &p; **q = 1;", "pointer to a pointer"),
+        ("a[-1] = 0;", "before the start"),
         ("static int calls; a[0] = calls++;", "static"),
         ("a[0] = (long)a & 15;", "pointer cannot become a number"),
         ("auto f = [&](int x) { return a[x]; }; a[0] = f(1);", "lambda"),

@@ -36,6 +36,7 @@ template <class T> __device__ T half_of(T x) { return x / 2; }
 BODIES = """
 int i = t; o[0] = i++; o[1] = ++i; o[2] = i--; o[i - t + 2]++; o[4] = o[5] = i += 3;
 int i = 0; o[i++] = 5; o[i++] = 6; if (t > 3 && i++ > 1) o[i] = 7; o[4] = t & 1 ? i++ : --i; o[5] = i;
+int i = 0; o[i] = i++; o[++i] = i; o[3] = i;
 int n = t; o[0] = next(&n); o[1] = n; o[2] = next(&n) > 9 || next(&n); o[3] = n; o[4] += next(o + 4);
 o[0] = UNWRAPPED * 2; o[1] = LIMIT - t; o[2] = TABLE[t & 1][t % 3]; int a = t, b = 1; SWAP(a, b); o[3] = a - b;
 int x = 1; { float x = 2.5f; o[0] = x * 2; } { int y; if (t) y = 16777217; else y = 1; o[1] = y + x; }

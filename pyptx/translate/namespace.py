@@ -1,0 +1,31 @@
+"""The names at the top of a translated module."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from pyptx.translate.scope import identifier
+from pyptx.translate.source import Source
+from pyptx.translate.syntax import Node
+
+
+class Namespace:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.definitions: dict[str, tuple[Node, list[str]]] = {}  # of constants and structs
+        self.global_names = {identifier(x.name) for x in source.top if x.name and is_global(x)}
+        self._names: dict[Hashable, str] = {}
+
+    def global_name(self, node: Node, wanted: str = "") -> str:
+        if node.key not in self._names:
+            stem = name = identifier(wanted or node.name)
+            count = 1
+            while name in self._names.values():
+                name = f"{stem}_{(count := count + 1)}"
+            self._names[node.key] = name
+            self.global_names.add(name)
+        return self._names[node.key]
+
+
+def is_global(node: Node) -> bool:
+    return node.kind.endswith(("_DECL", "_TEMPLATE", "METHOD", "CONSTRUCTOR", "MACRO_DEFINITION"))
