@@ -19,7 +19,7 @@ from pyptx.webgpu.spaces import Spaces
 from pyptx.webgpu.writer import Writer
 
 Rule = Callable[["Emitter", Op], str | Sequence[str] | None]
-ZERO = "parameters[0].x"  # a zero that no compiler can see through
+ZERO = "zero()"
 _LITERAL = re.compile(r"\d+u")
 
 

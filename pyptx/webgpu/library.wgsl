@@ -22,7 +22,8 @@ var<workgroup> last_attended: array<atomic<u32>, 2>;
 
 fn my_word() -> u32 { return linear / 32u * 2u + turn % 2u; }
 fn my_bit() -> u32 { return 1u << (linear % 32u); }
-fn zero() -> u32 { return parameters[0].x; }
+// No compiler can see through this. Some specialise a shader on parameters at fixed places.
+fn zero() -> u32 { return parameters[parameters[0].x].x; }
 
 fn count_threads(takes_part: bool) -> u32 {
   if takes_part { atomicAdd(&arrivals[0], 1u); }
