@@ -1,13 +1,15 @@
-"""Writes reference.md from the docstrings: `./dev python docs/make_reference.py`."""
+"""Writes reference.md from the docstrings: `./dev python docs/make_reference.py [PAGE]`."""
 
 import importlib
 import inspect
+import sys
 from functools import cached_property
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pyptx as px
 
-PAGE = Path(__file__).with_name("reference.md")
+sys.modules["torch"] = MagicMock()  # reading docstrings should not take installing PyTorch
 MODULES = {"px": px} | {
     f"px.{name}": getattr(px, name) for name in "atomic warp block cuda tile random".split()
 }
@@ -84,4 +86,5 @@ def page():
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    path = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).with_name("reference.md")
+    path.write_text(page(), "utf-8")

@@ -123,7 +123,7 @@ def random_model(width=128, layers=2, words=1000):
 
 
 def from_transformers(model):
-    import torch
+    import torch  # pyright: ignore[reportMissingImports]
 
     def reference(tokens):
         with torch.no_grad():
@@ -155,7 +155,7 @@ def main():
     if args.model is None:
         generate(*random_model(), range(3, 143), args.count)
         return
-    from transformers import AutoTokenizer, GPT2LMHeadModel
+    from transformers import AutoTokenizer, GPT2LMHeadModel  # pyright: ignore[reportMissingImports]
 
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     model = from_transformers(GPT2LMHeadModel.from_pretrained(args.model))

@@ -7,7 +7,7 @@ import math
 
 import cupy  # pyright: ignore[reportMissingImports]
 import numpy as np
-import torch
+import torch  # pyright: ignore[reportMissingImports]
 
 import pyptx as px
 

@@ -5,9 +5,9 @@ Needs: torch, cloudpickle.
 
 import tempfile
 
-import torch
-import torch.distributed as dist
-from torch.multiprocessing.spawn import spawn
+import torch  # pyright: ignore[reportMissingImports]
+import torch.distributed as dist  # pyright: ignore[reportMissingImports]
+from torch.multiprocessing.spawn import spawn  # pyright: ignore[reportMissingImports]
 
 import pyptx as px
 

@@ -1,20 +1,20 @@
 """What editors and readers see of the public API."""
 
-import runpy
 import subprocess
 import sys
 
 import jedi
 import pytest
-from support import ROOT
+from support import ROOT, run_python
 
 import pyptx as px
 from pyptx import kernels
 
 
-def test_the_reference_is_current():
-    made = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
-    assert made["PAGE"].read_text("utf-8") == made["page"](), "run docs/make_reference.py"
+def test_the_reference_is_current(tmp_path):
+    run_python(ROOT / "docs" / "make_reference.py", fresh := tmp_path / "reference.md")
+    kept = ROOT / "docs" / "reference.md"
+    assert kept.read_text("utf-8") == fresh.read_text("utf-8"), "run docs/make_reference.py"
 
 
 @pytest.mark.parametrize(

@@ -51,11 +51,7 @@ def test_winners_are_remembered_for_each_shape(device, tmp_path):
         print(a[0], fill.best)
     """
     first, again, other = (run_python("t.py", n, source=source, cwd=tmp_path) for n in (3, 3, 4))
-    assert ("tuning fill" in first.stderr, again.stderr, "tuning" in other.stderr) == (
-        True,
-        "",
-        True,
-    )
+    assert ["tuning fill" in run.stderr for run in (first, again, other)] == [True, False, True]
     assert first.stdout == again.stdout
     assert first.stdout.startswith("1.0 {'step'")
 

@@ -219,12 +219,13 @@ def test_folder_is_private_and_bounded(tmp_path, monkeypatch):
     monkeypatch.setenv("PYPTX_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("PYPTX_CACHE_SIZE", "100K")
     (tmp_path / "notes.txt").write_text("the user's own")
+    name = store.digest("entry")
     for i in range(60):
-        store.write(f"group{i}", "entry", bytes(10_000))
-    assert sum(path.stat().st_size for path in tmp_path.rglob("entry")) <= 100 << 10
-    assert store.read("group59", "entry") and (tmp_path / "notes.txt").exists()
+        store.write(f"group{i}", name, bytes(10_000))
+    assert sum(path.stat().st_size for path in tmp_path.rglob(name)) <= 100 << 10
+    assert store.read("group59", name) and (tmp_path / "notes.txt").exists()
     (folder,) = (path for path in tmp_path.iterdir() if path.is_dir())
     assert folder.stat().st_mode & 0o777 == 0o700
     folder.chmod(0o777)
     with pytest.warns(RuntimeWarning, match="not private"):
-        assert store.read("group59", "entry") is None
+        assert store.read("group59", name) is None
