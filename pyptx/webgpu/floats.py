@@ -62,7 +62,8 @@ def compare(e: Emitter, op: Op) -> str:
 def _math(e: Emitter, op: Op) -> str:
     type, name, args = op.result.type, op.attrs["name"], ", ".join(e.operands(op))
     if name in _ROUNDINGS:
-        return e.let(type, f"copysign{type.bits}({_ROUNDINGS[name]}({args}), {args})")
+        function = _ROUNDINGS[name] + "64" * (type.bits == 64)
+        return e.let(type, f"copysign{type.bits}({function}({args}), {args})")
     if name == "copysign":
         return e.let(type, f"copysign{type.bits}({args})")
     if _is_loose(e, op) and name in (*ops.FAST_MATH, "sqrt", "rsqrt"):

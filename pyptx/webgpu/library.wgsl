@@ -174,6 +174,14 @@ fn minNN(a: fNN, b: fNN) -> fNN { return select(b, a, is_nanNN(b) | (!is_nanNN(a
 fn maxNN(a: fNN, b: fNN) -> fNN { return select(b, a, is_nanNN(b) | (!is_nanNN(a) & (a > b))); }
 fn divide64(a: f64, b: f64) -> f64 { return keep64(keep64(a) / keep64(b)); }
 fn sqrt64(x: f64) -> f64 { return keep64(sqrt(x)); }
+// Mesa 22.3 rounds an f64 wrongly. These leave the sign to the caller.
+fn round64(x: f64) -> f64 {
+  return select(abs64(x), keep64(keep64(abs64(x) + 0x1p52lf) - 0x1p52lf), abs64(x) < 0x1p52lf);
+}
+fn trunc64(x: f64) -> f64 { return round64(x) - select(0.0lf, 1.0lf, round64(x) > abs64(x)); }
+fn away64(x: f64) -> f64 { return round64(x) + select(0.0lf, 1.0lf, round64(x) < abs64(x)); }
+fn floor64(x: f64) -> f64 { return select(trunc64(x), away64(x), sign64(x) != 0u); }
+fn ceil64(x: f64) -> f64 { return select(away64(x), trunc64(x), sign64(x) != 0u); }
 fn digits32(bits: u32) -> u32 { return (bits & 0x7fffffu) | 0x800000u; }
 fn exponent32(bits: u32) -> u32 { return (bits >> 23u) & 0xffu; }
 

@@ -53,6 +53,18 @@ def test_fma_rounds_once(dtype):
     assert apply(px.fma, dtype, a, b, c).tolist() == exact
 
 
+@pytest.mark.parametrize("dtype", [px.f32, px.f64])
+def test_rounding_to_whole_numbers(dtype):
+    def roundings(x):
+        return np.rint(x), np.floor(x), np.ceil(x), np.trunc(x)
+
+    ties = np.append(np.arange(9) / 2, 2.0 ** np.arange(20, 66) + 1.5).astype(dtype)
+    x = np.concatenate([ties, *(np.nextafter(ties[1:], side) for side in (0, np.inf)), [np.inf]])
+    x = np.append(x, -x).astype(dtype)
+    found, wanted = apply(roundings, dtype, x, width=4).T, roundings(x)
+    np.testing.assert_array_equal([found, np.signbit(found)], [wanted, np.signbit(wanted)])
+
+
 def test_a_compensated_sum_is_not_simplified():
     def lost(a, b):
         total = a + b
