@@ -27,12 +27,23 @@ def why_no_webgpu():
         return error.message
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the costly variations")
+
+
+def is_costly(item):
+    device = item.callspec.params.get("device", "cpu") if hasattr(item, "callspec") else "cpu"
+    return any(device in (x.args or ("cpu", "webgpu")) for x in item.iter_markers("thorough"))
+
+
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("gpu") and not px.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
         if item.get_closest_marker("webgpu") and why_no_webgpu():
             item.add_marker(pytest.mark.skip(reason=f"needs WebGPU: {why_no_webgpu()}"))
+        if is_costly(item) and not config.getoption("thorough"):
+            item.add_marker(pytest.mark.skip(reason="a costly variation; --thorough runs it"))
 
 
 # What docs/backends.md says that WebGPU lacks. A shared test that meets one of these is skipped.

@@ -21,6 +21,11 @@ INTEGERS = [px.i8, px.i16, px.i32, px.i64, px.u8, px.u16, px.u32, px.u64]
 FLOATS = [px.f16, px.bf16, px.f32, px.f64, px.f8e4m3, px.f8e5m2]
 
 
+def costly(*values, on=()):
+    """A row for `parametrize` that the devices `on`, or all but CUDA, run only with --thorough."""
+    return pytest.param(*values, marks=pytest.mark.thorough(*on))
+
+
 def assemble(ptx, arch):
     """What ptxas reports about `ptx`; nothing on macOS, which has no ptxas."""
     if sys.platform == "darwin":

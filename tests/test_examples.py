@@ -4,7 +4,7 @@ import importlib.util
 import re
 
 import pytest
-from support import ROOT, run_python
+from support import ROOT, costly, run_python
 
 EXAMPLES = sorted(path.name for path in (ROOT / "examples").glob("*.py"))
 PAGES = [
@@ -14,7 +14,9 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name", [name if name == "gemm.py" else costly(name, on=["webgpu"]) for name in EXAMPLES]
+)
 def test_example(device, name):
     text = (ROOT / "examples" / name).read_text("utf-8")
     if needs := re.search(r"^Needs: (.*)\.$", text, re.MULTILINE):

@@ -90,6 +90,7 @@ def test_a_failure_hangs_no_barrier_and_no_lock(device):
         run[1, 128](np.zeros(3), np.ones(1, np.int32))
 
 
+@pytest.mark.thorough("webgpu")
 def test_the_environment_checks_a_whole_program(device, tmp_path):
     source = """
         import pyptx as px

@@ -35,6 +35,7 @@ WORK = {
     "_attention": lambda k: without_wgmma(k).attention(*[half(130, 64)] * 3),
     "_hopper": lambda k: k.matmul(half(640, 64), half(64, 64)),
 }
+SLOW_TO_COMPILE = "_ampere", "_attention", "_cumsum"
 # The checker does not look for a block that ends before TMA has read its tiles.
 UNSEEN = "cuda.tma_store_wait()"
 
@@ -43,9 +44,10 @@ def barriers():
     for module in WORK:
         yield pytest.param(module, None, id=module)
         lines = (ROOT / "kernels" / f"{module}.py").read_text("utf-8").splitlines()
-        for number, line in enumerate(lines):
-            if WAIT.match(line.strip()) and line.strip() != UNSEEN:
-                yield pytest.param(module, number, id=f"{module}:{number + 1}")
+        waits = [i for i, x in enumerate(lines) if WAIT.match(x.strip()) and x.strip() != UNSEEN]
+        for i in waits:
+            marks = [pytest.mark.thorough] * (module in SLOW_TO_COMPILE and i != waits[0])
+            yield pytest.param(module, i, id=f"{module}:{i + 1}", marks=marks)
 
 
 @pytest.mark.parametrize(("module", "dropped"), list(barriers()))

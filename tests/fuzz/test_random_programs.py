@@ -5,6 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
+from support import costly
 
 import pyptx as px
 
@@ -68,6 +69,12 @@ def check_program(seed, folder):
             assert (out.tolist(), found.tolist()) == (blocks, tally.tolist()), (args[:2], source)
 
 
-@pytest.mark.parametrize("seed", sorted({*SEEDS, *ONCE_WRONG}))
+@pytest.mark.parametrize(
+    "seed",
+    [
+        costly(seed, on=["webgpu"]) if seed % 3 and "FUZZ_SEEDS" not in os.environ else seed
+        for seed in sorted({*SEEDS, *ONCE_WRONG})
+    ],
+)
 def test_program(device, seed, tmp_path):
     check_program(seed, tmp_path)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_rounded, epsilon, normal
+from support import assert_rounded, costly, epsilon, normal
 
 import pyptx as px
 from pyptx import kernels
@@ -25,12 +25,12 @@ def check(q, k, v, offset=None, scale=None, layout=px.asarray):
 @pytest.mark.parametrize(
     ("batch", "queries", "keys", "head", "dtype", "offset"),
     [
-        ((5,), 128, 384, 128, px.bf16, None),
+        costly((5,), 128, 384, 128, px.bf16, None),
         ((), 130, 77, 64, px.f16, None),
-        ((3,), 384, 384, 64, px.bf16, 0),
+        costly((3,), 384, 384, 64, px.bf16, 0),
         ((), 200, 300, 128, px.f16, 100),
-        ((), 260, 100, 64, px.bf16, 0),
-        ((2,), 1, 1, 64, px.bf16, 0),
+        costly((), 260, 100, 64, px.bf16, 0),
+        costly((2,), 1, 1, 64, px.bf16, 0),
         ((2,), 0, 5, 64, px.bf16, None),
     ],
 )

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from support import assert_rounded, normal
+from support import assert_rounded, costly, normal
 
 import pyptx as px
 from pyptx import kernels
@@ -24,11 +24,11 @@ def windows(x, size, stride, padding, dilation=1, fill=0):
 @pytest.mark.parametrize(
     ("images", "filters", "stride", "padding", "dilation", "layout"),
     [
-        ((5, 64, 14, 14), (64, 3, 3), 1, 1, 1, channels_last),
+        costly((5, 64, 14, 14), (64, 3, 3), 1, 1, 1, channels_last),
         ((3, 72, 13, 9), (264, 3, 3), 2, 1, 1, channels_last),
         ((2, 3, 20, 33), (24, 5, 2), (1, 3), (2, 0), (1, 2), px.asarray),
-        ((2, 16, 7, 7), (13, 1, 1), 1, 0, 1, channels_last),
-        ((1, 1, 1, 1), (8, 1, 1), 1, 0, 1, px.asarray),
+        costly((2, 16, 7, 7), (13, 1, 1), 1, 0, 1, channels_last),
+        costly((1, 1, 1, 1), (8, 1, 1), 1, 0, 1, px.asarray),
         ((0, 8, 4, 4), (8, 3, 3), 1, 0, 1, px.asarray),
     ],
 )

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support import costly
 
 import pyptx as px
 from pyptx import kernels
@@ -48,7 +49,7 @@ def test_sgemm_keeps_infinities_where_they_belong(device):
     assert_product(kernels.sgemm(a, b), a, b)
 
 
-@pytest.mark.parametrize("size", [0, 1, 1000, 8192, 100_003])
+@pytest.mark.parametrize("size", [0, costly(1), 1000, costly(8192), 100_003])
 @pytest.mark.parametrize("dtype", [px.f32, px.f16, px.u8, px.i32, px.c64, px.bool])
 def test_sum(device, size, dtype):
     a = np.abs(random(size)).astype(dtype)

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from support import assert_rounded, normal
+from support import assert_rounded, costly, normal
 
 import pyptx as px
 from pyptx import kernels
@@ -25,12 +25,12 @@ def stored(array, transposed):
     ("shape", "dtype", "transposed"),
     [
         ((512, 768, 320), px.bf16, (False, False)),
-        ((256, 256, 64), px.f16, (True, True)),
+        costly((256, 256, 64), px.f16, (True, True)),
         ((392, 504, 200), px.f16, (False, True)),
-        ((136, 72, 40), px.bf16, (True, False)),
+        costly((136, 72, 40), px.bf16, (True, False)),
         ((129, 67, 33), px.bf16, (False, False)),
-        ((1, 1, 1), px.f16, (True, True)),
-        ((24, 1, 16), px.f16, (False, False)),
+        costly((1, 1, 1), px.f16, (True, True)),
+        costly((24, 1, 16), px.f16, (False, False)),
         ((5, 8, 0), px.f16, (False, False)),
         ((0, 8, 8), px.f16, (False, False)),
     ],

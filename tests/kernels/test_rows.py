@@ -3,7 +3,7 @@ at the size of the terms. The gradients' oracle is the derivative along a comple
 
 import numpy as np
 import pytest
-from support import assert_rounded, normal
+from support import assert_rounded, costly, normal
 
 import pyptx as px
 from pyptx import kernels
@@ -11,10 +11,10 @@ from pyptx import kernels
 CASES = [
     ((37, 5), px.f32),
     ((2, 3, 768), px.bf16),
-    ((9, 4096), px.f16),
-    ((3, 1001), px.f64),
+    costly((9, 4096), px.f16),
+    costly((3, 1001), px.f64, on=["webgpu"]),
     ((5, 33_000), px.f32),
-    ((1,), px.f32),
+    costly((1,), px.f32, on=["webgpu"]),
     ((0, 8), px.f16),
 ]
 
@@ -69,6 +69,7 @@ def test_norms(device, shape, dtype, is_centred):
     assert len(found) == 2 + is_centred
 
 
+@pytest.mark.thorough("webgpu")
 def test_many_rows_views_and_no_weights(device):
     x, dy = normal(2600, 41) + 1000, normal(2600, 40)
     view, plain = px.asarray(x)[:, 1:], norm(x[:, 1:].astype(float), True)

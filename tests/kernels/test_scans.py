@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_rounded, edge_values, normal
+from support import assert_rounded, costly, edge_values, normal
 
 import pyptx as px
 from pyptx import kernels
@@ -11,10 +11,10 @@ from pyptx import kernels
 @pytest.mark.parametrize(
     ("shape", "dtype", "result"),
     [
-        ((300_001,), px.i32, None),
+        costly((300_001,), px.i32, None, on=["webgpu"]),
         ((3, 20_000), px.i32, px.i32),
         ((7, 2, 37), px.u8, None),
-        ((9000,), px.bool, px.i16),
+        costly((9000,), px.bool, px.i16),
         ((4, 0), px.i64, None),
     ],
 )
@@ -24,7 +24,9 @@ def test_cumsum_of_integers(device, shape, dtype, result):
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
-@pytest.mark.parametrize(("dtype", "bits"), [(px.f32, 23), (px.bf16, 23), (px.f64, 44)])
+@pytest.mark.parametrize(
+    ("dtype", "bits"), [(px.f32, 23), costly(px.bf16, 23, on=["webgpu"]), costly(px.f64, 44)]
+)
 def test_cumsum_of_floats_in_place(device, dtype, bits):
     x = abs(normal(2, 50_003, dtype=dtype))
     exact, array = np.cumsum(x.astype(float), -1), px.asarray(x)
@@ -57,10 +59,10 @@ def test_histogram(device, bins, range, dtype):
     ("shape", "dtype", "descending"),
     [
         ((20_011,), px.f32, False),
-        ((2, 5000), px.i64, True),
+        costly((2, 5000), px.i64, True),
         ((3, 2, 300), px.bf16, True),
-        ((9000,), px.u8, False),
-        ((5, 1), px.f64, False),
+        costly((9000,), px.u8, False),
+        costly((5, 1), px.f64, False),
         ((40,), px.bool, True),
         ((0, 3), px.i16, False),
     ],
@@ -79,7 +81,7 @@ def test_sort(device, shape, dtype, descending):
     assert kernels.sort(x, descending=descending).numpy().tobytes() == found.numpy().tobytes()
 
 
-@pytest.mark.parametrize("dtype", [px.f32, px.bf16, px.f64])
+@pytest.mark.parametrize("dtype", [px.f32, px.bf16, costly(px.f64, on=["webgpu"])])
 def test_random_fills(device, dtype):
     def filled(fill, *args, size=40_001, dtype=dtype, device=device):
         return fill(px.empty(size, dtype, device), *args).numpy()

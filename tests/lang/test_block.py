@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from support import costly
 
 import pyptx as px
 
@@ -136,7 +137,7 @@ def compose(rows):
     return prefixes
 
 
-@pytest.mark.parametrize("group", [px.warp, px.block], ids=["warp", "block"])
+@pytest.mark.parametrize("group", [costly(px.warp, on=["webgpu"]), px.block], ids=["warp", "block"])
 @pytest.mark.parametrize("threads", [1, 32, 45, 200])
 @pytest.mark.parametrize("leavers", [0, 0.3, 0.97])
 def test_reductions_and_scans(device, group, threads, leavers):

@@ -37,6 +37,7 @@ def test_the_fastest_wins_and_trials_leave_no_trace(device, make, size, capsys, 
     assert np.asarray(whole).tolist() == [6, 0] * (len(whole) // 2)
 
 
+@pytest.mark.thorough("webgpu")
 def test_winners_are_remembered_for_each_shape(device, tmp_path):
     source = """
         import sys

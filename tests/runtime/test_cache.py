@@ -159,6 +159,7 @@ def test_new_processes(program):
     "damage",
     [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data[:-9] + b"x" * 9],
 )
+@pytest.mark.thorough("webgpu")
 def test_damaged_entries_are_misses(program, damage):
     program()
     for path in program.entries():
@@ -166,6 +167,7 @@ def test_damaged_entries_are_misses(program, damage):
     assert [program(), program()] == ["2.0 compiled", "2.0 cached"]
 
 
+@pytest.mark.thorough("webgpu")
 def test_a_dozen_processes_on_one_empty_cache(program, tmp_path):
     program()
     variables = {"PYPTX_CACHE_DIR": str(tmp_path / "crowded"), "PYPTX_DEVICE": str(px.Device())}
@@ -178,6 +180,7 @@ def test_a_dozen_processes_on_one_empty_cache(program, tmp_path):
     assert not list((tmp_path / "crowded").rglob("*.tmp"))
 
 
+@pytest.mark.thorough("webgpu")
 def test_unusable_folders(program, tmp_path):
     (tmp_path / "file").touch()
     assert program(PYPTX_CACHE_DIR=str(tmp_path / "file" / "cache")) == "2.0 compiled"

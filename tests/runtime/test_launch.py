@@ -166,6 +166,7 @@ def test_first_launch_from_a_new_thread(device):
     assert a[0] == 5
 
 
+@pytest.mark.thorough("webgpu")
 def test_threads_compile_and_launch_at_once(device):
     def work(k):
         @px.kernel
