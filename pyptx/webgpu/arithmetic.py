@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyptx.ir import ops
-from pyptx.ir.nodes import Constant, Op
+from pyptx.ir.nodes import Constant, Op, Value
 from pyptx.ir.types import BOOL, F32, F64, I32, PTR, Type
 from pyptx.webgpu import floats
 from pyptx.webgpu.emitter import Emitter, Rule, word
@@ -25,12 +25,27 @@ def _signed(text: str, type: Type) -> str:
     return f"bitcast<i32>({text})" if type.is_signed else text
 
 
+def _known_truth(e: Emitter, value: Value) -> bool | None:
+    maker = e.makers.get(value)
+    source = maker.args[0] if maker and maker.spec is ops.CONVERT else value
+    return bool(source.value) if isinstance(source, Constant) else None
+
+
+def _logic(e: Emitter, op: Op) -> str:
+    """Range analysis leaves `True and x` in loop tests, and the constant is hidden from drivers."""
+    a, b = e.operands(op)
+    for known, other in ((op.args[0], b), (op.args[1], a)):
+        if _known_truth(e, known) is (op.spec is ops.AND) and other not in ("true", "false"):
+            return e.let(BOOL, other)
+    return e.let(BOOL, f"{a} {'!=' if op.spec is ops.XOR else _SYMBOLS[op.spec]} {b}")
+
+
 def _binary(e: Emitter, op: Op) -> str:
     type, (a, b) = op.result.type, e.operands(op)
     if type.is_float:
         return floats.arithmetic(e, op)
     if type is BOOL:
-        return e.let(type, f"{a} {'!=' if op.spec is ops.XOR else _SYMBOLS[op.spec]} {b}")
+        return _logic(e, op)
     if op.spec not in ops.RING:
         return e.let(type, f"{a} {_SYMBOLS[op.spec]} {b}")
     if type.bits == 64:

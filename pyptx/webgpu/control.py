@@ -19,22 +19,26 @@ Jump = tuple[ops.OpSpec, Op]
 class Control:
     def __init__(self, emitter: Emitter, function: Function, emit: Callable[[Op], None]) -> None:
         self._e, self._w, self._function, self._emit = emitter, emitter.writer, function, emit
-        self._far: set[Op] = set()  # the jumps that do not just run off the end of their regions
+        self._far: dict[Op, Jump] = {}  # the jumps that do not just run off the end of a region
         self._open: list[tuple[Op, dict[Jump, str]]] = []  # what `break` leaves; who passes through
         self._flags: dict[Jump, str] = {}
-        self._find_far(function.body, frozenset())
-        self._broken = {jump.target for jump in self._far}
+        self._find_far(function.body, frozenset(), {})
+        self._broken = {target for _, target in self._far.values()}
 
-    def _find_far(self, region: Region, ends: frozenset[Jump]) -> None:
-        """Reaching the end of the region amounts to any of `ends`."""
+    def _find_far(self, region: Region, ends: frozenset[Jump], nearer: dict[Jump, Jump]) -> None:
+        """Reaching the end of the region amounts to any of `ends`, and a jump to its `nearer`."""
         for i, op in enumerate(region.ops):
-            if op.spec in (ops.EXIT, ops.REPEAT) and (op.spec, op.target) not in ends:
-                self._far.add(op)
-            own = frozenset([(ops.REPEAT if op.spec is ops.LOOP else ops.EXIT, op)])
-            if op.regions and op.spec is not ops.LOOP and _only_ends(region.ops[i + 1 :], ends):
-                own |= ends
+            if op.spec in (ops.EXIT, ops.REPEAT) and (jump := (op.spec, op.target)) not in ends:
+                self._far[op] = nearer.get(jump, jump)
+            if not op.regions:
+                continue
+            after = ends if _only_ends(region.ops[i + 1 :], ends) else frozenset()
             for inner in op.regions:
-                self._find_far(inner, own)
+                if op.spec is ops.LOOP:
+                    breaks = dict.fromkeys(after, (ops.EXIT, op))
+                    self._find_far(inner, frozenset([(ops.REPEAT, op)]), nearer | breaks)
+                else:
+                    self._find_far(inner, after | {(ops.EXIT, op)}, nearer)
 
     def region(self, region: Region) -> None:
         for op in region.ops:
@@ -46,7 +50,7 @@ class Control:
             elif op.spec in (ops.EXIT, ops.REPEAT):
                 self._e.put(receivers(op) or [], op.args)
                 if op in self._far:
-                    self._go((op.spec, op.target))
+                    self._go(self._far[op])
             elif op.spec is not ops.UNREACHABLE:
                 self._emit(op)
 
@@ -71,6 +75,8 @@ class Control:
                 self._e.put(op.regions[0].params, op.args)
                 braces.enter_context(self._w.braces("loop"))
                 self._e.take(op.regions[0].params)
+                for value in op.regions[0].params:  # only a repeat writes their slots again
+                    self._w.lasts_in(self._e.names[value], self._e.slot(value))
             elif op in self._broken:
                 braces.enter_context(self._w.braces("switch 0 { default", "} }"))
             if op.spec is ops.LOOP or op in self._broken:

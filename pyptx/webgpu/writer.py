@@ -21,6 +21,7 @@ class Writer:
         self._scopes = [0]
         self._definitions: dict[str, _Definition] = {}
         self._variables: dict[str, str] = {}
+        self._lasting: dict[str, str] = {}
 
     def do(self, statement: str) -> None:
         self._lines.append("  " * len(self._scopes) + statement)
@@ -33,6 +34,10 @@ class Writer:
         self.do(f"let {name} = {expression};")
         return name
 
+    def lasts_in(self, name: str, variable: str) -> None:
+        """Outside the braces of `name`, this variable still holds its value."""
+        self._lasting[name] = variable
+
     def variable(self, type: str, prefix: str = "slot") -> str:
         self._variables[name := f"{prefix}{len(self._variables)}"] = type
         return name
@@ -40,6 +45,8 @@ class Writer:
     def use(self, name: str) -> str:
         made = self._definitions.get(name)
         if made and self._scopes[made.depth : made.depth + 1] != [made.scope]:
+            if name in self._lasting:
+                return self._lasting[name]
             self._variables[name] = made.type
             self._lines[made.line] = f"{'  ' * (made.depth + 1)}{name} = {made.expression};"
         return name
