@@ -44,10 +44,10 @@ def barriers():
     for module in WORK:
         yield pytest.param(module, None, id=module)
         lines = (ROOT / "kernels" / f"{module}.py").read_text("utf-8").splitlines()
-        waits = [i for i, x in enumerate(lines) if WAIT.match(x.strip()) and x.strip() != UNSEEN]
-        for i in waits:
-            marks = [pytest.mark.thorough] * (module in SLOW_TO_COMPILE and i != waits[0])
-            yield pytest.param(module, i, id=f"{module}:{i + 1}", marks=marks)
+        marks = [pytest.mark.thorough] * (module in SLOW_TO_COMPILE)
+        for number, line in enumerate(lines):
+            if WAIT.match(line.strip()) and line.strip() != UNSEEN:
+                yield pytest.param(module, number, id=f"{module}:{number + 1}", marks=marks)
 
 
 @pytest.mark.parametrize(("module", "dropped"), list(barriers()))

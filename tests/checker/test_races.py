@@ -332,6 +332,18 @@ def test_a_race_names_both_lines_and_both_threads(cpu):
     )
 
 
+@pytest.mark.parametrize("victim", [0, 63])
+def test_races_are_found_all_over_a_large_array(cpu, victim):
+    @px.kernel(check=True)
+    def run(rows, victim):
+        t = px.thread_idx.x
+        rows[t if t < len(rows) else victim, 0] = t + 1
+
+    run[1, 64](rows := np.zeros((64, 1 << 18), np.int32), victim)
+    with pytest.raises(px.KernelError, match=rf"race in global memory.*thread \({victim}, "):
+        run[1, 65](rows, victim)
+
+
 def test_threads_that_return_are_not_missed(cpu):
     @px.kernel(check=True)
     def run(a):

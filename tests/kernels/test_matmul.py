@@ -67,7 +67,7 @@ def test_epilogue_in_place(generation):
     check(out, a, b, then=exact)
 
 
-@pytest.mark.parametrize(("shape", "fast"), [((256, 512, 384), False), ((70, 41, 150), True)])
+@pytest.mark.parametrize(("shape", "fast"), [costly((256, 512, 384), False), ((70, 41, 150), True)])
 def test_fp8(generation, shape, fast):
     m, n, k = shape
     a, b = normal(m, k, dtype=px.f8e4m3), normal(k, n, dtype=px.f8e5m2)

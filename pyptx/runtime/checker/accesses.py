@@ -38,16 +38,26 @@ def plane(state: Any) -> Any:
     return 1 << s.PAGE_BITS - state[State.shift]
 
 
+def _new_page(state: Any) -> Any:
+    """Zeros, or 0. Those that the arena has no room for are chained, to be freed."""
+    if (page := state[State.arena]) + 24 * plane(state) <= state[State.arena_end]:
+        state[State.arena] += 24 * plane(state)
+        return page
+    if not (page := call_c(state[State.calloc], i64, i64(3 * plane(state) + 1), i64(8))):
+        return 0
+    words(page)[0], state[State.last_page] = state[State.last_page], page
+    return page + 8
+
+
 def cell_of(state: Any, address: Any) -> Any:
-    """The address of a granule's records, or 0. Pages are made as needed, and chained."""
+    """The address of a granule's records, or 0."""
     table, key = words(state[State.pages]), (address >> s.PAGE_BITS) + 1
     at = key & s.PAGES - 1
     while table[2 * at] != key:
         if table[2 * at]:
             at = at + 1 & s.PAGES - 1
-        elif page := call_c(state[State.calloc], i64, i64(3 * plane(state) + 1), i64(8)):
-            words(page)[0], state[State.last_page] = state[State.last_page], page
-            table[2 * at], table[2 * at + 1] = key, page + 8
+        elif page := _new_page(state):
+            table[2 * at], table[2 * at + 1] = key, page
         else:
             s.report(state, Fault.exhausted, 0, 0)
             return 0
@@ -168,38 +178,63 @@ def _note_read(state: Any, cell: Any, step: Any, new: Any) -> None:
     cell[step] = new
 
 
-def _is_settled_read(state: Any, address: Any, size: Any, new: Any) -> Any:
-    """Record the commonest access, a read of what the block shared before its last barrier."""
-    me, step, shift = parts(new)[1], plane(state), state[State.shift]
-    if address & size - 1 or size & size - 1 or not is_shared(state, address, me):
-        return False
-    slot, cell = slot_of(state, me >> 10), words(start := cell_of(state, address))
-    if not start:
-        return False
-    written, last, other, differences = cell[0], cell[step], cell[2 * step], 0
-    for i in unroll(range(1, size >> shift), by=1):
+def _is_settled_read(state: Any, cell: Any, count: Any, new: Any) -> Any:
+    """Record a read of granules that the block wrote before its last barrier."""
+    me, step = parts(new)[1], plane(state)
+    slot, written, differences = slot_of(state, me >> 10), cell[0], 0
+    for i in unroll(range(1, count), by=1):
         differences |= (cell[i] ^ written) & (-1 << s.THREAD + 10 | 127 << s.KIND)
-        differences |= cell[step + i] ^ last | cell[2 * step + i] ^ other
+        differences |= cell[step + i] ^ cell[step] | cell[2 * step + i] ^ cell[2 * step]
     time, thread, kind = parts(written)
     is_old = slot[Slot.start] <= time < slot[Slot.barrier] and thread >> 10 == me >> 10
     if differences or kind != s.PLAIN or not is_old:
         return False
     _note_read(state, cell, step, new)
-    other = cell[2 * step]
-    for i in unroll(range(1, size >> shift), by=1):
-        cell[step + i], cell[2 * step + i] = new, other
+    for i in unroll(range(1, count), by=1):
+        cell[step + i], cell[2 * step + i] = new, cell[2 * step]
     return True
 
 
+def _is_first_write(state: Any, cell: Any, flags: Any, new: Any) -> Any:
+    """Record a write to a granule that nothing has touched."""
+    if cell[0] or (flags & events.MAY_BE_READ and cell[plane(state)]):
+        return False
+    if not flags & events.UNCHANGED:
+        state[State.idle] = 0
+    cell[0] = new
+    return True
+
+
+def _is_routine(state: Any, address: Any, flags: Any, new: Any) -> Any:
+    """Record one of the two commonest kinds of access, which cannot race."""
+    shift, size, key = state[State.shift], flags >> events.SIZE_SHIFT, (address >> s.PAGE_BITS) + 1
+    entry = words(state[State.pages] + 16 * (key & s.PAGES - 1))
+    if state[State.is_threaded] or flags & events.ATOMIC or entry[0] != key:
+        return False
+    cell = words(entry[1] + 8 * ((address & (1 << s.PAGE_BITS) - 1) >> shift))
+    if size >> shift == 1:
+        if flags & events.WRITES:
+            return _is_first_write(state, cell, flags, new)
+        return _is_settled_read(state, cell, 1, new)
+    if flags & events.WRITES or (address | size) & size - 1:
+        return False
+    is_settled = is_shared(state, address, parts(new)[1])
+    return is_settled and _is_settled_read(state, cell, size >> shift, new)
+
+
 def access(address_of_state: Any, address: Any, flags: Any, thread: Any, site: Any) -> Any:
+    state = words(address_of_state)
+    if not _is_routine(state, address, flags, record(state, thread, s.PLAIN, site)):
+        _access(address_of_state, address, flags, thread, site)
+    return i64(0)
+
+
+@func(inline=False)
+def _access(address_of_state: Any, address: Any, flags: Any, thread: Any, site: Any) -> None:
     state, kind = words(address_of_state), s.PLAIN
     if flags & events.ATOMIC:
         kind = s.BLOCK_ATOMIC if flags & events.BLOCK_SCOPE else s.ATOMIC
     lock(state)
     if not state[State.fault]:
-        new, size = record(state, thread, kind, site), flags >> events.SIZE_SHIFT
-        is_read = not flags & (events.WRITES | events.ATOMIC)
-        if not (is_read and _is_settled_read(state, address, size, new)):
-            touch(state, address, flags, new)
+        touch(state, address, flags, record(state, thread, kind, site))
     unlock(state)
-    return i64(0)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -23,6 +25,7 @@ from pyptx.runtime.checker.state import Fault, State
 Locate = Callable[[int, int], tuple[Any, Any]]  # a unit and a thread of it, as a block and a thread
 _LIBRARY = ctypes.CDLL("msvcrt" if sys.platform == "win32" else None)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", _LIBRARY))
+_HUGE_PAGE, _ARENA_BYTES = 2 << 20, 128 << 20
 
 _BARRIER_HINT = "put a barrier between them, use atomics, or give each thread its own element"
 _MASK_HINT = "pass exactly the lanes that make the call, from px.warp.ballot"
@@ -79,6 +82,17 @@ def _function(function: Any) -> LoadedFunction:
         )
 
 
+def _new_arena() -> Any:
+    """Zeros in huge pages, or none. In small ones, page faults are a third of a simple check."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            memory = mmap.mmap(-1, _ARENA_BYTES, mmap.MAP_PRIVATE)
+            memory.madvise(mmap.MADV_HUGEPAGE)
+            whole = np.frombuffer(memory, np.uint8)
+            return whole[-whole.ctypes.data % _HUGE_PAGE :]
+    return np.zeros(0, np.uint8)
+
+
 class Monitor:
     """For one launch, of `units` that each have `ranks` blocks, `together` of them at a time."""
 
@@ -103,7 +117,9 @@ class Monitor:
             raise OutOfMemoryError(
                 "this launch is too large to check", "use fewer blocks"
             ) from None
+        self._tables[State.arena] = arena = _new_arena()
         settings = {name: table.ctypes.data for name, table in self._tables.items()} | {
+            State.arena_end: arena.ctypes.data + arena.size,
             State.is_threaded: together > 1,
             State.shift: granule.bit_length() - 1,
             State.ranks: ranks,
@@ -123,6 +139,7 @@ class Monitor:
             ]
 
     def close(self) -> None:
+        self._tables.pop(State.arena, None)
         page, self._state[State.last_page] = int(self._state[State.last_page]), 0
         while page:
             earlier = ctypes.c_int64.from_address(page).value

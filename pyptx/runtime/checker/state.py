@@ -17,6 +17,7 @@ from pyptx.lang.types import i64, u32
 State = enum.IntEnum(
     "State",
     "now lock is_threaded shift ranks threads width shared_bytes idle started last_page "
+    "arena arena_end "
     "fault address thread site other other_unit unit detail "
     "calloc slots people knowledge objects remote blocks pages",
     start=0,
