@@ -68,7 +68,7 @@ class Device:
 
     @property
     def kind(self) -> str:
-        """ "cuda", "cpu" or "webgpu"."""
+        """One of "cuda", "cpu" and "webgpu"."""
         return self._backend.kind
 
     @property
