@@ -124,6 +124,7 @@ class Context:
         self.labels: list[Label] = []  # all that are open
         self.branch_depth = 0  # run-time branches and loops around this point
         self.loop_depth = 0
+        self.loop_changes: dict[Span | None, dict[Box, set[int]]] = {}  # fields, by loop and box
         self.static_depth = 0
         self.unroll_factor = 1
         self.local_accesses = 0

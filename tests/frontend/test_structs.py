@@ -204,3 +204,33 @@ def test_a_loop_changes_an_object_and_then_replaces_it(n):
         pair = [pair[1], 2 * pair[0]]
     pair[1] += 5
     return pair[0], pair[1]
+
+
+def add_in_a_nest(depth, n, totals, scale):
+    if depth == 0:
+        totals[0] += scale[0]
+        totals[1] = (totals[1][1], totals[1][0] + 1)
+    else:
+        for _ in range(n if depth < 4 else min(n, 1)):
+            add_in_a_nest(depth - 1, n, totals, scale)
+
+
+@like_python(0, 1, 3)
+def test_a_deep_nest_of_loops_changes_a_list(n):
+    totals = [0, (1, 2)]
+    add_in_a_nest(16, n, totals, [5])
+    return totals[0], totals[1][0], totals[1][1]
+
+
+@like_python(0, 1, 3)
+def test_a_field_stays_constant_in_the_copy_of_a_loop_that_leaves_it_alone(n):
+    fields, total = [0], 0
+    for copy in px.unroll(range(2)):
+        fields[0] = 2
+        for i in range(n):
+            if copy == 0:
+                fields[0] += i
+            else:
+                total += px.static(fields[0])
+        total += fields[0]
+    return total
