@@ -11,7 +11,7 @@ import pyptx as px
 
 from .programs import BLOCK, RICH, THREADS, generate
 
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", f"{RICH - 5}:{RICH + 20}").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", f"{RICH - 10}:{RICH + 25}").split(":")))
 ONCE_WRONG = [244, 246]  # a division under a mask, in a vectorised loop
 SMALL, LARGE = (
     [0, 1, 5, 12, 1000, 2**31 - 1],

@@ -38,7 +38,8 @@ def test_the_fastest_wins_and_trials_leave_no_trace(device, make, size, capsys, 
 
 
 @pytest.mark.thorough("webgpu")
-def test_winners_are_remembered_for_each_shape(device, tmp_path):
+def test_winners_are_remembered_for_each_shape(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))  # or Mesa complains on stderr
     source = """
         import sys
         import pyptx as px
@@ -53,6 +54,7 @@ def test_winners_are_remembered_for_each_shape(device, tmp_path):
     """
     first, again, other = (run_python("t.py", n, source=source, cwd=tmp_path) for n in (3, 3, 4))
     assert ["tuning fill" in run.stderr for run in (first, again, other)] == [True, False, True]
+    assert again.stderr == ""
     assert first.stdout == again.stdout
     assert first.stdout.startswith("1.0 {'step'")
 
