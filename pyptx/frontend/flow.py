@@ -10,17 +10,7 @@ from pyptx.errors import CompileError, Span
 from pyptx.frontend.aggregates import leaves, reachable, shape_of
 from pyptx.frontend.context import Context, Edge, Label, State, Unreachable
 from pyptx.frontend.merging import Merger
-from pyptx.frontend.values import (
-    NONE,
-    UNSET,
-    Box,
-    Const,
-    Tuple,
-    Value,
-    View,
-    is_numeric,
-    known_number,
-)
+from pyptx.frontend.values import NONE, UNSET, Box, Tuple, Value, View, is_numeric, known_number
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 
@@ -194,10 +184,7 @@ def _remember_changes(cx: Context, site: Span | None, merger: Merger, head: Stat
 
 def _is_run_time(state: State, value: Value) -> bool:
     """A wrong guess must not cost a constant, which the program may rely on."""
-    return _is_numbers(value) and not any(
-        isinstance(part, Const) or known_number(part) is not None
-        for part in reachable(state, [value])
-    )
+    return _is_numbers(value) and all(known_number(x) is None for x in reachable(state, [value]))
 
 
 def _is_numbers(value: Value) -> bool:

@@ -11,7 +11,7 @@ from pyptx.ir import ops
 from pyptx.ir.nodes import Constant, Op, Value
 from pyptx.ir.types import BOOL
 from pyptx.webgpu import lockstep
-from pyptx.webgpu.emitter import Emitter, Rule, literal
+from pyptx.webgpu.emitter import ZERO, Emitter, Rule, literal
 
 _SYMBOLS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.DIV: "/"}
 _MOVES = frozenset({ops.STORE, ops.LOOP, ops.EXIT, ops.REPEAT, lockstep.PUT})
@@ -43,7 +43,7 @@ def arithmetic(e: Emitter, op: Op) -> str:
     if op.spec is ops.DIV:
         return e.let(type, f"divide{type.bits}({a}, {b})")
     if a == b and op.spec is ops.SUB:
-        b = f"flip{type.bits}({b}, zero())"
+        b = f"flip{type.bits}({b}, {ZERO})"
     text = f"{a} {_SYMBOLS[op.spec]} {b}"
     return e.let(type, text if _may_fuse(e, op) else f"keep{type.bits}({text})")
 

@@ -49,9 +49,17 @@ def _new_page(state: Any) -> Any:
     return page + 8
 
 
+def _page_key(address: Any) -> Any:
+    return (address >> s.PAGE_BITS) + 1
+
+
+def _cell_in(state: Any, page: Any, address: Any) -> Any:
+    return page + 8 * ((address & (1 << s.PAGE_BITS) - 1) >> state[State.shift])
+
+
 def cell_of(state: Any, address: Any) -> Any:
     """The address of a granule's records, or 0."""
-    table, key = words(state[State.pages]), (address >> s.PAGE_BITS) + 1
+    table, key = words(state[State.pages]), _page_key(address)
     at = key & s.PAGES - 1
     while table[2 * at] != key:
         if table[2 * at]:
@@ -61,7 +69,7 @@ def cell_of(state: Any, address: Any) -> Any:
         else:
             s.report(state, Fault.exhausted, 0, 0)
             return 0
-    return table[2 * at + 1] + 8 * ((address & (1 << s.PAGE_BITS) - 1) >> state[State.shift])
+    return _cell_in(state, table[2 * at + 1], address)
 
 
 def _unit_of(state: Any, time: Any, thread: Any) -> Any:
@@ -207,11 +215,11 @@ def _is_first_write(state: Any, cell: Any, flags: Any, new: Any) -> Any:
 
 def _is_routine(state: Any, address: Any, flags: Any, new: Any) -> Any:
     """Record one of the two commonest kinds of access, which cannot race."""
-    shift, size, key = state[State.shift], flags >> events.SIZE_SHIFT, (address >> s.PAGE_BITS) + 1
+    shift, size, key = state[State.shift], flags >> events.SIZE_SHIFT, _page_key(address)
     entry = words(state[State.pages] + 16 * (key & s.PAGES - 1))
     if state[State.is_threaded] or flags & events.ATOMIC or entry[0] != key:
         return False
-    cell = words(entry[1] + 8 * ((address & (1 << s.PAGE_BITS) - 1) >> shift))
+    cell = words(_cell_in(state, entry[1], address))
     if size >> shift == 1:
         if flags & events.WRITES:
             return _is_first_write(state, cell, flags, new)
