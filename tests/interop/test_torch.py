@@ -33,9 +33,18 @@ def test_in_and_out_without_copies(device, name):
         assert px.asarray(tensor).address == tensor.data_ptr()
 
 
-def test_lazy_signs_are_refused(device):
+@pytest.mark.parametrize("shape", [(), (1,), (2,), (3, 1)], ids=str)
+def test_lazy_signs_are_refused(device, shape):
+    @px.kernel
+    def count(a):
+        a[(0,) * a.ndim] += 1
+
+    numbers = torch.zeros(shape, dtype=torch.complex64, device=str(device))
+    for _ in range(40):  # long enough to reach the native launcher
+        count[1, 1](numbers.imag)
     with pytest.raises(px.LaunchError, match="resolve_conj"):
-        double[1, 1](torch.ones(2, dtype=torch.complex64, device=str(device)).conj().imag)
+        count[1, 1](numbers.conj().imag)
+    assert numbers.sum() == 40j
 
 
 @pytest.mark.gpu

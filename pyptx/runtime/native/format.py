@@ -16,9 +16,9 @@ Api = enum.IntEnum(
     "PyEval_SaveThread PyFloat_AsDouble PyList_GetItem PyLong_AsLongLongAndOverflow "
     "PyObject_GetAttr "
     "PyObject_GetBuffer PyBuffer_Release PyObject_IsTrue PyObject_RichCompareBool PyObject_Type "
-    "PyObject_Vectorcall PyTuple_GetItem PyTuple_Size Py_DecRef Py_IncRef cuCtxGetCurrent "
-    "cuLaunchKernel cuTensorMapEncodeTiled "
-    "none record_name make_record protect stream_variable",
+    "PyObject_Vectorcall PyObject_VectorcallMethod PyTuple_GetItem PyTuple_Size Py_DecRef "
+    "Py_IncRef cuCtxGetCurrent cuLaunchKernel cuTensorMapEncodeTiled "
+    "none false is_neg_name record_name make_record protect stream_variable",
     start=0,
 )
 

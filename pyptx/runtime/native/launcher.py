@@ -245,7 +245,7 @@ def _pack(api: Any, plan: Any, args: Any, parameters: Any, arrays: Any) -> Any:
             count += 1
         elif kind in (Kind.tensor, Kind.described):
             if kind == Kind.tensor:
-                fits = _pack_tensor(step, thing, target, arrays[count])
+                fits = _pack_tensor(step, thing, target, arrays[count]) and _is_plain(api, thing)
                 current = _current_stream(step) if fits and not has_tensor else stream
                 has_tensor = True
             else:
@@ -338,21 +338,30 @@ def _pack_tensor(step: Any, thing: Any, target: Any, extent: Any) -> Any:
     ndim, data, itemsize = tensor[2] & 0xFFFFFFFF, tensor[0] + tensor[5], step[Step.c] >> 11 & 31
     if tensor[1] != step[Step.b] or tensor[2] >> 32 != step[Step.c] or ndim != step[Step.d] >> 16:
         return False
-    if not data or not tensor[4] or data & (itemsize - 1):
+    if not data or (ndim and not tensor[4]) or data & (itemsize - 1):
         return False
     shape, steps = _words(tensor[3]), local(format.MAX_RANK, i64)
     for axis in range(ndim):
         steps[axis] = _words(tensor[4])[axis]
     unit_axis, contiguous, small, bits, low, high = survey(shape, steps, ndim, 1)
     is_aligned = (data | bits * itemsize) % VECTOR_BYTES == 0
-    if tensor_key(ndim, unit_axis, contiguous, is_aligned, small) != step[Step.d] or high <= 0:
-        return False  # one element may be the lazily negated imaginary part of a conjugate
+    if tensor_key(ndim, unit_axis, contiguous, is_aligned, small) != step[Step.d] or high < 0:
+        return False
     _words(target)[0], size = data, 4 if small else 8
     for axis in range(ndim):
         _store_integer(target + 8 + size * axis, shape[axis], size)
         _store_integer(target + 8 + size * (ndim + axis), steps[axis], size)
     extent[0], extent[1], extent[2] = data + low * itemsize, data + (high + 1) * itemsize, 0
     return True
+
+
+def _is_plain(api: Any, tensor: Any) -> Any:
+    """Not so if it is lazily negated, as the imaginary part of a conjugate is."""
+    argument = local(1, i64)
+    argument[0] = tensor
+    method = api[Api.PyObject_VectorcallMethod]
+    answer = call_c(method, i64, api[Api.is_neg_name], _at(argument), i64(1), i64(0))
+    return _settle(api, answer) == api[Api.false]
 
 
 def _current_stream(step: Any) -> Any:

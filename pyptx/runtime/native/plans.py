@@ -120,6 +120,8 @@ def _load() -> None:
 
 OBJECTS: dict[str, object] = {
     "none": None,
+    "false": False,
+    "is_neg_name": "is_neg",
     "record_name": "_record",
     "make_record": make_record,
     "protect": _protect,
@@ -347,7 +349,7 @@ def _number(value: Any, argument: NumberArg) -> list[int] | None:
 def _tensor(value: Any, argument: ArrayArg, device: Device) -> list[int] | None:
     """A PyTorch tensor is read through DLPack's C table, which does not show its lazy sign bits.
 
-    Those occur only on complex tensors and their strided parts, which are left to Python.
+    The launcher asks for `is_neg()`. Complex tensors have a second bit, and are left to Python.
     """
     from pyptx.runtime.native.launcher import tensor_key
 
@@ -361,11 +363,7 @@ def _tensor(value: Any, argument: ArrayArg, device: Device) -> list[int] | None:
         or scalar._parts == 2
     ):
         return None
-    if (
-        argument.unit_axis < 0
-        or argument.ndim > format.MAX_RANK
-        or argument.align != scalar.itemsize
-    ):
+    if argument.ndim > format.MAX_RANK or argument.align != scalar.itemsize:
         return None
     table = dlpack.capsule_pointer(capsule, dlpack.capsule_name(capsule))
     words = struct.unpack("2i6q", ctypes.string_at(table, 56))
