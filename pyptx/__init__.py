@@ -80,13 +80,13 @@ from pyptx.runtime.kernel import Kernel, kernel
 from pyptx.runtime.modules import Module, load_module
 from pyptx.runtime.special_memory import mapped, pinned
 from pyptx.runtime.streams import Event, Stream, current_stream
-from pyptx.runtime.texture import Texture
 
 # What few programs need is imported at its first use.
 _MODULES = ("cuda", "random", "tile")
 _ELSEWHERE = {
     "Bundle": "pyptx.runtime.bundles.loading",
     "load_bundle": "pyptx.runtime.bundles.loading",
+    "Texture": "pyptx.runtime.texture",
     "Timing": "pyptx.runtime.bench",
     "autotune": "pyptx.runtime.autotune",
     "bench": "pyptx.runtime.bench",
@@ -102,6 +102,7 @@ if TYPE_CHECKING:
     from pyptx.runtime.bench import Timing, bench
     from pyptx.runtime.bundles.loading import Bundle, load_bundle
     from pyptx.runtime.result_type import result_type
+    from pyptx.runtime.texture import Texture
 else:
 
     def __getattr__(name: str) -> Any:

@@ -6,8 +6,9 @@ import hashlib
 import os
 import re
 import sys
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -15,6 +16,7 @@ _FORMAT = "v1"
 _MAGIC = b"pyptx cache 1\n"
 _ENTRY = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{32})?|[0-9a-f]{16}\.tmp")
 _DEFAULT_LIMIT = 1 << 30
+_CLOCK_TICK = 2  # seconds; a file changed more lately could change again and keep its times
 _SWEEPS_PER_LIMIT = 20  # the folder is measured about this often while that many bytes are written
 
 
@@ -23,22 +25,37 @@ def digest(data: str | bytes) -> str:
     return hashlib.blake2b(raw, digest_size=16).hexdigest()
 
 
+def _sources(folder: str) -> Iterator[os.DirEntry[str]]:
+    for entry in sorted(os.scandir(folder), key=lambda x: x.name):
+        if entry.name.endswith((".py", ".pyc", ".wgsl")):
+            yield entry
+        elif entry.name not in ("__pycache__", "kernels") and entry.is_dir():
+            yield from _sources(entry.path)
+
+
+def source_digest(package: str) -> str:
+    """Of the files' contents. They are read again only if the file system shows a change."""
+    files = [(entry, entry.stat()) for entry in _sources(package)]
+    marks = [(x.path, at.st_ino, at.st_size, at.st_mtime_ns, at.st_ctime_ns) for x, at in files]
+    if known := read("parts", name := digest(repr(marks))):
+        return known.decode()
+    state = hashlib.blake2b()
+    for entry, _ in files:
+        with open(entry, "rb") as file:
+            state.update(entry.name.encode() + file.read())
+    if all(time.time() - max(at.st_mtime, at.st_ctime) > _CLOCK_TICK for _, at in files):
+        write("parts", name, state.hexdigest().encode())
+    return state.hexdigest()
+
+
 @cache
 def compiler_fingerprint() -> str:
     """Covers pyptx's own source, and the versions of what it compiles with."""
     import llvmlite
     import numpy
 
-    package = os.path.dirname(os.path.dirname(__file__))
-    state = hashlib.blake2b(
-        f"{sys.version} {sys.platform} {llvmlite.__version__} {numpy.__version__}".encode()
-    )
-    for folder, inner, names in os.walk(package):
-        inner[:] = sorted(name for name in inner if name not in ("__pycache__", "kernels"))
-        for name in sorted(name for name in names if name.endswith((".py", ".pyc", ".wgsl"))):
-            with open(os.path.join(folder, name), "rb") as file:
-                state.update(name.encode() + file.read())
-    return state.hexdigest()
+    source = source_digest(os.path.dirname(os.path.dirname(__file__)))
+    return f"{source} {sys.version} {sys.platform} {llvmlite.__version__} {numpy.__version__}"
 
 
 def limit() -> int:

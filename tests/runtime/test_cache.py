@@ -205,6 +205,23 @@ def test_full_disk(device, tmp_path):
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps no time of the last change")
+@pytest.mark.parametrize("tick", [-1, 2], ids=["remembered", "too new"])
+def test_an_edit_to_the_compiler_is_seen_though_size_and_date_stay(tmp_path, monkeypatch, tick):
+    monkeypatch.setenv("PYPTX_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(store, "_CLOCK_TICK", tick)
+    (path := tmp_path / "package" / "inner" / "a.py").parent.mkdir(parents=True)
+    digests, changed = [], None
+    for text in ("x = 1", "x = 2", "x = 1"):
+        while not path.exists() or path.stat().st_ctime_ns == changed:
+            path.write_text(text)
+            os.utime(path, (0, 0))
+        changed = path.stat().st_ctime_ns
+        digests += [store.source_digest(str(tmp_path / "package")) for _ in range(2)]
+    assert digests[0] == digests[1] == digests[4] == digests[5] != digests[2] == digests[3]
+    assert len(store.names("parts")) == (3 if tick < 0 else 0)
+
+
 def test_read_only_folder_still_serves(tmp_path, monkeypatch):
     def refuse(*args):
         raise PermissionError
