@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -149,6 +150,16 @@ def run_python(
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def run_under(tool, *args, cwd, **variables):
+    """What Python prints under one of NVIDIA's tools, whose command line is `tool`."""
+    name, *flags = tool
+    if not (path := shutil.which(name)):
+        pytest.skip(f"needs {name}")
+    command = *flags, sys.executable, *args
+    result = run_python(*command, executable=path, cwd=cwd, check=False, **variables)
+    return result.stdout + result.stderr
 
 
 def normal(*shape, dtype=np.float32, seed=0):

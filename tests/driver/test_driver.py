@@ -1,7 +1,4 @@
-import shutil
 import struct
-import sys
-import textwrap
 
 import pytest
 from support import assemble, run_python
@@ -51,22 +48,6 @@ def test_a_fatal_fault_says_what_to_do(gpu, tmp_path):
     result = run_python("main.py", source=FAULTY, cwd=tmp_path, check=False)
     assert result.returncode == 1
     assert "context is lost" in result.stderr and "PYPTX_LINEINFO=1" in result.stderr
-
-
-@pytest.mark.gpu
-def test_the_sanitizer_names_the_python_line(gpu, tmp_path):
-    if not (sanitizer := shutil.which("compute-sanitizer")):
-        pytest.skip("needs compute-sanitizer")
-    (tmp_path / "main.py").write_text(textwrap.dedent(FAULTY))
-    result = run_python(
-        sys.executable,
-        "main.py",
-        executable=sanitizer,
-        cwd=tmp_path,
-        check=False,
-        PYPTX_LINEINFO="1",
-    )
-    assert "main.py:5" in result.stdout
 
 
 def test_line_information_reaches_the_ptx(tmp_path):
