@@ -70,7 +70,8 @@ class CudaCompiler:
         return self._link(self._gpu, calls, ptx, output) if self._gpu else output
 
     def before_linking(self) -> CudaCompiler:
-        (other := copy.copy(self))._gpu = None
+        other = copy.copy(self)
+        other._gpu, other.key = None, f"{self.key} unlinked"
         return other
 
     def link(self, binary: Binary) -> Binary | None:
