@@ -56,6 +56,9 @@ def compare(e: Emitter, op: Op) -> str:
     if a == b and op.spec is not ops.LT:
         return e.let(BOOL, f"{'!' * (op.spec is not ops.NE)}is_nan{bits}({a})")
     test = f"{a} {'<' if op.spec is ops.LT else '<=' if op.spec is ops.LE else '=='} {b}"
+    if not _is_loose(e, op):  # or NVIDIA's driver makes a choice by it into its own min or max
+        unknown = [x for x in op.args if not isinstance(x, Constant) or x.value != x.value]
+        test = " & ".join([f"({test})", *(f"!is_nan{bits}({hidden(x)})" for x in unknown)])
     return e.let(BOOL, f"!({test})" if op.spec is ops.NE else test)
 
 

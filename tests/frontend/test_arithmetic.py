@@ -233,6 +233,21 @@ def test_min_and_max_treat_nan_as_python_does(a, b):
     return min(a, b), max(a, b), max(a, b, 1.5), min((b, 3, a))
 
 
+@pytest.mark.parametrize("dtype", [px.f32, px.f64])
+def test_a_choice_by_comparison_is_not_a_min_or_a_max(device, dtype):
+    """Hardware's min and max drop a NaN, and order the zeros."""
+
+    def choices(a, b):
+        tests = a < b, a <= b, a > b, a >= b, a == b, not a < b
+        return [x if test else y for test in tests for x, y in ((a, b), (b, a))]
+
+    a, b = all_pairs(edge_values(dtype.dtype, 14))
+    wanted = np.array([choices(*pair) for pair in zip(a, b, strict=True)])
+    found = apply(choices, dtype, a, b, width=12)
+    np.testing.assert_array_equal(found, wanted)
+    np.testing.assert_array_equal(np.signbit(found), np.signbit(wanted))
+
+
 @like_python((1.5, -2.0), (0.25, 3.0))
 def test_complex_numbers(x, y):
     z, w = complex(x, y), y + 2j * x
