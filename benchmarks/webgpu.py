@@ -1,5 +1,7 @@
 """Kernels on WebGPU against the same algorithms written in WGSL, on the same adapter."""
 
+from functools import partial
+
 import numpy as np
 
 import pyptx as px
@@ -122,6 +124,8 @@ def main() -> None:
         print(f"skipped: {error.message}")
         return
     rng, n = np.random.default_rng(0), 256 if "llvmpipe" in device.name else 2048
+    most = device._backend.adapter.limits["max-storage-buffer-binding-size"] // 4
+    length = min(1 << (24 if "llvmpipe" in device.name else 28), most)
     print(device.name)
     with device:
         x, y = rng.random((2, n, n), np.float32)
@@ -130,7 +134,9 @@ def main() -> None:
         for by, code in GEMMS.items():
             rivals = lambda by=by: launch(a, b, out, n, by), by_hand(code, n, (a, b, out), grid)
             compare(f"GEMM, {by}", out, lambda z: np.allclose(z, x @ y, rtol=1e-4), *rivals)
-        values = px.asarray(data := rng.random(1 << 24, np.float32))
         sums, total = px.zeros(1024, px.f32), px.kernel(reduction)[1024, 256]
-        rivals = lambda: total(values, sums), by_hand(REDUCTION, len(data), (values, sums), (1024,))
-        compare("reduction", sums, lambda z: np.isclose(z.sum(), data.sum()), *rivals)
+        for n in (length, 1024):  # on a GPU, the second times the host
+            values = px.asarray(data := rng.random(n, np.float32))
+            rivals = partial(total, values, sums), by_hand(REDUCTION, n, (values, sums), (1024,))
+            exact = data.sum(dtype=float)
+            compare(f"reduction of {n}", sums, lambda z, x=exact: np.isclose(z.sum(), x), *rivals)

@@ -1,4 +1,5 @@
 import cmath
+import gc
 import math
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from support import flatten, run_python
 
 import pyptx as px
+from pyptx.runtime.devices.webgpu_program import WebProgram
 
 VECTOR = px.Array[px.f32, 1]
 
@@ -38,6 +40,24 @@ def test_a_pointer_into_either_of_two_spaces(webgpu):
 
     run[1, 4](a := np.arange(4, dtype=np.int16), 4)
     assert a.tolist() == [0, 16, 32, 48]
+
+
+@pytest.mark.webgpu
+def test_what_a_launch_remembers_keeps_no_array_alive(webgpu):
+    @px.kernel
+    def put(a, i):
+        a[i] = i + 1
+
+    for _ in range(3):
+        a = px.zeros(5, px.i32)
+        for i in (0, 1, 1, 4):
+            put[1, 1](a, i)
+        assert a.numpy().tolist() == [1, 2, 0, 0, 5]
+    gc.collect()
+    groups = [x._bound for x in gc.get_objects() if type(x) is WebProgram]
+    count = sum(map(len, groups))
+    del a
+    assert sum(map(len, groups)) == count - 1
 
 
 @pytest.mark.webgpu

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import weakref
 from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from pyptx.runtime.geometry import Extent, Geometry
 
 _HEADER = struct.Struct("4I")
+_MAX_GROUPS = 256
 
 
 class WebProgram:
@@ -28,6 +30,12 @@ class WebProgram:
         self.span = load_span(binary.details["span"], dependencies)
         self.fault_sites = [load_span(x, dependencies) for x in binary.details["fault_sites"]]
         self._pipeline = lru_cache(64)(self._new_pipeline)
+        self._bound: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
+        with self._adapter.calling():
+            self._uniform = self._adapter.device.create_buffer(
+                size=self._layout["parameter_bytes"], usage="UNIFORM|COPY_DST"
+            )
+        self._in_uniform = b""
         offsets = {x["name"]: x["offset"] - _HEADER.size for x in self._layout["parameters"]}
         # For each buffer: where its address is among the parameters, or memory that is always used.
         self._sources: list[Any] = []
@@ -96,37 +104,49 @@ class WebProgram:
             return self._adapter.buffer_at(address)
         return self._adapter.allocate(0).owner  # an empty host array is never copied
 
-    def _work(self, geometry: Geometry, parameters: bytes) -> Callable[[], None]:
-        self._check(geometry)
-        adapter, (length, *rest) = self._adapter, geometry.grid
-        buffers = [self._buffer(source, parameters) for source in self._sources]
+    def _bind(self, geometry: Geometry, buffers: list[Any]) -> tuple[Any, Any]:
+        """A pipeline and a bind group, which are kept until one of the buffers is dropped."""
+        key, bound = (geometry.block, geometry.shared, *map(id, buffers)), self._bound
+        if known := bound.get(key):
+            return known[:2]
         # WebGPU lets nothing write a buffer that is also bound for reading only.
         uses = {
             (id(x), y["type"]) for x, y in zip(buffers, self._layout["bindings"][1:], strict=True)
         }
-        writes_all = len(uses) > len(set(map(id, buffers)))
-        most, parts = adapter.limits["max-compute-workgroups-per-dimension"], []
+        pipeline, layout = self._pipeline(*key[:2], len(uses) > len(set(key[2:])))
+        entries = [
+            {"binding": i, "resource": {"buffer": buffer}}
+            for i, buffer in enumerate([self._uniform, *buffers])
+        ]
+        group = self._adapter.device.create_bind_group(layout=layout, entries=entries)
+        if len(bound) >= _MAX_GROUPS:
+            bound.clear()
+        watchers = [weakref.ref(x, lambda _: bound.pop(key, None)) for x in buffers]
+        bound[key] = pipeline, group, watchers
+        return pipeline, group
+
+    def _work(self, geometry: Geometry, parameters: bytes) -> Callable[[], None]:
+        self._check(geometry)
+        adapter, (length, *rest) = self._adapter, geometry.grid
+        most = adapter.limits["max-compute-workgroups-per-dimension"]
         with adapter.calling():
-            pipeline, layout = self._pipeline(geometry.block, geometry.shared, writes_all)
+            pipeline, group = self._bind(
+                geometry, [self._buffer(source, parameters) for source in self._sources]
+            )
+
+        def run() -> None:
             for first in range(0, length if geometry.blocks else 0, most):
                 count = min(most, length - first)
                 data = _HEADER.pack(0, first, length - count, 0) + parameters
                 data = data.ljust(self._layout["parameter_bytes"], b"\0")
-                uniform = adapter.device.create_buffer_with_data(data=data, usage="UNIFORM")
-                entries = [
-                    {"binding": i, "resource": {"buffer": buffer}}
-                    for i, buffer in enumerate([uniform, *buffers])
-                ]
-                group = adapter.device.create_bind_group(layout=layout, entries=entries)
-                parts.append((group, count))
-
-        def run() -> None:
-            with adapter.commands() as encoder:
-                (step := encoder.begin_compute_pass()).set_pipeline(pipeline)
-                for group, count in parts:
+                with adapter.commands() as encoder:
+                    if data != self._in_uniform:  # the queue orders this after earlier launches
+                        adapter.device.queue.write_buffer(self._uniform, 0, data)
+                        self._in_uniform = data
+                    (step := encoder.begin_compute_pass()).set_pipeline(pipeline)
                     step.set_bind_group(0, group)
                     step.dispatch_workgroups(count, *rest)
-                step.end()
-                self._backend.note_launch(self)
+                    step.end()
+                    self._backend.note_launch(self)
 
         return run
