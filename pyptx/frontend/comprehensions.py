@@ -22,7 +22,7 @@ from pyptx.frontend import (
     statements,
 )
 from pyptx.frontend.context import Context, Label
-from pyptx.frontend.scope import bound_names
+from pyptx.frontend.scope import bound_names, has_lambda
 from pyptx.frontend.values import UNSET, Conflict, Const, Value
 from pyptx.ir import nodes as ir
 
@@ -149,7 +149,7 @@ def _walk(cx: Context, node: Comprehension, visit: loops.Visit, is_static: bool)
         level(0)
     finally:
         frame.overlay = outer
-    if not any(isinstance(inner, ast.Lambda) for inner in ast.walk(node)):
+    if not has_lambda(node):
         for cell in cells.values():
             cx.state.heap.pop(cell, None)
 

@@ -216,6 +216,8 @@ class Merger:
 
     def _contents(self, boxes: list[Box]) -> Contents:
         every = [edge.state.read(box) for edge, box in zip(self.edges, boxes, strict=True)]
+        if not self.force and all(contents is every[0] for contents in every):
+            return every[0]
         lock = next((contents.lock for contents in every if contents.lock), None)
         if any(len(contents.items) != len(every[0].items) for contents in every):
             hint = "a list's length must be known at compile time; use px.local(...) instead"

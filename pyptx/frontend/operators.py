@@ -51,6 +51,7 @@ from pyptx.ir.fold import divide
 from pyptx.ir.types import BOOL, F32, I64, U64, UNSIGNED
 from pyptx.lang import complex_numbers, internal, numeric, sequences
 from pyptx.lang.threads import Dim3
+from pyptx.lang.types import ScalarType
 
 SYMBOLS = {
     **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"},
@@ -58,6 +59,7 @@ SYMBOLS = {
     **{"matmul": "@", "neg": "-", "pos": "+", "invert": "~", "abs": "abs()"},
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
 }
+_PLAIN = (int, str, ScalarType)
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _SPECS = {spec.name: spec for spec in ops.ALL}
 _MAX_LITERAL_BITS = 1 << 14
@@ -304,6 +306,8 @@ def compare(cx: Context, name: str, a: Value, b: Value) -> Value:
     if name == "ne" and (result := structs.special(cx, "__eq__", a, b)):
         return negation(cx, result)
     if pair := structs.comparable_items(cx, a, b, is_equality):
+        if is_equality and None not in (plain := [_plain_items(x) for x in pair]):
+            return Const(python_operator(name)(*plain))
         if is_equality:
             return _with_sense(cx, name, calls.call_function(cx, sequences.equal, *pair))
         return calls.call_function(cx, sequences.ordered, *pair, Const(python_operator(name)))
@@ -314,6 +318,12 @@ def compare(cx: Context, name: str, a: Value, b: Value) -> Value:
         ):
             return _with_sense(cx, name, identical(cx, a, b))
     return _natively(cx, name, a, b)
+
+
+def _plain_items(items: Tuple) -> list[Any] | None:
+    """Shapes and lists of types, which libraries compare so often that it shows in compile time."""
+    plain = [x.value for x in items.items if isinstance(x, Const) and type(x.value) in _PLAIN]
+    return plain if len(plain) == len(items.items) else None
 
 
 def _with_sense(cx: Context, name: str, equal: Value) -> Value:

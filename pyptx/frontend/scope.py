@@ -36,24 +36,42 @@ def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
             pending += ast.iter_child_nodes(node)
 
 
+def _walk(node: ast.AST) -> list[ast.AST]:
+    """`ast.walk` without the contexts of names, and several times as fast."""
+    found = [node]
+    for parent in found:
+        if type(parent) is not ast.Name:
+            for value in vars(parent).values():
+                if type(value) is list:
+                    found += [x for x in value if isinstance(x, ast.AST)]
+                elif isinstance(value, ast.AST):
+                    found.append(value)
+    return found
+
+
 def mentioned_names(node: ast.AST) -> Names:
-    return frozenset(n.id for n in ast.walk(node) if isinstance(n, ast.Name))
+    return frozenset(n.id for n in _walk(node) if isinstance(n, ast.Name))
+
+
+@lru_cache(maxsize=1024)
+def has_lambda(node: ast.AST) -> bool:
+    return any(isinstance(inner, ast.Lambda) for inner in _walk(node))
 
 
 class Scope:
     def __init__(self, node: FunctionNode) -> None:
         body: list[ast.AST] = [*node.body] if isinstance(node.body, list) else [node.body]
-        inner = [n for statement in body for n in ast.walk(statement)]
+        inner = [n for statement in body for n in _walk(statement)]
         declared = {name for n in body if isinstance(n, ast.Nonlocal) for name in n.names}
         nested = [n for n in inner if isinstance(n, FunctionNode)]
         self.bindings = Counter([*parameter_names(node.args), *bound_names(body)])
         for function in nested:
-            for n in ast.walk(function):
+            for n in _walk(function):
                 if isinstance(n, ast.Nonlocal):
                     self.bindings.update(name for name in n.names if name in self.bindings)
         self.locals = frozenset(self.bindings.keys() - declared)
-        self.captured = self.locals & _NOTHING.union(*map(mentioned_names, nested))
-        self.free = frozenset(n.id for n in inner if isinstance(n, ast.Name)) - self.locals
+        self.captured = self.locals & _NOTHING.union(*(scope_of(n).free for n in nested))
+        self.free: Names = frozenset(n.id for n in inner if isinstance(n, ast.Name)) - self.locals
         self.yields = next((n for n in inner if isinstance(n, (ast.Yield, ast.YieldFrom))), None)
         self.has_breakpoint = "breakpoint" in mentioned_names(node)
         self.live_after: dict[ast.stmt, Names] = {}
@@ -65,7 +83,7 @@ class Scope:
 
     def _reads(self, node: ast.AST) -> Names:
         if node not in self._reads_cache:
-            names = (n for n in ast.walk(node) if isinstance(n, ast.Name))
+            names = (n for n in _walk(node) if isinstance(n, ast.Name))
             self._reads_cache[node] = frozenset(n.id for n in names if isinstance(n.ctx, ast.Load))
         return self._reads_cache[node]
 
