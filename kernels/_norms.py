@@ -15,10 +15,8 @@ from ._rows import Plan, Row, as_rows, plan_for, row_kernel, wide
 _RESIDENT_THREADS = 512  # on a multiprocessor, in the backward pass
 
 
-def _mean(row: Row, is_centred: px.Const[bool]) -> Any:
-    if not is_centred:
-        return wide(row.sources[0].dtype)(0)
-    return row.reduce(lambda x, *_: (x,), operator.add, (0,))[0] / len(row.sources[0])
+def _total(row: Row) -> Any:
+    return row.reduce(lambda x, *_: (x,), operator.add, (0,))[0]
 
 
 def _forward(
@@ -31,7 +29,7 @@ def _forward(
     plan: px.Const[Plan],
 ) -> None:
     row = Row.of(plan, number := px.global_idx.x // plan.group, x)
-    mean = _mean(row, is_centred)
+    mean = _total(row) / x.shape[1] if is_centred else wide(x.dtype)(0)
     (squares,) = row.reduce(lambda value: ((value - mean) * (value - mean),), operator.add, (0,))
     scale = px.rsqrt(squares / x.shape[1] + eps)
 
@@ -57,6 +55,7 @@ def _backward(
     (rows, length), dtype, groups = x.shape, wide(x.dtype), px.global_dim.x // plan.group
     mine, vectors = partial[px.global_idx.x // plan.group], () if weight is None else (weight,)
     sums = [[[dtype(0)] * plan.width for _ in range(1 + is_centred)] for _ in range(plan.runs)]
+    share = dtype(1) / length  # a division would be a long step between the loads and the stores
 
     def take_row(number: int) -> None:
         row = Row.of(plan, number, x, dy)
@@ -64,14 +63,14 @@ def _backward(
             if number + groups < rows and start < length:
                 cuda.prefetch(x, (number + groups, start))
                 cuda.prefetch(dy, (number + groups, start))
-        mean = _mean(row, is_centred)
+        mean = _total(row) * share if is_centred else dtype(0)
 
         def terms(value: Any, slope: Any, factor: Any = 1) -> Any:
             return (value - mean) * (value - mean), slope * factor * (value - mean), slope * factor
 
         squares, dot, total = row.reduce(terms, operator.add, (0, 0, 0), *vectors)
-        scale = px.rsqrt(squares / length + eps)
-        tilt, shift = dot / length * scale * scale, total / length if is_centred else 0
+        scale = px.rsqrt(squares * share + eps)
+        tilt, shift = dot * share * scale * scale, total * share if is_centred else 0
 
         def add(i: Any, start: int, runs: Any, _: Any) -> None:
             shares = [s * (v - mean) * scale for v, s in zip(*runs, strict=True)], runs[1]
@@ -89,6 +88,8 @@ def _backward(
         if number < rows:
             row.visit(add)
         row.write(dx, number, result, *vectors)
+        if not is_centred and plan.group > 32:  # else each reduction has the other's barrier
+            px.sync_threads()
 
     first = px.block_idx.x * (plan.block // plan.group)
     for base in px.unroll(range(first, rows, groups), by=1):

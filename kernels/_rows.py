@@ -12,6 +12,7 @@ from ._arguments import Call, Layout, interned, layout_of
 from ._indexing import VECTOR, blocks, power_of_two
 
 _MIN_BLOCK = 128
+_MOST_READ = 8  # warps whose results each thread reads for itself, which is quicker than shuffles
 
 
 class Plan(NamedTuple):
@@ -61,17 +62,23 @@ def wide(dtype: Any) -> Any:
 
 
 def combine(plan: px.Const[Plan], value: Any, op: Any) -> Any:
-    """A tuple of numbers, combined over the group. Every thread of the block must make the call."""
+    """A tuple of numbers, combined over the group.
+
+    Every thread of the block must make the call, and in a loop pass a barrier before its next turn.
+    """
     for distance in px.static(tuple([n for n in (1, 2, 4, 8, 16) if n < plan.group])):
         value = tuple(map(op, value, px.warp.shuffle_xor(value, distance)))
     if (warps := plan.group // 32) > 1:
-        slots = px.shared((plan.block // 32, len(value)), type(value[0]))
+        slots = px.shared((len(value), plan.block // 32), type(value[0]))
         if px.lane_id() == 0:
-            slots[px.warp_id()] = value
+            slots[:, px.warp_id()] = value
         px.sync_threads()
-        value = tuple(slots[px.warp_id() // warps * warps + px.lane_id() % warps])
-        px.sync_threads()
-        return combine(plan._replace(group=warps), value, op)
+        first = px.warp_id() // warps * warps
+        if warps > _MOST_READ:
+            mine = tuple(slots[:, first + px.lane_id() % warps])
+            return combine(plan._replace(group=warps), mine, op)
+        runs = [px.load(slots, (i, first), warps) for i in range(len(value))]
+        return tuple([_tree(op, run) for run in runs])
     return value
 
 

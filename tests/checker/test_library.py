@@ -27,7 +27,8 @@ def without_wgmma(kernels):
 WORK = {
     "_sgemm": lambda k: k.sgemm(normal(64, 48), normal(48, 64)),
     "_transpose": lambda k: k.transpose(normal(70, 70)),
-    "_rows": lambda k: k.rms_norm_backward(normal(20, 2048), normal(20, 2048)),
+    "_rows": lambda k: k.layer_norm_backward(normal(20, 2048), normal(20, 2048)),
+    "_norms": lambda k: k.rms_norm_backward(normal(20, 2048), normal(20, 2048)),
     "_cumsum": lambda k: k.cumsum(normal(5000, dtype=px.f64)),
     "_histogram": lambda k: k.histogram(normal(3000), 700, (-2, 2)),
     "_sort": lambda k: [k.sort(np.arange(n, dtype=np.uint8) // 3) for n in (200, 700)],
