@@ -21,6 +21,8 @@ from ._indexing import VECTOR, blocks, copy_kernel
 
 FLOATS = (px.f16, px.bf16, px.f32, px.f64)
 _COPY_THREADS = 256
+# To ask NumPy would import ml_dtypes, which can take longer than compiling a kernel.
+_NOT_IN_NUMPY = {px.bf16: "bfloat16", px.f8e4m3: "float8_e4m3fn", px.f8e5m2: "float8_e5m2"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -291,9 +293,9 @@ def sum_type(dtype: Any) -> Any:
     """Integers add in 64 bits, and narrow floats in f32."""
     if dtype in (px.f64, px.c64, px.c128):
         return dtype
-    return {"b": px.i64, "i": px.i64, "u": px.u64}.get(np.dtype(dtype).kind, px.f32)
+    return px.i64 if dtype == px.bool else {"i": px.i64, "u": px.u64}.get(dtype.name[0], px.f32)
 
 
 @cache
 def _torch_type(dtype: Any) -> Any:
-    return getattr(sys.modules["torch"], np.dtype(dtype).name)
+    return getattr(sys.modules["torch"], _NOT_IN_NUMPY.get(dtype) or np.dtype(dtype).name)
