@@ -39,7 +39,10 @@ def rotation(a, b, t, bug):
 
 @case("race in shared memory: this writes what .* wrote")
 def one_slot(a, b, t, bug):
-    px.shared(1, px.i32)[0] = t if bug else 7
+    slot = px.shared(1, px.i32)
+    slot[0] = t if bug else 7
+    px.sync_threads()
+    a[t] = slot[0]
 
 
 @case("race in shared memory")
