@@ -58,7 +58,10 @@ class Log:
             return None
         record = iter(words[messages.FAILURE : messages.RECORDS].tolist())
         words[messages.FAILED] = 0
-        template, span = _sites[next(record)]
+        if (number := next(record)) not in _sites:
+            hint = "an index out of bounds can do that: run with check=True"
+            return KernelError("a kernel failed, and its report is damaged", hint)
+        template, span = _sites[number]
         block, thread = (tuple(itertools.islice(record, 3)) for _ in range(2))
         return failure(_text(template, record), None, span, block, thread)
 
