@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 # For each library: its import, making arrays, a kernel that depends on K, its launch, the result.
 RECIPES = {
     "pyptx": (
@@ -62,6 +64,7 @@ for dtype in (torch.bfloat16, torch.float16):
     assert (c == 4096).all()
 print(times)
 """
+BYTECODE = tempfile.TemporaryDirectory()  # kept between runs, as after any ordinary install
 START = """
 import ctypes, time
 driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
@@ -91,7 +94,7 @@ def empty_caches() -> Iterator[Callable[[str], list[float]]]:
             name: f"{folder}/{name}" for name in [*caches, "CUDA_CACHE_PATH"]
         }
         environment["PYTHONPATH"] = str(Path(__file__).parent.parent)
-        environment["PYTHONPYCACHEPREFIX"] = f"{folder}/bytecode"  # as after any ordinary install
+        environment["PYTHONPYCACHEPREFIX"] = BYTECODE.name
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
         def run(source: str) -> list[float]:
@@ -115,9 +118,13 @@ def measure(library: str) -> tuple[float, float]:
 
 def matmul() -> None:
     """The first call, in a process that has compiled nothing, and then that for another type."""
-    for library, setup in MATMULS.items():
+
+    def once(setup: str) -> list[float]:
         with empty_caches() as run:
-            first, second = run(MATMUL.format(setup))
+            return run(MATMUL.format(setup))
+
+    rounds = [[once(setup) for setup in MATMULS.values()] for _ in range(4)][1:]
+    for library, (first, second) in zip(MATMULS, np.median(rounds, 0), strict=True):
         print(f"{library:11} first matmul {first:.2f} s   the next {second:.2f} s")
 
 

@@ -4,7 +4,7 @@ import inspect
 import runpy
 import statistics
 import tempfile
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Case(NamedTuple):
 
     def arguments(self, side):
         """Random arrays of side**2 elements, zeros for `out`, and the launch's settings."""
-        rng, args = np.random.default_rng(0), []
+        args = []
         parameters = list(inspect.signature(self.kernel.__wrapped__).parameters.values())
         for parameter in parameters[: len(parameters) - len(self.constants)]:
             if parameter.name in ("n", "side"):
@@ -35,20 +35,21 @@ class Case(NamedTuple):
             element = getattr(parameter.annotation, "element", None) or self.constants[0]
             array = px.zeros(side**2, getattr(element, "cls", element))
             if parameter.name != "out":
-                values = numbers(array)
-                is_float = values.dtype.kind == "f"
-                values[:] = (
-                    rng.normal(size=len(values))
-                    if is_float
-                    else rng.integers(-9999, 9999, len(values))
-                )
-                array.view(values.dtype)[:] = values
+                dtype = numbers(array[:1]).dtype
+                array.view(dtype)[:] = random(array.nbytes // dtype.itemsize, dtype, len(args))
             args.append(array)
         is_square = any(x.name == "side" for x in parameters)
         grid, block = (
             ((side // 16,) * 2, (16, 16)) if is_square else ((side**2 // 256, 1), (256, 1))
         )
         return args, {"grid": grid, "block": block, "shared": SHARED_BYTES * (self.name == "blur")}
+
+
+@lru_cache(16)
+def random(count, dtype, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=count) if dtype.kind == "f" else rng.integers(-9999, 9999, count)
+    return values.astype(dtype)
 
 
 def numbers(array):
@@ -62,6 +63,8 @@ def assert_same(ours, theirs):
         if isinstance(found, px.Array):
             found, wanted = numbers(found), numbers(wanted)
             assert wanted.any()
+            if np.array_equal(found, wanted):  # which is much quicker
+                continue
             tolerance = 1e-4 * (wanted.dtype.kind == "f")
             np.testing.assert_allclose(found, wanted, tolerance, tolerance * abs(wanted).mean())
 
