@@ -49,7 +49,7 @@ def pytest_collection_modifyitems(config, items):
 # What docs/backends.md says that WebGPU lacks. A shared test that meets one of these is skipped.
 LACKS = re.compile(
     "WebGPU has no (recursion|fences|clusters|clock|heap|raw addresses|cooperative launches|"
-    "tensor cores|buffers of|long loops|f64|64-bit atomics)|tensor cores|needs a CUDA GPU|"
+    "tensor cores|buffers of|long loops|nests of|f64|64-bit atomics)|tensor cores|needs a CUDA GPU|"
     "(?<=bytes of )shared memory"
 )
 

@@ -16,7 +16,12 @@ from pyptx.ir.types import F64, PTR
 from pyptx.webgpu import arithmetic, floats, lockstep, memory, threads
 from pyptx.webgpu.control import Control
 from pyptx.webgpu.emitter import Emitter, word
-from pyptx.webgpu.features import Features, called_functions, refuse_what_is_missing
+from pyptx.webgpu.features import (
+    Features,
+    called_functions,
+    refuse_deep_nests,
+    refuse_what_is_missing,
+)
 from pyptx.webgpu.simplify import simplify
 from pyptx.webgpu.spaces import Memory, Spaces
 
@@ -151,6 +156,7 @@ def compile_shader(module: Module, features: Features) -> Shader:
         and all(x.space == "storage" and not x.is_written for x in spaces.of(op.args[0]))
     }
     e = Emitter(module, spaces, lockstep.mask_divergence(module.functions, steady))
+    refuse_deep_nests(module, features)
     e.high_words = {x: _word_at(at + 4) for x, at in offsets.items() if x.type is PTR}
     code = "\n\n".join([_function(e, function, used) for function in module.functions])
     definitions = _library() | e.globals | {x.name: _declaration(x) for x in spaces.memories}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pyptx.errors import CompileError
 from pyptx.ir import ops
-from pyptx.ir.nodes import Function, Module, Op
+from pyptx.ir.nodes import Function, Module, Op, Region
 from pyptx.ir.types import F64
 
 ATOMICS = frozenset({ops.ATOMIC, ops.ATOMIC_CAS, ops.ATOMIC_LOAD, ops.ATOMIC_STORE})
@@ -31,6 +31,9 @@ class Features(NamedTuple):
     wide_atomics: bool = False
     storage_buffers: int = 8
     cuts_loops: bool = False  # an old llvmpipe ends all loops after 65,535 iterations
+    # Of loops and branches. From 14 on, NVIDIA's driver 580 gives wrong results in threads that
+    # left a loop early; the functions in library.wgsl may add two.
+    max_nesting: int = 11
 
 
 def is_wide_atomic(op: Op) -> bool:
@@ -78,3 +81,40 @@ def refuse_what_is_missing(module: Module, features: Features) -> None:
             if not op.regions and op.spec not in ops.TERMINATORS:
                 if problem := _problem(op, features):
                     raise CompileError(*problem, op.span or module.span)
+
+
+def _adds_level(op: Op, is_last: bool) -> bool:
+    """Not a branch that has no other inside, nor one that ends where another construct does."""
+    held = [x for region in op.regions for x in region.ops if x.spec not in ops.TERMINATORS]
+    inner = [x for x in held if x.regions or x.spec is ops.CALL]
+    if op.spec is ops.BLOCK and inner == held[-1:] and all(x.spec is ops.LOOP for x in inner):
+        return False
+    return op.spec is ops.LOOP or (bool(inner) and not is_last)
+
+
+def _deepest_nest(module: Module) -> list[Op]:
+    """The constructs, from the outside in, at whose ends threads that parted must meet again."""
+    nests: dict[Function, list[Op]] = {}
+
+    def within(region: Region, is_branch: bool) -> list[Op]:
+        found: list[list[Op]] = [[]]
+        for i, op in enumerate(region.ops):
+            if op.spec is ops.CALL:
+                found.append(nests[op.attrs["function"]])
+            elif op.regions:
+                inner = max((within(x, op.spec is not ops.LOOP) for x in op.regions), key=len)
+                is_last = is_branch and all(x.spec in ops.TERMINATORS for x in region.ops[i + 1 :])
+                found.append([op] * _adds_level(op, is_last) + inner)
+        return max(found, key=len)
+
+    for function in called_functions(module):
+        nests[function] = within(function.body, False)
+    return nests[module.entry]
+
+
+def refuse_deep_nests(module: Module, features: Features) -> None:
+    if len(nest := _deepest_nest(module)) > (most := features.max_nesting):
+        problem = f"WebGPU has no nests of {len(nest)} loops and branches on this adapter"
+        hint = "merge some of the loops, or split the kernel"
+        span = nest[most].span or module.span
+        raise CompileError(f"{problem}: the limit is {most}", hint, span)

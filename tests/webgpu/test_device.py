@@ -119,6 +119,20 @@ def test_an_export_uses_only_what_browsers_have(function, message):
     assert caught.value.line == function.__code__.co_firstlineno
 
 
+def test_a_nest_that_a_driver_gets_wrong_is_refused():
+    def nest(a, depth: px.Const):
+        if depth:
+            for _ in range(int(a[depth])):
+                nest(a, depth - 1)
+        else:
+            a[0] += 1
+
+    assert px.kernel(nest).compile(VECTOR, 11, arch="webgpu").wgsl
+    with pytest.raises(px.CompileError, match="nests of 13 loops") as caught:
+        px.kernel(nest).compile(VECTOR, 13, arch="webgpu")
+    assert caught.value.line == nest.__code__.co_firstlineno + 2
+
+
 def test_too_many_buffers():
     def total(out, *others):
         out[0] = sum(x[0] for x in others)

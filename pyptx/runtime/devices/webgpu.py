@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from pyptx.ir.nodes import Module
 
 _USUAL_SHARED_BYTES = 32 << 10
+_NVIDIA = 0x10DE
+_MAX_NESTING = 40  # each may take three of the 127 levels of braces that WGSL allows
 _FIRST_MESA_WITH_LONG_LOOPS = 26  # that is known to have them
 
 
@@ -115,6 +117,8 @@ class WebBackend:
             storage_buffers=limits["max-storage-buffers-per-shader-stage"],
             cuts_loops="llvmpipe" in info["device"] and not is_new,
         )
+        if info["vendor_id"] != _NVIDIA:
+            found = found._replace(max_nesting=_MAX_NESTING)
         return WebCompiler(found, limits["max-compute-workgroup-storage-size"])
 
     def load(self, binary: Binary, dependencies: Dependencies) -> WebProgram:
