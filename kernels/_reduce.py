@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import pyptx as px
 
-from ._arguments import Call, interned, multiprocessors
+from ._arguments import Call, Layout, interned, multiprocessors
 from ._elementwise import (
     FLAT,
     NUMBER,
@@ -162,6 +163,26 @@ def _group_for(runs: int) -> int:
     return _THREADS if wanted > 64 else min(wanted, 32)
 
 
+@lru_cache(1024)
+def _divide(
+    shape: tuple[int, ...], is_reduced: tuple[bool, ...], processors: int, *layouts: Layout | None
+) -> tuple[tuple[int, ...], int, int, Access, int, int]:
+    """The result's shape and size, and the elements for each; then how they are read, by how large
+    a group (0 if they are not adjacent), and in how many splits.
+    """
+    kept = tuple(n for n, r in zip(shape, is_reduced, strict=True) if not r)
+    count = math.prod(kept)
+    length = math.prod(n for n, r in zip(shape, is_reduced, strict=True) if r)
+    access = choose_access(shape, layouts, ())
+    if count > 1 and length % access.width:
+        access = access._replace(width=1)
+    by_rows = list(is_reduced) == sorted(is_reduced) or count == 1
+    group = _group_for(blocks(length, access.width)) if by_rows else 1
+    room = processors * _BLOCKS_FOR_EACH * _THREADS // max(count * group, 1)
+    splits = max(1, min(room, length // (group * _MIN_SHARE)))
+    return kept, count, length, access, group * by_rows, splits
+
+
 def reduce(
     op: Callable[[Any, Any], Any],
     *args: Any,
@@ -189,23 +210,12 @@ def reduce(
     start = tuple([type(x) for x in initial]) if isinstance(initial, tuple) else type(initial)
     types = px.result_type(_total_type, op, function, start, *argument_types(call, args))
     job, shape = _Job(op, function, types), common_shape(call)
-    is_reduced = _axes(call, axis, len(shape))
-    kept = tuple(n for n, r in zip(shape, is_reduced, strict=True) if not r)
-    count, length = (
-        math.prod(kept),
-        math.prod(n for n, r in zip(shape, is_reduced, strict=True) if r),
-    )
+    is_reduced, cores = _axes(call, axis, len(shape)), multiprocessors(call.device)
+    kept, count, length, access, group, splits = _divide(shape, is_reduced, cores, *call.layouts)
     outs = outputs(call, kept, types, out, in_place=False)
-    access = choose_access(shape, tuple(call.layouts), ())
-    if count > 1 and length % access.width:
-        access = access._replace(width=1)
-    by_rows = list(is_reduced) == sorted(is_reduced) or count == 1
-    group = _group_for(blocks(length, access.width)) if by_rows else 1
-    room = multiprocessors(call.device) * _BLOCKS_FOR_EACH * _THREADS // max(count * group, 1)
-    splits = max(1, min(room, length // (group * _MIN_SHARE)))
     parts = tuple(call.empty((count * splits,), x) for x in as_tuple(types)) if splits > 1 else outs
     rest = operands(call, args), initial, shape, length, splits
-    if by_rows:
+    if group:
         _run_rows(job, access, group, parts, count * splits, *rest)
     else:
         grid = blocks(count * splits, _THREADS)
