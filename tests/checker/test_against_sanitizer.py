@@ -38,10 +38,10 @@ for is_wrong in (False, True):
 """
 REPORT = re.compile(r"========= (Error|Warning|Barrier|Invalid|Uninitialized|Misaligned)")
 # What version 2025.3 reports.
-SEEN_FAULTS = {0, 1, 2, 7}
+SEEN_FAULTS = {1, 2, 7}
 SEEN_CASES = re.compile(
     "rotation|one_slot|warp_synchronous_sum|warp_barrier|named_barrier|copy_without|"
-    "barrier_in_a_branch|two_barriers"
+    "cluster_barrier|barrier_in_a_branch|two_barriers"
 )
 
 
