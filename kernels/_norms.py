@@ -70,7 +70,7 @@ def _backward(
 
         squares, dot, total = row.reduce(terms, operator.add, (0, 0, 0), *vectors)
         scale = px.rsqrt(squares * share + eps)
-        tilt, shift = dot * share * scale * scale, total * share if is_centred else 0
+        tilt, shift = dot * share * scale * scale * scale, total * share * scale
 
         def add(i: Any, start: int, runs: Any, _: Any) -> None:
             shares = [s * (v - mean) * scale for v, s in zip(*runs, strict=True)], runs[1]
@@ -83,7 +83,8 @@ def _backward(
                     sums[i][n][:] = after
 
         def result(value: Any, slope: Any, factor: Any = 1) -> Any:
-            return (slope * factor - shift - (value - mean) * tilt) * scale
+            along = (value - mean) * tilt
+            return slope * factor * scale - (along + shift if is_centred else along)
 
         if number < rows:
             row.visit(add)

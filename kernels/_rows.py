@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import pyptx as px
@@ -125,7 +125,7 @@ class Row:
             others = self.read(start if self.plan.is_whole else min(start, last), *vectors)
             results = [function(*column) for column in zip(*runs, *others, strict=True)]
             for i, parts in px.unroll(enumerate(zip(*results, strict=True))):
-                total = op(totals[i], _tree(op, parts))
+                total = op(totals[i], reduce(op, parts))  # a chain, so that products fuse
                 totals[i] = total if exists else totals[i]
 
         self.visit(take)

@@ -14,7 +14,7 @@ from typing import ClassVar
 
 from pyptx.errors import CompileError, Span
 from pyptx.ir import ops
-from pyptx.ir.nodes import Constant, Function, Module, Op
+from pyptx.ir.nodes import Constant, Function, Module, Op, Value
 from pyptx.ir.shared_memory import lay_out_shared
 from pyptx.ir.types import BF16, BOOL, F8E4M3, F8E5M2, F16, F32, F64, Type
 from pyptx.llvm import arithmetic, memory
@@ -82,6 +82,13 @@ def _math(e: NvptxEmitter, op: Op) -> str:
 
 def _convert(e: NvptxEmitter, op: Op) -> str:
     source, target = op.args[0].type, op.result.type
+    if target is F32 and (lower := e.lower_halves.get(op.args[0])):
+        # One instruction, where ptxas would move the half down and then up again.
+        pair = "<2 x bfloat> poison"
+        for i, half in enumerate((lower, op.args[0])):
+            pair = f"<2 x bfloat> {e.let(f'insertelement {pair}, {e.typed(half)}, i32 {i}')}"
+        bits = e.let(f"and i32 {e.let(f'bitcast {pair} to i32')}, -65536")
+        return e.let(f"bitcast i32 {bits} to float")
     if source not in (F32, F64) or not target.is_int or target.bits < 32:
         return arithmetic.convert(e, op)
     # The instruction saturates, but only from f32 to 32 bits does it turn NaN into 0.
@@ -109,6 +116,8 @@ def _access(e: NvptxEmitter, op: Op) -> str | Sequence[str] | None:
     e.accesses[e.block] += 1
     if e.accesses[e.block] % _MAX_RUN == 0:
         e.do('call void asm sideeffect "", ""() memory(inaccessiblemem: readwrite)')
+    if op.spec is ops.LOAD and op.result.type is BF16 and op.attrs["align"] >= 4:
+        e.lower_halves.update(zip(op.results[1::2], op.results[::2], strict=False))
     return memory.RULES[op.spec](e, op)
 
 
@@ -242,6 +251,7 @@ class NvptxEmitter(Emitter):
         self.asm_spans: list[Span | None] = []
         self.pure_asm: dict[str, int] = {}
         self.accesses: Counter[str] = Counter()  # in each LLVM block
+        self.lower_halves: dict[Value, Value] = {}  # for each bf16 that was loaded above another
         self._has_clusters = capability >= 90
         self.scopes = {
             "block": 'syncscope("block")',

@@ -53,6 +53,14 @@ def test_vector_accesses_need_proof_or_a_promise(offset, aligned, is_vector):
     ) == is_vector
 
 
+def test_the_upper_bf16_of_a_word_widens_in_one_instruction():
+    def total(a, out):
+        out[0] = sum(map(px.f32, px.load(a, 8 * px.global_idx.x, 8)))
+
+    ptx = ptx_of(total, px.Array[px.bf16, 1], VECTOR)
+    assert (ptx.count("ld.global"), ptx.count("-65536"), ptx.count("cvt.f32.bf16")) == (1, 4, 4)
+
+
 def test_neighbours_share_one_address():
     def blur(a, out):
         y, x = px.global_idx.y, px.global_idx.x
