@@ -75,10 +75,7 @@ from pyptx.runtime.compiled import Compiled
 from pyptx.runtime.copying import copy
 from pyptx.runtime.creation import asarray, empty, full, zeros
 from pyptx.runtime.device import Device, devices, is_available, synchronize
-from pyptx.runtime.graph import Graph
 from pyptx.runtime.kernel import Kernel, kernel
-from pyptx.runtime.modules import Module, load_module
-from pyptx.runtime.special_memory import mapped, pinned
 from pyptx.runtime.streams import Event, Stream, current_stream
 
 # What few programs need is imported at its first use.
@@ -86,6 +83,9 @@ _MODULES = ("cuda", "random", "tile")
 _ELSEWHERE = {
     "Bundle": "pyptx.runtime.bundles.loading",
     "load_bundle": "pyptx.runtime.bundles.loading",
+    "Graph": "pyptx.runtime.graph",
+    **dict.fromkeys(("Module", "load_module"), "pyptx.runtime.modules"),
+    **dict.fromkeys(("mapped", "pinned"), "pyptx.runtime.special_memory"),
     "Texture": "pyptx.runtime.texture",
     "Timing": "pyptx.runtime.bench",
     "autotune": "pyptx.runtime.autotune",
@@ -101,7 +101,10 @@ if TYPE_CHECKING:
     from pyptx.runtime.autotune import autotune
     from pyptx.runtime.bench import Timing, bench
     from pyptx.runtime.bundles.loading import Bundle, load_bundle
+    from pyptx.runtime.graph import Graph
+    from pyptx.runtime.modules import Module, load_module
     from pyptx.runtime.result_type import result_type
+    from pyptx.runtime.special_memory import mapped, pinned
     from pyptx.runtime.texture import Texture
 else:
 

@@ -14,6 +14,7 @@ from typing import Any
 import pyptx as px
 from pyptx.cli import cache
 from pyptx.driver import api
+from pyptx.ir.digest import digest
 from pyptx.nvptx import tools
 from pyptx.runtime import store
 
@@ -54,7 +55,7 @@ def _driver() -> str:
 
 
 def _cache() -> str:
-    store.write("parts", name := store.digest("doctor"), b"probe")
+    store.write("parts", name := digest("doctor"), b"probe")
     if store.limit() and store.read("parts", name) is None:
         problem = f"{store.folder()} cannot be used, so every process compiles anew"
         raise px.Error(problem, "set PYPTX_CACHE_DIR to a folder that only you can write")

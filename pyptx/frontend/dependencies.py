@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import hashlib
 import operator
 import struct
 import sys
@@ -20,6 +19,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from pyptx.frontend import source
+from pyptx.ir.digest import digest
 from pyptx.lang import layout
 from pyptx.lang.compile_time import NO_INLINE, ConstAnnotation
 from pyptx.lang.cuda.foreign_code import Extern
@@ -129,11 +129,6 @@ def _describe_code(code: CodeType) -> str:
     return repr((code.co_code, consts, names, shape, code.co_firstlineno, code.co_linetable))
 
 
-def _digest(text: str | bytes) -> str:
-    data = text if isinstance(text, bytes) else text.encode(errors="backslashreplace")
-    return hashlib.blake2b(data, digest_size=16).hexdigest()
-
-
 _function_digests: dict[tuple[CodeType, str], str] = {}
 
 
@@ -141,7 +136,7 @@ def _function_digest(function: FunctionType) -> str:
     code = function.__code__
     key = (code, code.co_filename)
     if key not in _function_digests:  # the text counts too: local annotations leave no bytecode
-        _function_digests[key] = _digest(_describe_code(code) + source.text_of(function))
+        _function_digests[key] = digest(_describe_code(code) + source.text_of(function))
     return _function_digests[key]
 
 
@@ -154,7 +149,7 @@ def describe(value: Any, child: Callable[[Any], str] | None = None) -> str:
     kind = type(value)
     if kind in _PLAIN:
         if kind is bytes and len(value) > 64:
-            return _digest(value)
+            return digest(value)
         return hex(value) if kind is int and value.bit_length() > 64 else repr(value)
     if kind is float or kind is complex:
         return f"{value!r}:{struct.pack('<dd', value.real, value.imag).hex()}"
@@ -253,7 +248,7 @@ class Dependencies:
 
     @property
     def digest(self) -> str:
-        return _digest(repr((self.steps, self._descriptions)))
+        return digest(repr((self.steps, self._descriptions)))
 
     def unchanged(self) -> bool:
         return all(guard.holds() for guard in self.guards)

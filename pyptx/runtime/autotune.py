@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from pyptx.errors import CompileError, Error, KernelError, LaunchError
 from pyptx.frontend.dependencies import Dependencies, describe
+from pyptx.ir.digest import digest
 from pyptx.runtime import cache, geometry, launch, store, transfer, variants
 from pyptx.runtime.array import Array
 from pyptx.runtime.bench import bench
@@ -96,7 +97,7 @@ class Tuned:
             return number
         space = [{name: describe(x) for name, x in c.items()} for c in self.configurations]
         code = Dependencies([self.kernel._function]).digest, self.kernel._options
-        name = store.digest(repr((store.compiler_fingerprint(), device.name, code, space, case)))
+        name = digest(repr((store.compiler_fingerprint(), device.name, code, space, case)))
         if stored := store.read("tuning", name):
             number = int(stored)
         else:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pyptx.frontend.dependencies import Dependencies
+from pyptx.ir.digest import digest
 from pyptx.ir.nodes import Options
 from pyptx.lang.signature import Signature
 from pyptx.runtime import locks, store
@@ -54,7 +55,7 @@ def _group(
     roots: Sequence[Any], signature: Signature, options: Options, compiler: Compiler
 ) -> tuple[str, Entries]:
     known = compiler.key, options, signature, Dependencies(roots).digest, bool(sys.flags.optimize)
-    group = store.digest(store.compiler_fingerprint() + repr(known))
+    group = digest(store.compiler_fingerprint() + repr(known))
     entries = _groups[group] = _groups.pop(group, {})
     while len(_groups) > _MAX_GROUPS:
         _groups.popitem(last=False)
@@ -99,7 +100,7 @@ def prepare(
 
 
 def _name(dependencies: Dependencies) -> str:
-    return f"{store.digest(repr(dependencies.steps))}-{dependencies.digest}"
+    return f"{digest(repr(dependencies.steps))}-{dependencies.digest}"
 
 
 def _remember(entries: Entries, name: str, entry: tuple[Any, Binary]) -> None:

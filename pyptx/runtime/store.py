@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import sys
@@ -12,17 +11,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 
+from pyptx.ir.digest import digest
+
 _FORMAT = "v1"
 _MAGIC = b"pyptx cache 1\n"
 _ENTRY = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{32})?|[0-9a-f]{16}\.tmp")
 _DEFAULT_LIMIT = 1 << 30
 _CLOCK_TICK = 2  # seconds; a file changed more lately could change again and keep its times
 _SWEEPS_PER_LIMIT = 20  # the folder is measured about this often while that many bytes are written
-
-
-def digest(data: str | bytes) -> str:
-    raw = data if isinstance(data, bytes) else data.encode(errors="backslashreplace")
-    return hashlib.blake2b(raw, digest_size=16).hexdigest()
 
 
 def _sources(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -39,13 +35,14 @@ def source_digest(package: str) -> str:
     marks = [(x.path, at.st_ino, at.st_size, at.st_mtime_ns, at.st_ctime_ns) for x, at in files]
     if known := read("parts", name := digest(repr(marks))):
         return known.decode()
-    state = hashlib.blake2b()
+    contents = []
     for entry, _ in files:
         with open(entry, "rb") as file:
-            state.update(entry.name.encode() + file.read())
+            contents += [entry.name.encode(), file.read()]
+    found = digest(b"".join(contents))
     if all(time.time() - max(at.st_mtime, at.st_ctime) > _CLOCK_TICK for _, at in files):
-        write("parts", name, state.hexdigest().encode())
-    return state.hexdigest()
+        write("parts", name, found.encode())
+    return found
 
 
 @cache

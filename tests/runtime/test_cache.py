@@ -12,6 +12,7 @@ import pytest
 from support import run_python
 
 import pyptx as px
+from pyptx.ir.digest import digest
 from pyptx.runtime import cache, store
 
 SCALE = 2
@@ -239,7 +240,7 @@ def test_folder_is_private_and_bounded(tmp_path, monkeypatch):
     monkeypatch.setenv("PYPTX_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("PYPTX_CACHE_SIZE", "100K")
     (tmp_path / "notes.txt").write_text("the user's own")
-    name = store.digest("entry")
+    name = digest("entry")
     for i in range(60):
         store.write(f"group{i}", name, bytes(10_000))
     assert sum(path.stat().st_size for path in tmp_path.rglob(name)) <= 100 << 10

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import codecs
-import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyptx.errors import CompileError
+from pyptx.ir.digest import digest
 from pyptx.lang.primitive import outside_kernel
 from pyptx.lang.signature import ArrayAnnotation, array_annotation
 from pyptx.lang.types import ScalarType, scalar_type
@@ -27,8 +27,7 @@ class ForeignCode(NamedTuple):
     options: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        digest = hashlib.blake2b(repr(tuple(self)).encode(errors="replace"), digest_size=16)
-        return f"<{self.kind} {digest.hexdigest()}>"
+        return f"<{self.kind} {digest(repr(tuple(self)))}>"
 
 
 def read_code(
