@@ -12,7 +12,6 @@ from ._arguments import Call, Layout, interned, layout_of
 from ._indexing import VECTOR, blocks, power_of_two
 
 _MIN_BLOCK = 128
-_MOST_READ = 8  # warps whose results each thread reads for itself, which is quicker than shuffles
 
 
 class Plan(NamedTuple):
@@ -73,12 +72,8 @@ def combine(plan: px.Const[Plan], value: Any, op: Any) -> Any:
         if px.lane_id() == 0:
             slots[:, px.warp_id()] = value
         px.sync_threads()
-        first = px.warp_id() // warps * warps
-        if warps > _MOST_READ:
-            mine = tuple(slots[:, first + px.lane_id() % warps])
-            return combine(plan._replace(group=warps), mine, op)
-        runs = [px.load(slots, (i, first), warps) for i in range(len(value))]
-        return tuple([_tree(op, run) for run in runs])
+        mine = tuple(slots[:, px.warp_id() // warps * warps + px.lane_id() % warps])
+        return combine(plan._replace(group=warps), mine, op)
     return value
 
 
@@ -138,8 +133,3 @@ class Row:
                 px.store(target[number], start, [function(*column) for column in columns])
 
         self.visit(take)
-
-
-def _tree(op: Any, values: Any) -> Any:
-    half = len(values) // 2
-    return op(_tree(op, values[:half]), _tree(op, values[half:])) if half else values[0]
