@@ -10,10 +10,9 @@ from pyptx.errors import Span
 from pyptx.ir.expand import expand_atomics, expand_narrow_floats
 from pyptx.ir.nodes import Module
 from pyptx.llvm import toolchain
-from pyptx.nvptx import libdevice
+from pyptx.nvptx import libdevice, workarounds
 from pyptx.nvptx.architectures import capability
 from pyptx.nvptx.lowering import ASM_MARKER, NvptxEmitter, entry_name, has_native_atomic
-from pyptx.nvptx.workarounds import avoid_truncating_stores
 
 _HOPPER_ONLY = re.compile(r"\b(wgmma|setmaxnreg)\.")
 _FP8_MMA = re.compile(r"\bmma\.sync\S*\.e[45]m")
@@ -62,6 +61,6 @@ def compile_ptx(
         libdevice.link(llvm_module, library, emitter.libdevice, machine, memo)
     toolchain.optimize(llvm_module, machine, False, 3 if module.options.optimize else 1)
     llvm_text = str(llvm_module) if with_text else ""
-    text = avoid_truncating_stores(machine.emit_assembly(llvm_module))
+    text = workarounds.apply(machine.emit_assembly(llvm_module))
     name = entry_name(module.entry.name)
     return Ptx(text, llvm_text, arch, name, emitter.hosted_shared, library, emitter.asm_spans)

@@ -104,11 +104,15 @@ def _shift(e: NvptxEmitter, op: Op) -> str | Sequence[str] | None:
     type, count = op.result.type, op.args[1]
     if type.bits < 64 or op.attrs.get("safe") or isinstance(count, Constant):
         return arithmetic.RULES[op.spec](e, op)
-    # LLVM merges the usual range test into PTX's shift, which sees only 32 bits of the count.
-    clamped = e.let(f"trunc i64 {e.let(f'call i64 @llvm.umin({e.typed(count)}, i64 64)')} to i32")
+    # LLVM merges the usual range test into PTX's shift, which sees only 32 bits of the count. And
+    # ptxas 13.0 ignores a shift of a product once it knows that the count is 64.
+    clamped = e.let(f"trunc i64 {e.let(f'call i64 @llvm.umin({e.typed(count)}, i64 63)')} to i32")
     instruction = "shl.b64" if op.spec is ops.SHL else f"shr.{'s' if type.is_signed else 'u'}64"
     callee = f'asm "{instruction} $0, $1, $2;", "=l,l,r"'
-    return e.call([type], callee, f"{e.typed(op.args[0])}, i32 {clamped}", _PURE)
+    (shifted,) = e.call([type], callee, f"{e.typed(op.args[0])}, i32 {clamped}", _PURE)
+    if instruction == "shr.s64":
+        return shifted
+    return e.let(f"select i1 {e.let(f'icmp ult {e.typed(count)}, 64')}, i64 {shifted}, i64 0")
 
 
 def _access(e: NvptxEmitter, op: Op) -> str | Sequence[str] | None:

@@ -13,6 +13,7 @@ from .programs import BLOCK, RICH, THREADS, generate
 
 SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", f"{RICH - 10}:{RICH + 25}").split(":")))
 ONCE_WRONG = [244, 246]  # a division under a mask, in a vectorised loop
+ONCE_WRONG += [43207, 43661, 43755]  # faults of ptxas; see tests/nvptx/test_workarounds.py
 SMALL, LARGE = (
     [0, 1, 5, 12, 1000, 2**31 - 1],
     [-1, -7, 2**31, -(2**31), 2**32 + 3, 2**63 - 1, -(2**63)],
