@@ -192,7 +192,7 @@ def test_unusable_folders(program, tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits")
 @pytest.mark.not_on_webgpu("Mesa needs files of its own")
 def test_full_disk(device, tmp_path):
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n    "
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))\n    "
     (tmp_path / "helpers.py").write_text("def step(x):\n    return x\n")
     variables = {
         "PYPTX_CACHE_DIR": str(tmp_path / "cache"),
