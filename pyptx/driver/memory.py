@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pyptx.driver.context import Context
 
 KNOWN_STREAMS = 4
+_LARGE = 1 << 32  # bytes; smaller requests are not worth comparing with the whole GPU
 _GRANULE = 512
 _PINNED = _ON_DEVICE = 1  # in a CUmemPoolProps
 _MAX_SPARE_BYTES = 1 << 30
@@ -222,7 +223,8 @@ class Pool:
     def _allocate(self, size: int, stream: Stream) -> int:
         if not size:
             return 0
-        if size >> 62:
+        # The pool would take all the free memory, from other processes too, before it gave up.
+        if size > _LARGE and size > self.context.memory_info().total:
             raise OutOfMemoryError("the size is out of range")
         if self._handle is None:
             return int(self.context.call("cuMemAlloc", size))
