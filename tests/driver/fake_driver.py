@@ -11,6 +11,7 @@ calls = []
 owners = {}  # the context of each allocation
 _blocks, _stack, _handles = [], [0], itertools.count(1000)
 _ATTRIBUTES = {75: 8, 76: 0}  # compute capability 8.0
+CUresult = int
 
 
 class _Anything(types.SimpleNamespace):
@@ -46,6 +47,7 @@ _FUNCTIONS = {
     "cuMemcpyAsync": lambda target, source, size, _: ctypes.memmove(target, source, size),
     "cuMemcpyPeerAsync": _copy_between,
     "cuMemPoolCreate_raw": lambda _: next(_handles),
+    "cuGetErrorString": lambda _: b"an error",
     "cuEventCreate": lambda _: next(_handles),
 }
 

@@ -48,6 +48,27 @@ def test_peer_access():
     """)
 
 
+def test_out_of_memory_trims_the_pool_and_tries_once_more():
+    run("""
+        allocate, attempts = fake.cuMemAllocFromPoolAsync, []
+        def allocate_or_fail(*args):
+            attempts.append(len(called("cuMemPoolTrimTo")))
+            return (2, 0) if len(attempts) in (1, 3, 4) else allocate(*args)
+        api._functions["cuMemAllocFromPoolAsync"] = allocate_or_fail
+        api._functions["cuMemGetInfo"] = lambda: (0, 100, 1 << 33)
+
+        kept = px.asarray([1.0])
+        assert attempts == [0, 1]
+        with pytest.raises(px.OutOfMemoryError, match="100 of its 8589934592 are free"):
+            px.empty(1000)
+        assert attempts == [0, 1, 1, 2]
+        with pytest.raises(px.OutOfMemoryError, match="are free"):
+            px.empty((1 << 33) + 1, px.u8)
+        assert len(attempts) == 4  # the driver is not asked for more than the GPU has
+        assert (px.asarray([2.0])[0], kept[0]) == (2, 1)
+    """)
+
+
 def test_missing_symbol():
     run("""
         with pytest.raises(px.DriverError, match="has no function cuMemGetInfo"):
