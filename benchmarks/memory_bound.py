@@ -55,8 +55,8 @@ def rows(n: int = 4096) -> None:
         return functional.rms_norm(x, (n,), weight, 1e-5)
 
     for dtype in (torch.float32, torch.bfloat16):
-        rows = (512 << 20) // (n * dtype.itemsize)
-        x, weight, bias = (normal(shape, dtype=dtype) for shape in ((rows, n), n, n))
+        count = (512 << 20) // (n * dtype.itemsize)
+        x, weight, bias = (normal(shape, dtype=dtype) for shape in ((count, n), n, n))
         row_function(
             "softmax", kernels.softmax, kernels.softmax_backward, partial(torch.softmax, dim=-1), x
         )
