@@ -22,7 +22,7 @@ from pyptx.frontend import (
     views,
 )
 from pyptx.frontend.context import Context
-from pyptx.frontend.dependencies import MISSING
+from pyptx.frontend.reads import MISSING
 from pyptx.frontend.rules import rule
 from pyptx.frontend.values import (
     NONE,
@@ -56,7 +56,8 @@ def get(cx: Context, owner: Value, name: str) -> Value:
         if field := places.field_of(owner.element, name):
             return places.part(cx, owner, field)
         owner = places.load(cx, owner)
-    if result := _get(cx, views.as_view(cx, owner), name):
+    is_for_cpython = cx.static_depth and name != "dtype"  # which has all of an array's methods
+    if result := _get(cx, owner if is_for_cpython else views.as_view(cx, owner), name):
         return result
     known = (
         dir(owner.value)

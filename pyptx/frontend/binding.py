@@ -12,7 +12,7 @@ from pyptx.errors import CompileError
 from pyptx.frontend import promotion, structs, views
 from pyptx.frontend.aggregates import reachable
 from pyptx.frontend.context import Context
-from pyptx.frontend.dependencies import MISSING
+from pyptx.frontend.reads import MISSING
 from pyptx.frontend.source import FunctionNode
 from pyptx.frontend.values import (
     Compound,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
@@ -15,7 +14,8 @@ from pyptx.errors import CompileError, Error
 from pyptx.frontend import binding, inlining, linking_rules, promotion, structs
 from pyptx.frontend.aggregates import NotStatic, to_python
 from pyptx.frontend.context import Context
-from pyptx.frontend.dependencies import is_builtin_to_pyptx, is_library, names_in
+from pyptx.frontend.dependencies import Call
+from pyptx.frontend.origins import is_builtin_to_pyptx, is_library
 from pyptx.frontend.rules import Rule, check_arguments, rule_for
 from pyptx.frontend.values import NONE, Closure, Compound, Const, Value, describe, is_numeric
 from pyptx.lang.cuda.foreign_code import Extern
@@ -83,7 +83,9 @@ def _call_object(
             cx, Const(thing.__func__), [structs.capture(cx, thing.__self__), *args], keywords
         )
     if isinstance(thing, functools.partial):
-        fixed = {name: structs.capture(cx, value) for name, value in thing.keywords.items()}
+        given = cx.dependencies.read("attribute", thing, "keywords")
+        cx.dependencies.read("content", given)
+        fixed = {name: structs.capture(cx, value) for name, value in given.items()}
         first = [structs.capture(cx, value) for value in thing.args]
         return call(cx, Const(thing.func), first + args, fixed | keywords)
     if isinstance(thing, _CACHED_FUNCTION) or hasattr(type(thing), "_stands_for_wrapped"):
@@ -100,7 +102,8 @@ def _call_object(
 
 def _evaluate(cx: Context, function: FunctionType, args: list[Value]) -> Value:
     try:
-        return structs.capture(cx, function(*[to_python(cx, arg) for arg in args]))
+        call = Call(function, [to_python(cx, arg) for arg in args], {})
+        return structs.capture(cx, cx.dependencies.call(call))
     except NotStatic:
         raise CompileError(
             "a shape, a type or a setting of this call is only known at run time",
@@ -168,13 +171,10 @@ def try_natively(
 def call_natively(
     cx: Context, function: Callable[..., Any], objects: Sequence[Any], keywords: dict[str, Any]
 ) -> Value:
-    names = names_in(function.__code__) if isinstance(function, FunctionType) else frozenset()
-    for thing in (function, *objects, *keywords.values()):
-        cx.dependencies.read_deeply(thing, names)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)
-            result = function(*objects, **keywords)
+        result = cx.dependencies.call(Call(function, objects, keywords))
+    except CompileError:
+        raise
     except Exception as error:
         message = error.message if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         raise CompileError(message, "Python raised this while the kernel was compiling") from error

@@ -11,7 +11,7 @@ from pyptx.errors import CompileError, locate
 from pyptx.frontend import binding, expressions, flow, names, outlining, statements
 from pyptx.frontend.aggregates import reachable
 from pyptx.frontend.context import MAX_CALL_DEPTH, Code, Context, Frame, Label, State
-from pyptx.frontend.dependencies import is_builtin_to_pyptx
+from pyptx.frontend.origins import is_builtin_to_pyptx
 from pyptx.frontend.scope import scope_of
 from pyptx.frontend.source import find_definition
 from pyptx.frontend.values import UNSET, Box, Cell, Closure, Contents, Tuple, Value, stamp

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pyptx.errors import CompileError
 from pyptx.frontend import checks, flow, promotion, structs
 from pyptx.frontend.context import Context
-from pyptx.frontend.dependencies import MISSING
+from pyptx.frontend.reads import MISSING
 from pyptx.frontend.values import (
     UNSET,
     Box,

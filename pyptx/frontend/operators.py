@@ -20,6 +20,7 @@ from pyptx.frontend.promotion import (
     is_complex,
     kind_of,
     make_complex,
+    operands,
     parts_of,
     to_ir,
     unify,
@@ -79,14 +80,14 @@ def python_operator(name: str) -> Callable[..., Any]:
     return function
 
 
-def _unsupported(name: str, *operands: Value) -> CompileError:
+def _unsupported(name: str, *values: Value) -> CompileError:
     hint = "check the types of the operands"
-    if any(isinstance(operand, View) for operand in operands):
+    if any(isinstance(operand, View) for operand in values):
         hint = "index the array: a kernel computes with one element at a time"
-    elif all(map(is_real, operands)):
+    elif all(map(is_real, values)):
         hint = "convert with int(), or reinterpret with px.bitcast()"
     return CompileError(
-        f"`{SYMBOLS[name]}` cannot take {' and '.join(map(describe, operands))}", hint
+        f"`{SYMBOLS[name]}` cannot take {' and '.join(map(describe, values))}", hint
     )
 
 
@@ -102,13 +103,13 @@ def binary(cx: Context, name: str, a: Value, b: Value) -> Value:
     return result or _sequences(cx, name, a, b) or _natively(cx, name, a, b)
 
 
-def _natively(cx: Context, name: str, *operands: Value) -> Value:
+def _natively(cx: Context, name: str, *values: Value) -> Value:
     try:
-        objects = [to_python(cx, operand) for operand in operands]
+        objects = [to_python(cx, operand) for operand in values]
     except NotStatic:
-        raise _unsupported(name, *operands) from None
+        raise _unsupported(name, *values) from None
     if any(isinstance(thing, Dim3) for thing in objects):
-        raise _unsupported(name, *operands)
+        raise _unsupported(name, *values)
     if name == "mul" and any(isinstance(n, int) and n > MAX_UNROLL for n in objects):
         raise CompileError(f"cannot repeat more than {MAX_UNROLL} times", "use a smaller count")
     return calls.call_natively(cx, python_operator(name), objects, {})
@@ -146,17 +147,17 @@ def _reals(cx: Context, name: str, a: Value, b: Value) -> Value:
         return Number(cx.b.apply(_SPECS[name], to_ir(cx, a, BOOL), to_ir(cx, b, BOOL)))
     if name == "truediv" and integers:
         a, b = coerce(cx, a, FLOAT), coerce(cx, b, FLOAT)
-    x, y = unify(cx, [a, b])
+    (x, y), kind = operands(cx, [a, b])
     if x.type.is_float and name in ("truediv", "floordiv", "mod"):
         wide = [Number(to_ir(cx, n, F32)) if n.type.is_narrow_float else n for n in (x, y)]
         if name == "truediv":
             result: Value = Number(cx.b.apply(ops.DIV, wide[0].ir, wide[1].ir))
         else:
             result = calls.call_function(cx, getattr(numeric, f"float_{name}"), *wide)
-        return coerce(cx, result, kind_of(x))
+        return coerce(cx, result, kind)
     if name in ("floordiv", "mod"):
         checks.divisor(cx, x, y, "%" if name == "mod" else "//")
-    return Number(cx.b.apply(_SPECS[name], x.ir, y.ir), x.weak, x.variable)
+    return coerce(cx, Number(cx.b.apply(_SPECS[name], x.ir, y.ir)), kind)
 
 
 def _shift(cx: Context, spec: ops.OpSpec, a: Value, b: Value) -> Value:
@@ -176,7 +177,7 @@ def _power(cx: Context, a: Value, b: Value) -> Value:
     exponent = known_number(b)
     if is_integer(a) and is_integer(b) and exponent is not None and exponent < 0:
         a = coerce(cx, a, FLOAT)
-    x, y = unify(cx, [a, b])
+    (x, y), kind = operands(cx, [a, b])
     if exponent is not None and exponent in (
         (0, 1, 2) if x.type.is_float else range(_MAX_INLINE_POWER)
     ):
@@ -185,7 +186,7 @@ def _power(cx: Context, a: Value, b: Value) -> Value:
         return calls.call_function(cx, numeric.power_by_squaring, x, y)
     if exponent in (3, 4) and not x.type.is_narrow_float:  # within the error of `pow` itself
         return _repeated_product(cx, x, int(exponent))
-    return calls.call_function(cx, internal.c_math, Const("pow"), x, y)
+    return coerce(cx, calls.call_function(cx, internal.c_math, Const("pow"), x, y), kind)
 
 
 def _repeated_product(cx: Context, x: Value, count: int) -> Value:

@@ -23,7 +23,7 @@ from pyptx.frontend.values import (
 )
 from pyptx.ir import nodes as ir
 from pyptx.ir.builder import constant
-from pyptx.ir.types import BF16, BOOL, F16, F32, F64, I64, SIGNED, U32, U64, Type
+from pyptx.ir.types import BF16, BOOL, F16, F32, F64, I64, SIGNED, U32, U64, Type, convert_number
 from pyptx.lang.types import ScalarType
 
 
@@ -124,6 +124,28 @@ def unify(cx: Context, values: Sequence[Value], least: Kind | None = None) -> li
     if least:
         kind = promote(kind, least)
     return [coerce(cx, value, INT if kind.type is BOOL else kind) for value in values]
+
+
+def operands(
+    cx: Context, values: Sequence[Value], least: Kind | None = None
+) -> tuple[list[Number], Kind]:
+    """`values` in the type to compute in, and the kind of the result.
+
+    They differ where a narrow float meets a Python number that it cannot hold. That computes in
+    f32, and only the result is rounded.
+    """
+    kind = promote(common_kind(values), least) if least else common_kind(values)
+    if kind.type.is_narrow_float and not all(_is_exact_in(kind.type, x) for x in values):
+        return [coerce(cx, value, Kind(F32)) for value in values], kind
+    numbers = unify(cx, values, least)
+    return numbers, kind_of(numbers[0])
+
+
+def _is_exact_in(type: Type, value: Value) -> bool:
+    number = known_number(value)
+    return not kind_of(value).weak or (
+        number is not None and convert_number(number, type) == number
+    )
 
 
 def to_int(cx: Context, value: Value, what: str) -> ir.Value:

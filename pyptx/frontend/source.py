@@ -22,11 +22,11 @@ from types import CodeType, FunctionType
 from typing import NamedTuple
 
 from pyptx.errors import CompileError, Span
+from pyptx.frontend.origins import STANDARD_LIBRARY
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _LARGEST_SNAPSHOT = 1 << 20
-_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _IMPORT_TIME = time.time()
 
@@ -60,7 +60,7 @@ def remember_sources(function: FunctionType) -> None:
         is_plain = type(modules[name]) is type(sys)  # a lazy module would load if touched
         path = vars(modules[name]).get("__file__") if is_plain else None
         if isinstance(path, str) and path.endswith(".py") and not name.startswith("pyptx."):
-            if not path.startswith(_STANDARD_LIBRARY) and "-packages" not in path:
+            if not path.startswith(STANDARD_LIBRARY) and "-packages" not in path:
                 _snapshot(path, _LARGEST_SNAPSHOT)
     _modules_seen.clear()
     _modules_seen.update(modules)

@@ -14,7 +14,8 @@ import numpy as np
 from pyptx.errors import CompileError
 from pyptx.frontend import binding, calls, promotion
 from pyptx.frontend.context import Context
-from pyptx.frontend.dependencies import MISSING, is_builtin_to_pyptx, is_library
+from pyptx.frontend.origins import is_builtin_to_pyptx, is_library
+from pyptx.frontend.reads import MISSING
 from pyptx.frontend.values import (
     UNSET,
     Box,
@@ -94,6 +95,7 @@ def unpack(cx: Context, value: Value) -> Value:
         items = [capture(cx, item) for item in read("content", thing)]
         return Box(list, (), Contents(tuple(items), CAPTURED))
     if isinstance(thing, np.void) and thing.dtype.names:
+        read("content", thing)
         items = [capture(cx, tuple(x) if isinstance(x, np.ndarray) else x) for x in thing]  # type: ignore[attr-defined]
         return Box(None, thing.dtype.names, Contents(tuple(items), CAPTURED))
     if is_struct_class(cls):

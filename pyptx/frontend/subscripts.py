@@ -23,7 +23,7 @@ from pyptx.frontend import (
 )
 from pyptx.frontend.aggregates import NotStatic, is_static, to_python
 from pyptx.frontend.context import Context
-from pyptx.frontend.dependencies import MISSING
+from pyptx.frontend.reads import MISSING
 from pyptx.frontend.values import (
     Box,
     Compound,
@@ -58,7 +58,8 @@ def get(cx: Context, container: Value, index: Value) -> Value:
         and isinstance(container.value, np.ndarray)
         and is_static(cx, index)
     ):
-        views.as_view(cx, container)
+        if not cx.static_depth:  # each launch compares the array, so the limit on its size holds
+            views.as_view(cx, container)
         return calls.call_natively(
             cx, operator.getitem, [container.value, to_python(cx, index)], {}
         )

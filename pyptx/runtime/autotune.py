@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pyptx.errors import CompileError, Error, KernelError, LaunchError
-from pyptx.frontend.dependencies import Dependencies, describe
+from pyptx.frontend.dependencies import Dependencies
+from pyptx.frontend.descriptions import describe
 from pyptx.ir.digest import digest
 from pyptx.runtime import cache, geometry, launch, store, transfer, variants
 from pyptx.runtime.array import Array

@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from pyptx.errors import CompileError, LaunchError
-from pyptx.frontend.dependencies import annotation_of
+from pyptx.frontend.reads import annotation_of
 from pyptx.lang.layout import evaluate_annotation
 from pyptx.runtime.reflection import Reflection, reflect
 

@@ -12,14 +12,15 @@ from typing import Any
 
 from pyptx.errors import CompileError
 from pyptx.frontend import source
-from pyptx.frontend.dependencies import Dependencies, is_library
+from pyptx.frontend.origins import is_library
+from pyptx.frontend.survey import Survey
 
 
 def _by_name(module: str, qualified_name: str) -> Any:
     return reduce(getattr, qualified_name.split("."), importlib.import_module(module))
 
 
-def _is_importable(kernel: Any, function: FunctionType) -> bool:
+def _is_importable(kernel: object, function: FunctionType | type) -> bool:
     try:
         return (
             function.__module__ in sys.modules
@@ -60,15 +61,20 @@ _in_progress: set[int] = set()
 
 def _sources(function: FunctionType) -> list[tuple[FunctionType, str, str]]:
     """The file and the text of each function that the other process cannot import."""
-    dependencies, found = Dependencies([function]), []
-    dependencies.read_deeply(function)
-    for thing in dependencies.objects:
+    survey, found = Survey(is_captured=lambda _: True), []
+    survey.explore([function], skip=_travels_by_name)
+    for thing in survey.objects.values():
         if isinstance(thing, FunctionType) and not is_library(thing):
-            if thing.__module__ == "__main__" or not _is_importable(thing, thing):
-                with suppress(CompileError):  # if the kernel needs it, compiling says so
-                    definition = source.find_definition(thing)
-                    found.append((thing, definition.file, sys.intern("\n".join(definition.lines))))
+            with suppress(CompileError):  # if the kernel needs it, compiling says so
+                definition = source.find_definition(thing)
+                found.append((thing, definition.file, sys.intern("\n".join(definition.lines))))
     return found
+
+
+def _travels_by_name(thing: object) -> bool:
+    if not isinstance(thing, (FunctionType, type)) or thing.__module__ == "__main__":
+        return False
+    return _is_importable(thing, thing)
 
 
 def _by_value(cls: type, data: bytes) -> Any:

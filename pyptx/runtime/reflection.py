@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyptx.errors import LaunchError
-from pyptx.frontend.dependencies import describe
+from pyptx.frontend.descriptions import describe
 from pyptx.ir.types import I64, U64, convert_number, encode_float
 from pyptx.lang import types
 from pyptx.lang.compile_time import ConstAnnotation

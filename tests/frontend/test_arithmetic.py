@@ -286,3 +286,21 @@ def test_literals_follow_the_same_rules_as_run_time_values(device):
     with warnings.catch_warnings():
         got = apply(literals, px.f64, np.zeros(1), width=8)[0]
     np.testing.assert_array_equal(got, [0, 0, np.inf, np.nan, np.nan, 44, -1, 2.0**63])
+
+
+@pytest.mark.parametrize("dtype", [px.f16, px.bf16, px.f8e4m3])
+@pytest.mark.parametrize("number", [0.998, 65536.0, 1e-8, 70001])
+def test_python_numbers_are_not_rounded_to_a_narrow_float(device, dtype, number):
+    def each(x, k):
+        return x + k, k - x, x * k, x / k, k / x, x % k
+
+    @px.kernel
+    def run(out, values, k):
+        x = values[px.thread_idx.x]
+        out[0, px.thread_idx.x], out[1, px.thread_idx.x] = each(x, k), each(x, number)
+
+    values = np.array([0.0, 1.5, 3.0, -7.0, 0.015625, 240.0]).astype(dtype)
+    run[1, len(values)](out := np.zeros((2, len(values), 6)), values, number)
+    with np.errstate(all="ignore"):
+        wanted = np.array(each(values.astype(np.float32), np.float32(number))).astype(dtype)
+    np.testing.assert_array_equal(out, [wanted.T.astype(float)] * 2)

@@ -1,8 +1,13 @@
 """The cache is never stale, never recompiles an unchanged program, and survives any folder."""
 
+import contextlib
 import functools
+import io
 import os
+import pickle
+import runpy
 import sys
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -250,3 +255,85 @@ def test_folder_is_private_and_bounded(tmp_path, monkeypatch):
     folder.chmod(0o777)
     with pytest.warns(RuntimeWarning, match="not private"):
         assert store.read("group59", name) is None
+
+
+def test_a_call_that_reads_the_environment_is_cached_by_its_result(cpu, tmp_path):
+    source = """
+        import os, sys, numpy as np, pyptx as px
+        @px.kernel
+        def run(a):
+            a[0] = px.static(int(os.getenv("TILE")))
+        run[1, 1](a := np.zeros(1))
+        print(a[0], "compiled" if "pyptx.frontend.entry" in sys.modules else "cached")
+    """
+    settings = {"source": source, "cwd": tmp_path, "PYPTX_CACHE_DIR": str(tmp_path / "cache")}
+    runs = [run_python("main.py", TILE=n, **settings).stdout.split() for n in "121"]
+    assert runs == [["1.0", "compiled"], ["2.0", "compiled"], ["1.0", "cached"]]
+
+
+def test_a_pure_call_is_made_only_while_compiling(cpu):
+    def table():
+        print("computing")
+        return tuple(np.linspace(0, SCALE, 3).tolist())
+
+    kernel = px.kernel(lambda out: out.fill(px.static(table())[1]))
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert value_of(kernel) == 1
+    assert printed.getvalue() == "computing\n"
+
+
+def test_captured_tensor(device):
+    torch = pytest.importorskip("torch")
+    gain = torch.tensor(2.0)
+    kernel = px.kernel(lambda out: out.fill(float(gain) + px.static(gain.numel())))
+    assert value_of(kernel) == 3
+    gain += 5
+    assert value_of(kernel) == 8
+    assert value_of(pickle.loads(pickle.dumps(kernel))) == 8
+
+
+def test_captured_iterator_is_refused(cpu):
+    numbers = iter([1, 2, 3])
+    with pytest.raises(px.CompileError, match="list_iterator, which gets used up"):
+        value_of(px.kernel(lambda out: out.fill(px.static(next(numbers)))))
+    assert list(numbers) == [1, 2, 3]
+
+
+def test_a_slow_opaque_call_is_pointed_out(cpu):
+    def slow():
+        start = time.thread_time()
+        while time.thread_time() - start < 0.002:
+            pass
+        return 1
+
+    with pytest.warns(RuntimeWarning, match="make that call outside the kernel") as caught:
+        assert value_of(px.kernel(lambda out: out.fill(px.static(slow())))) == 1
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("template", "choices", "results"),
+    [
+        (
+            "T = tuple[px.{}, px.i8]\nk = lambda a: a.fill(px.local(1, T).itemsize)",
+            "i8 i16",
+            [2, 4],
+        ),
+        (
+            "@dataclass(eq={})\nclass P:\n x: int\nk = lambda a: a.fill(P(1) == P(1))",
+            "True False",
+            [1, 0],
+        ),
+        (
+            "@dataclass\nclass P:\n x: int = field(compare={})\nk = lambda a: a.fill(P(1) == P(2))",
+            "True False",
+            [0, 1],
+        ),
+    ],
+    ids=["tuple type", "eq", "compare"],
+)
+def test_edited_declaration(cpu, tmp_path, template, choices, results):
+    head = "from dataclasses import dataclass, field\nimport pyptx as px\n"
+    for choice, result in zip(choices.split(), results, strict=True):
+        (path := tmp_path / f"with_{choice}.py").write_text(head + template.format(choice))
+        assert value_of(px.kernel(runpy.run_path(str(path))["k"])) == result

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from pyptx.driver import api, tensor_map
-from pyptx.frontend.dependencies import CALL_GUARD, MISSING
+from pyptx.frontend.dependencies import CALL_GUARD
+from pyptx.frontend.reads import MISSING
 from pyptx.ir.types import I64
 from pyptx.lang import types
 from pyptx.lang.signature import (
