@@ -48,9 +48,13 @@ def rebuild(
     leaf: Callable[[ir.Value], ir.Value],
     const: Callable[[Const], Value] = lambda value: value,
     lock: str | None = None,
+    stand_ins: dict[Box, Box] | None = None,
 ) -> Value:
-    """A deep copy of `value` in which `leaf` has replaced each IR value, in a fixed order."""
-    copies: dict[Box, Box] = {}
+    """A deep copy of `value` in which `leaf` has replaced each IR value, in a fixed order.
+
+    Boxes get `lock`; or, if there are `stand_ins` for some of them, the others keep their own.
+    """
+    copies = {} if stand_ins is None else stand_ins
 
     def copy(value: Value) -> Any:
         if isinstance(value, Const) and isinstance(value := const(value), Const):
@@ -79,7 +83,10 @@ def rebuild(
         if isinstance(value, Box):
             if value not in copies:
                 box = copies[value] = Box(value.cls, value.names, Contents(()))
-                box.initial = Contents(tuple(map(copy, state.read(value).items)), lock)
+                items, own_lock = state.read(value)
+                box.initial = Contents(
+                    tuple(map(copy, items)), lock if stand_ins is None else own_lock
+                )
             return copies[value]
         return value
 
@@ -122,7 +129,7 @@ def shape_of(state: State, value: Value, seen: tuple[Box, ...] = ()) -> object:
             return seen.index(value)
         seen = (*seen, value)
     tag = [getattr(value, name, None) for name in ("cls", "names", "kind", "detail")]
-    code = value.code.definition.node if isinstance(value, Closure) else None
+    code = (value.code.definition.node, value.code.function) if isinstance(value, Closure) else None
     return type(value), code, *tag, *(shape_of(state, x, seen) for x in children(state, value))
 
 

@@ -14,6 +14,7 @@ from pyptx.frontend import (
     calls,
     child_launches,
     iteration,
+    optionals,
     places,
     promotion,
     structs,
@@ -56,6 +57,7 @@ def get(cx: Context, owner: Value, name: str) -> Value:
         if field := places.field_of(owner.element, name):
             return places.part(cx, owner, field)
         owner = places.load(cx, owner)
+    owner = optionals.present(cx, owner)
     is_for_cpython = cx.static_depth and name != "dtype"  # which has all of an array's methods
     if result := _get(cx, owner if is_for_cpython else views.as_view(cx, owner), name):
         return result
@@ -75,7 +77,7 @@ def put(cx: Context, owner: Value, name: str, value: Value) -> None:
     if isinstance(owner, places.Place) and (field := places.field_of(owner.element, name)):
         places.store(cx, places.part(cx, owner, field), value)
     else:
-        structs.set_attribute(cx, places.loaded(cx, owner), name, value)
+        structs.set_attribute(cx, optionals.present(cx, places.loaded(cx, owner)), name, value)
 
 
 def _get(cx: Context, owner: Value, name: str) -> Value | None:
@@ -88,13 +90,15 @@ def _get(cx: Context, owner: Value, name: str) -> Value | None:
     if isinstance(owner, Compound):
         return _of_compound(cx, owner, name)
     if isinstance(owner, (Box, Tuple)) and name in structs.field_names(owner):
+        if isinstance(owner, Tuple) and structs.is_descriptor(owner.cls, name):
+            return structs.class_attribute(cx, owner, name)  # a subclass has replaced the field
         return structs.get_field(cx, owner, name)
     if isinstance(owner, Box) and owner.cls is list:
         return _method(_LIST_METHODS.get(name), owner)
     if isinstance(owner, Tuple) and name == "_replace":
         return _method(_replace, owner)
-    if isinstance(owner, Member) and name in ("value", "name"):
-        return structs.member_attribute(cx, owner, name)
+    if isinstance(owner, Member) and (own := structs.member_attribute(cx, owner, name)):
+        return own
     if name == "__class__" and (cls := structs.class_of(owner)):
         return Const(cls)
     return structs.class_attribute(cx, owner, name)
@@ -106,7 +110,7 @@ def _method(function: object, owner: Value) -> Value | None:
 
 def _translated(function: Callable[..., Value | None]) -> Callable[..., Value | None]:
     """Make a function of the front end callable from a kernel, as a method is."""
-    return rule(function)(function)
+    return rule(function, takes_optionals=True)(function)
 
 
 def _of_constant(cx: Context, owner: Const, name: str) -> Value | None:

@@ -23,6 +23,7 @@ from pyptx.frontend.values import (
     Value,
     View,
     describe,
+    is_a,
     is_integer,
     is_none,
     is_numeric,
@@ -123,6 +124,9 @@ def annotated(cx: Context, value: Value, annotation: Any, what: str) -> Value:
     """`value` as its annotation wants it: converted to a sized type, or else only checked."""
     if annotation is None or is_none(value):
         return value
+    if is_a(value, "optional"):
+        is_there, payload = value.items
+        return Compound("optional", (is_there, annotated(cx, payload, annotation, what)))
     hint = "change the annotation, or convert the value"
     fits = True
     if scalar := structs.sized_type(annotation):

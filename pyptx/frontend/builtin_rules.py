@@ -16,11 +16,13 @@ import numpy as np
 from pyptx.errors import CompileError
 from pyptx.frontend import (
     calls,
+    comparisons,
     comprehensions,
     iteration,
     loops,
     merging,
     operators,
+    optionals,
     places,
     promotion,
     structs,
@@ -80,17 +82,21 @@ for _name in operators.SYMBOLS:
         rule(_function)(_unary_rule(_name))
     else:
         _is_comparison = _name in ("eq", "ne", "lt", "le", "gt", "ge")
-        rule(_function)(
-            _binary_rule(_name, operators.compare if _is_comparison else operators.binary)
+        rule(_function, takes_optionals=True)(
+            _binary_rule(_name, comparisons.compare if _is_comparison else operators.binary)
         )
 rule(abs)(_unary_rule("abs"))
-rule(operator.not_)(lambda cx, a, /: operators.negation(cx, a))
+rule(operator.not_, takes_optionals=True)(lambda cx, a, /: operators.negation(cx, a))
 rule(operator.getitem)(lambda cx, a, i, /: places.loaded(cx, subscripts.get(cx, a, i)))
-rule(typing.cast)(lambda cx, _, value, /: value)
-rule(dataclasses.replace)(lambda cx, struct, /, **changes: structs.replaced(cx, struct, changes))
+rule(typing.cast, takes_optionals=True)(lambda cx, _, value, /: value)
+rule(dataclasses.replace, takes_optionals=True)(
+    lambda cx, struct, /, **changes: structs.replaced(cx, struct, changes)
+)
 rule(tuple)(lambda cx, items=Tuple(()), /: Tuple(tuple(iteration.all_items(cx, items))))
 rule(list)(lambda cx, items=Tuple(()), /: structs.new_list(iteration.all_items(cx, items)))
-rule(bool, operator.truth)(lambda cx, x=NONE, /: operators.boolean(operators.truth(cx, x)))
+rule(bool, operator.truth, takes_optionals=True)(
+    lambda cx, x=NONE, /: operators.boolean(operators.truth(cx, x))
+)
 delegate(sum, sequences.sum_)
 delegate(any, sequences.any_)
 delegate(all, sequences.all_)
@@ -195,11 +201,11 @@ def _extreme(function: Any, beats: str) -> None:
     def pick(cx: Context, a: Value, b: Value) -> Value:
         a, b = structs.as_number(cx, a), structs.as_number(cx, b)
         if is_real(a) and is_real(b) and not (is_literal(a) and is_literal(b)):
-            if _has_instruction(cx, kind := operators.exact_kind([a, b]), a, b):
+            if _has_instruction(cx, kind := comparisons.exact_kind([a, b]), a, b):
                 x, y = (coerce(cx, value, kind).ir for value in (a, b))
                 spec = ops.MIN if function is min else ops.MAX
                 return Number(cx.b.apply(spec, x, y), kind.weak, kind.variable)
-        wins = operators.truth(cx, operators.compare(cx, beats, b, a))
+        wins = operators.truth(cx, comparisons.compare(cx, beats, b, a))
         if isinstance(wins, ir.Constant) and not (isinstance(a, Number) or isinstance(b, Number)):
             return b if wins.value else a
         return _either(cx, wins, b, a)
@@ -213,7 +219,7 @@ def _extreme(function: Any, beats: str) -> None:
         key: Value = NONE,
         default: Value | None = None,
     ) -> Value:
-        values = Tuple((first, *others)) if others else first
+        values = Tuple((first, *others)) if others else iteration.source_of(cx, first)
         if not is_none(key):
             if default is not None:
                 raise CompileError(
@@ -259,8 +265,11 @@ def _type(cx: Context, value: Value, /) -> Value:
     return Const(cls)
 
 
-@rule(isinstance)
+@rule(isinstance, takes_optionals=True)
 def _isinstance(cx: Context, value: Value, classes: Value, /) -> Value:
+    if optional := optionals.parts(cx, value):
+        answers = [_isinstance(cx, each, classes) for each in (optional[1], NONE)]
+        return merging.choose(cx, optional[0], answers[0], answers[1])
     if isinstance(classes, Tuple):
         return Const(
             any(
@@ -301,7 +310,7 @@ def _copy(cx: Context, value: Value, /) -> Value:
     )
 
 
-@rule(functools.partial)
+@rule(functools.partial, takes_optionals=True)
 def _partial(cx: Context, function: Value, /, *args: Value) -> Value:
     return Compound("method", (function, *args))
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from pyptx.errors import CompileError, Error
-from pyptx.frontend import binding, inlining, linking_rules, promotion, structs
+from pyptx.frontend import binding, inlining, linking_rules, optionals, promotion, structs
 from pyptx.frontend.aggregates import NotStatic, to_python
 from pyptx.frontend.context import Context
 from pyptx.frontend.dependencies import Call
 from pyptx.frontend.origins import is_builtin_to_pyptx, is_library
-from pyptx.frontend.rules import Rule, check_arguments, rule_for
+from pyptx.frontend.rules import TAKE_OPTIONALS, Rule, check_arguments, rule_for
 from pyptx.frontend.values import NONE, Closure, Compound, Const, Value, describe, is_numeric
 from pyptx.lang.cuda.foreign_code import Extern
 from pyptx.lang.layout import is_struct_class
@@ -39,6 +39,7 @@ def call_function(cx: Context, function: object, *args: Value) -> Value:
 
 
 def call(cx: Context, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
+    callee = optionals.present(cx, callee)
     if isinstance(callee, Compound) and callee.kind == "method":
         return call(cx, callee.items[0], [*callee.items[1:], *args], keywords)
     if isinstance(callee, Closure):
@@ -128,6 +129,9 @@ def _apply_rule(
     cx: Context, thing: Any, translate: Rule, args: list[Value], keywords: dict[str, Value]
 ) -> Value:
     name = getattr(thing, "__name__", "function")
+    if translate not in TAKE_OPTIONALS:
+        args = [optionals.present(cx, arg) for arg in args]
+        keywords = {key: optionals.present(cx, value) for key, value in keywords.items()}
     if is_builtin_to_pyptx(thing) and hasattr(thing, "__wrapped__"):  # a primitive's `def` binds
         return (
             translate(cx, **binding.bind_function(cx, thing.__wrapped__, args, keywords, name))

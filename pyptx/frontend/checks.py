@@ -14,7 +14,6 @@ from pyptx.ir.types import I64, U64
 from pyptx.lang import internal
 
 SET = "?"  # after a variable's name: a hidden one that says whether this path has set it
-CAN_FAIL = "can fail"
 
 
 def index(
@@ -74,13 +73,14 @@ rule(internal.is_checked)(lambda cx: Const(cx.options.check))
 @rule(internal.can_fail)
 def _can_fail(cx: Context) -> Value:
     cx.asked_about_failure = True
-    return Const(cx.real_calls.get(CAN_FAIL, False))
+    return Const(cx.decisions.can_fail)
 
 
 def settle_failure(cx: Context) -> None:
     """Compile again if `can_fail()` has turned out to be wrong."""
-    if cx.asked_about_failure and cx.has_failure and CAN_FAIL not in cx.real_calls:
-        raise Restart(CAN_FAIL, True)
+    if cx.asked_about_failure and cx.has_failure and not cx.decisions.can_fail:
+        cx.decisions.can_fail = True
+        raise Restart
 
 
 @rule(internal.stop_after_failure)

@@ -21,9 +21,9 @@ from pyptx.frontend import (
     reports,
     statements,
 )
-from pyptx.frontend.context import Context, Label
-from pyptx.frontend.scope import bound_names, has_lambda
-from pyptx.frontend.values import UNSET, Conflict, Const, Value
+from pyptx.frontend.context import Context, Label, LoopSite
+from pyptx.frontend.scope import bound_names, has_lambda, mentioned_names, walrus_targets
+from pyptx.frontend.values import UNSET, Conflict, Const, Value, is_a
 from pyptx.ir import nodes as ir
 
 Comprehension = ast.ListComp | ast.GeneratorExp
@@ -32,9 +32,7 @@ _MAX_UNROLLED_FOLD = 64
 
 def collect(cx: Context, node: Comprehension) -> list[Value]:
     """Every item. How many there are must be known at compile time."""
-    results: list[Value] = []
-    _walk(cx, node, results.append, is_static=True)
-    return results
+    return iteration.gather(cx, lambda visit: _walk(cx, node, visit, is_static=True))
 
 
 def try_fold(cx: Context, callee: Value, call: ast.Call) -> Value | None:
@@ -94,7 +92,8 @@ def extreme(
         cx.write(best, (item,))
         cx.write(has_any, (Const(True),))
 
-    walk(visit)
+    with cx.holding(best, has_any):
+        walk(visit)
     result, found = (cx.state.heap.pop(cell, cell.initial).items[0] for cell in (best, has_any))
     if isinstance(result, Conflict):
         raise CompileError(result.message, result.hint)
@@ -115,7 +114,8 @@ def _accumulate(cx: Context, node: Comprehension, operator: str, start: Value) -
     def visit(item: Value) -> None:
         cx.write(total, (operators.binary(cx, operator, cx.items(total)[0], item),))
 
-    _walk(cx, node, visit, is_static=False)
+    with cx.holding(total):
+        _walk(cx, node, visit, is_static=False)
     return cx.state.heap.pop(total, total.initial).items[0]
 
 
@@ -135,14 +135,10 @@ def _walk(cx: Context, node: Comprehension, visit: loops.Visit, is_static: bool)
             statements.assign(cx, generator.target, item, names.bind)
             _filter(cx, generator.ifs, lambda: level(depth + 1), is_static)
 
-        limit = (
-            iteration.static_length(iteration.items_of(cx, iterable))
-            if is_static
-            else _MAX_UNROLLED_FOLD
-        )
-        if is_static and getattr(iterable, "kind", None) == "unroll":
-            iterable = iterable.items[0]  # type: ignore[attr-defined]
-        loops.repeat(cx, iterable, each, unroll_up_to=limit)
+        if is_static and is_a(iterable, "unroll"):
+            iterable = iterable.items[0]
+        site = LoopSite(generator, mentioned_names(node), walrus_targets(node))
+        loops.repeat(cx, iterable, each, site, None if is_static else _MAX_UNROLLED_FOLD)
 
     frame.overlay = outer | cells
     try:

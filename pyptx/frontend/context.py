@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +19,7 @@ from pyptx.ir.builder import Builder
 from pyptx.lang.signature import Signature, Target, TensorMap
 
 if TYPE_CHECKING:
+    from pyptx.frontend.loop_heads import SettledHead
     from pyptx.frontend.outlining import Outline
 
 MAX_UNROLL = 16384  # copies of a loop body, counting the unrolled loops around it
@@ -30,11 +32,25 @@ class Unreachable(Exception):  # noqa: N818 (it is control flow, not an error)
 
 
 class Restart(Exception):  # noqa: N818
-    """Compile again, with or without a real call for the function `node`; or knowing a fact."""
+    """Compile again, now that more has been added to the `Decisions`."""
 
-    def __init__(self, node: ast.AST | str, real_call: bool) -> None:
-        self.node = node
-        self.real_call = real_call
+
+@dataclass
+class Decisions:
+    """What an attempt to compile has found out, for the later ones."""
+
+    real_calls: dict[ast.AST, bool] = field(default_factory=dict)  # by function: not inlined?
+    unrolled_loops: set[ast.AST] = field(default_factory=set)  # short ones, which need it
+    can_fail: bool = False
+
+
+class LoopSite(NamedTuple):
+    """What the source says of a loop."""
+
+    node: ast.AST | None = None  # a statement, or one `for` of a comprehension
+    mentioned: frozenset[str] = frozenset()
+    assigned: frozenset[str] = frozenset()
+    live: frozenset[str] | None = None  # at its head; None for all variables
 
 
 class Site(NamedTuple):
@@ -81,6 +97,16 @@ class Label:
     born: int = field(default_factory=stamp)
 
 
+class Consumer(NamedTuple):
+    """The loop that takes what a generator yields."""
+
+    visit: Callable[[Value], None]
+    site: LoopSite
+    depth: int  # how many frames there are, up to the loop's own
+    fixed: dict[str, Value]  # the variables of that frame which the loop does not assign
+    changing: Box  # the others; in a box, they are merged along the generator's paths
+
+
 @dataclass(slots=True, eq=False)
 class Frame:
     """One call that is being inlined."""
@@ -92,6 +118,7 @@ class Frame:
     check_result: Callable[[Value], Value]
     returns: Label
     born: int
+    consumer: Consumer | None = None
     loops: list[tuple[Label, Label]] = field(default_factory=list)  # for `break` and `continue`
     overlay: dict[str, Box] = field(default_factory=dict)  # comprehension variables
     numeric: dict[str, bool] = field(default_factory=dict)  # did it start as a Python number?
@@ -109,9 +136,9 @@ class Context:
         dependencies: Dependencies,
         options: ir.Options,
         target: Target,
-        real_calls: dict[Any, bool],
+        decisions: Decisions,
     ) -> None:
-        self.real_calls = real_calls
+        self.decisions = decisions
         self.recursive_inlines = 0
         self.signature = Signature((), (), False)
         self.dependencies = dependencies
@@ -124,7 +151,11 @@ class Context:
         self.labels: list[Label] = []  # all that are open
         self.branch_depth = 0  # run-time branches and loops around this point
         self.loop_depth = 0
-        self.loop_changes: dict[Span | None, dict[Box, set[int]]] = {}  # fields, by loop and box
+        self.settled_heads: dict[ast.AST, dict[Hashable, SettledHead]] = {}
+        self.short_loops: list[ast.AST] = []  # around this point, that could be unrolled
+        self.freezing_loops: set[ast.AST] = set()  # those in which an object was locked
+        self.taken_apart: dict[type, dict[int, object]] = {}  # captured structs, by class and id
+        self.extra_attributes: set[tuple[type, str]] = set()  # that arguments have beside fields
         self.static_depth = 0
         self.unroll_factor = 1
         self.local_accesses = 0
@@ -160,12 +191,39 @@ class Context:
             raise CompileError(message, hint)
         self.state.heap[box] = Contents(items)
 
+    @contextmanager
+    def holding(self, *values: Value) -> Iterator[None]:
+        """Keep `values` in reach, though no variable may name them."""
+        held = self.frame.held
+        count = len(held)
+        held += values
+        try:
+            yield
+        finally:
+            del held[count:]
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that forgets all that is compiled from now on."""
+        region, span, state = self.b.region, self.b.span, self.state.copy()
+        lists: list[list[Any]] = [region.ops, self.labels, self.halts, self.unset_reads]
+        lists += [label.edges for label in self.labels]
+        lengths = [len(each) for each in lists]
+        depths, numeric = (self.branch_depth, self.loop_depth), self.frame.numeric.copy()
+
+        def go_back() -> None:
+            for each, length in zip(lists, lengths, strict=True):
+                del each[length:]
+            self.b.region, self.b.span, self.state = region, span, state.copy()
+            self.branch_depth, self.loop_depth = depths
+            self.frame.numeric = numeric.copy()
+
+        return go_back
+
     def count_expansion(self, count: int = 1) -> None:
         self._expansions += count
         if self._expansions > MAX_EXPANSIONS:
             raise CompileError(
                 f"the kernel needs more than {MAX_EXPANSIONS} inlined calls and unrolled "
                 "iterations",
-                "use run-time loops, px.static(...) for a constant, or @px.func(inline=False); "
-                "in deeply nested loops, start sums as px.f32(0) and the like",
+                "use run-time loops, px.static(...) for a constant, or @px.func(inline=False)",
             )

@@ -17,7 +17,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -293,6 +293,6 @@ def _equivalent(a: Any, b: Any) -> bool:
         return False
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(_equivalent, a, b))
-    if isinstance(a, (MethodType, BuiltinMethodType)):
+    if isinstance(a, (MethodType, BuiltinMethodType, MethodWrapperType)):
         return bool(a == b)
     return is_atom(a) and describe(a) == describe(b)

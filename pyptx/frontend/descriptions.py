@@ -72,7 +72,9 @@ def describe(value: Any, child: Callable[[Any], str] | None = None) -> str:
     if value is MISSING:
         return "<missing>"
     if isinstance(value, enum.Enum):
-        return f"{child(kind)}.{value.name}={child(value.value)}"
+        bases = [base for base in (int, float, str) if isinstance(value, base)]
+        plain = [base.__repr__(value) for base in bases]  # which need not be its `value`
+        return f"{child(kind)}.{value.name}={child(value.value)}{plain}"
     if isinstance(value, (tuple, frozenset)):
         items = value if isinstance(value, tuple) else sorted(value, key=repr)
         return f"{'' if kind is tuple else child(kind)}({', '.join(map(child, items))})"
@@ -124,6 +126,7 @@ def _describe_class(cls: type, child: Callable[[Any], str]) -> str:
     if layout.is_struct_class(cls):
         annotations = layout.field_annotations(cls).items()
         parts += [(name, None if value is cls else value) for name, value in annotations]
+        parts += [type(vars(cls).get(name)).__name__ for name, _ in annotations]  # a descriptor?
     if dataclasses.is_dataclass(cls):
         parts.append(repr(vars(cls).get("__dataclass_params__")))
         parts += [(x.init, x.compare, x.repr) for x in dataclasses.fields(cls)]

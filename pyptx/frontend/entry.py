@@ -20,11 +20,12 @@ from pyptx.frontend import (  # noqa: F401 (the rule modules register themselves
     hardware_rules,
     inlining,
     linking_rules,
+    loops,
     math_rules,
     memory_rules,
     views,
 )
-from pyptx.frontend.context import Context, Restart, Site, Unreachable
+from pyptx.frontend.context import Context, Decisions, Restart, Site, Unreachable
 from pyptx.frontend.dependencies import Dependencies
 from pyptx.frontend.parameters import ParameterList
 from pyptx.frontend.values import Closure, Number, Value, describe, is_none
@@ -81,16 +82,19 @@ def translate(
     returns: bool = False,
 ) -> Translation:
     """`roots` has the function, then the constant arguments, then the classes in `signature`."""
-    real_calls: dict[Any, bool] = {}
+    decisions = Decisions()
     while True:
         cx = Context(
-            ir.Function(roots[0].__name__), Dependencies(roots), options, target, real_calls
+            ir.Function(roots[0].__name__), Dependencies(roots), options, target, decisions
         )
         cx.signature, cx.entry.options = signature, options
         try:
             return _translate(cx, roots[0], roots[1:], signature, returns)
-        except Restart as restart:
-            real_calls[restart.node] = restart.real_call
+        except Restart:
+            pass
+        except CompileError as error:
+            if not loops.may_unlock(cx, error):
+                raise
 
 
 def _translate(

@@ -10,8 +10,10 @@ from pyptx.errors import CompileError, locate
 from pyptx.frontend import (
     attributes,
     calls,
+    comparisons,
     comprehensions,
     flow,
+    generators,
     inlining,
     iteration,
     names,
@@ -23,7 +25,20 @@ from pyptx.frontend import (
 )
 from pyptx.frontend.aggregates import NotStatic, is_static, to_python
 from pyptx.frontend.context import Context
-from pyptx.frontend.values import NONE, Compound, Const, Number, Tuple, Value, describe, is_bool
+from pyptx.frontend.origins import is_library
+from pyptx.frontend.rules import rule_for
+from pyptx.frontend.values import (
+    NONE,
+    Compound,
+    Const,
+    Iterator,
+    Number,
+    Tuple,
+    Value,
+    describe,
+    is_a,
+    is_bool,
+)
 from pyptx.ir import nodes as ir
 from pyptx.lang.compile_time import static
 
@@ -38,6 +53,8 @@ OPERATORS: dict[type, str] = {
 
 def evaluate(cx: Context, node: ast.expr) -> Value:
     value = reference(cx, node)
+    if type(value) is Iterator and not isinstance(node, ast.Call):
+        iteration.note_named(cx, value)
     return places.load(cx, value) if isinstance(value, places.Place) else value
 
 
@@ -114,11 +131,11 @@ def _compare(cx: Context, node: ast.Compare) -> Value:
         values.append(evaluate(cx, right))
         a, b = values[-2:]
         if isinstance(op, (ast.Is, ast.IsNot)):
-            result = operators.identical(cx, a, b)
+            result = comparisons.identical(cx, a, b)
         elif isinstance(op, (ast.In, ast.NotIn)):
-            result = operators.contains(cx, b, a)
+            result = comparisons.contains(cx, b, a)
         else:
-            return operators.compare(cx, OPERATORS[type(op)], a, b)
+            return comparisons.compare(cx, OPERATORS[type(op)], a, b)
         return operators.negation(cx, result) if isinstance(op, (ast.IsNot, ast.NotIn)) else result
 
     pairs = zip(node.ops, node.comparators, strict=True)
@@ -183,9 +200,12 @@ def _call(cx: Context, node: ast.Call) -> Value:
         return result
     args: list[Value] = []
     for arg in node.args:
-        args += (
-            [consumed(cx, arg)] if isinstance(arg, ast.GeneratorExp) else evaluate_all(cx, [arg])
-        )
+        if not isinstance(arg, ast.GeneratorExp):
+            args += evaluate_all(cx, [arg])
+        elif _is_users(callee) and not cx.static_depth:
+            args.append(iteration.new_iterator("iter", consumed(cx, arg)))
+        else:
+            args.append(consumed(cx, arg))
     keywords: dict[str, Value] = {}
     for keyword in node.keywords:
         value = evaluate(cx, keyword.value)
@@ -194,6 +214,13 @@ def _call(cx: Context, node: ast.Call) -> Value:
             raise CompileError(f"`{min(twice)}` is passed twice", "remove one of them")
         keywords |= given
     return calls.call(cx, callee, args, keywords)
+
+
+def _is_users(callee: Value) -> bool:
+    """The library goes through an iterable only once."""
+    if is_a(callee, "method"):
+        return _is_users(callee.items[0])
+    return not (isinstance(callee, Const) and (is_library(callee.value) or rule_for(callee.value)))
 
 
 def _mapping(cx: Context, value: Value) -> dict[str, Value]:
@@ -275,4 +302,6 @@ _RULES: dict[type, Callable[[Context, Any], Value]] = {
     ast.GeneratorExp: _generator,
     ast.JoinedStr: lambda cx, node: reports.text(evaluate_all(cx, node.values)),
     ast.FormattedValue: _formatted,
+    ast.Yield: lambda cx, node: generators.yield_(cx, node),
+    ast.YieldFrom: lambda cx, node: generators.yield_from(cx, node),
 }

@@ -6,18 +6,19 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from pyptx.errors import CompileError, Span
-from pyptx.frontend.aggregates import leaves, reachable, shape_of
-from pyptx.frontend.context import Context, Edge, Label, State, Unreachable
+from pyptx.errors import CompileError
+from pyptx.frontend import loop_heads
+from pyptx.frontend.aggregates import reachable, shape_of
+from pyptx.frontend.context import Context, Edge, Label, LoopSite, State, Unreachable
 from pyptx.frontend.merging import Merger
-from pyptx.frontend.values import NONE, UNSET, Box, Tuple, Value, View, is_numeric, known_number
+from pyptx.frontend.values import NONE, UNSET, Box, Value, View
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 
 Live = Collection[str] | None  # the variables that matter afterwards; None for all
 Body = Callable[[], Value | None]
 _MAX_LOOP_PASSES = 24
-_PASS_COST = 50  # nested loops that each need a second pass take exponential time
+_PASS_COST = 50  # in expansions, so that passes that multiply in a nest meet the limit
 
 
 def leave(cx: Context, label: Label, value: Value | None = None) -> NoReturn:
@@ -95,9 +96,8 @@ def block(cx: Context, label: Label, body: Body, live: Live = None) -> Value:
 def loop(
     cx: Context,
     body: Callable[[Label, Value], Value | None],
-    carried: Value = NONE,
-    live: Live = None,
-    assigned: Collection[str] = (),
+    carried: Value,
+    site: LoopSite,
 ) -> ir.Op:
     """Repeat `body` until it leaves to an outer label. The loop itself has no way out.
 
@@ -105,8 +105,8 @@ def loop(
     again until the types at the top of the loop stop changing.
     """
     outer, entry = cx.b.region, Edge(cx.b.region, cx.state, carried)
-    born, site = Label().born, cx.b.span
-    merger, head = _first_head(cx, entry, born, live, assigned)
+    born, live, guess = Label().born, site.live, loop_heads.Guess(cx, site, entry)
+    merger, head = guess.first_head(born)
     marks = [(label, len(label.edges)) for label in cx.labels]
     counts = len(cx.unset_reads), len(cx.halts)
     cx.branch_depth += 1
@@ -133,7 +133,8 @@ def loop(
     if cx.unset_reads and not cx.loop_depth:
         raise cx.unset_reads[0]
     _refuse_carried_memory(head, born)
-    _remember_changes(cx, site, merger, head.state)
+    if attempt > 0 and cx.loop_depth:
+        guess.remember(head)
     op = ir.Op(ops.LOOP, initial, span=cx.b.span)
     op.regions = (region,)
     incoming = {args[0]: args[2:] for _, args in merger.phis}
@@ -143,52 +144,6 @@ def loop(
     outer.ops.append(op)
     cx.b.region = outer
     return op
-
-
-def _first_head(
-    cx: Context, entry: Edge, born: int, live: Live, assigned: Collection[str]
-) -> tuple[Merger, Edge]:
-    """The first guess: numbers that the loop assigns vary, and fields that it changed last time."""
-    merger, changed = Merger(cx, [entry], born), cx.loop_changes.get(cx.b.span, {})
-    merger.force = True
-    variables = {
-        name: merger.variable([value]) if name in assigned and _is_numbers(value) else value
-        for name, value in entry.state.variables.items()
-        if cx.frame.keeps(name, live)
-    }
-    value = merger.merge([entry.value]) if _is_numbers(entry.value) else entry.value
-    state = State(variables, entry.state.heap.copy())
-    for box, contents in entry.state.heap.items():
-        if fields := changed.get(box):
-            items = [
-                merger.variable([item]) if i in fields and _is_run_time(state, item) else item
-                for i, item in enumerate(contents.items)
-            ]
-            state.heap[box] = contents._replace(items=tuple(items))
-    return merger, Edge(ir.Region(), state, value)
-
-
-def _remember_changes(cx: Context, site: Span | None, merger: Merger, head: State) -> None:
-    """Saves this loop a pass each time that an outer loop makes another.
-
-    Otherwise a struct or list that changes in a nest would double the passes at every level.
-    """
-    varying, changed = {phi for phi, _ in merger.phis}, cx.loop_changes.setdefault(site, {})
-    for box, contents in head.heap.items():
-        changed[box] = {
-            i
-            for i, item in enumerate(contents.items)
-            if _is_numbers(item) and varying.intersection(leaves(head, item))
-        }
-
-
-def _is_run_time(state: State, value: Value) -> bool:
-    """A wrong guess must not cost a constant, which the program may rely on."""
-    return _is_numbers(value) and all(known_number(x) is None for x in reachable(state, [value]))
-
-
-def _is_numbers(value: Value) -> bool:
-    return all(map(_is_numbers, value.items)) if isinstance(value, Tuple) else is_numeric(value)
 
 
 def _is_settled(merger: Merger, old: Edge, new: Edge, params: list[ir.Value]) -> bool:

@@ -8,9 +8,9 @@ from types import FunctionType
 from typing import Any
 
 from pyptx.errors import CompileError, locate
-from pyptx.frontend import binding, expressions, flow, names, outlining, statements
+from pyptx.frontend import binding, expressions, flow, generators, names, outlining, statements
 from pyptx.frontend.aggregates import reachable
-from pyptx.frontend.context import MAX_CALL_DEPTH, Code, Context, Frame, Label, State
+from pyptx.frontend.context import MAX_CALL_DEPTH, Code, Consumer, Context, Frame, Label, State
 from pyptx.frontend.origins import is_builtin_to_pyptx
 from pyptx.frontend.scope import scope_of
 from pyptx.frontend.source import find_definition
@@ -57,6 +57,8 @@ def _call(cx: Context, callee: Closure, bound: dict[str, Value]) -> Value:
     ):
         what = f"parameter `{name}` of {callee.code.name}()"
         bound[name] = binding.annotated(cx, bound[name], callee.annotations.get(name), what)
+    if callee.code.scope.is_generator:
+        return generators.make(callee, bound)
     if outlining.wants_call(cx, callee, bound):
         return outlining.call(cx, callee, bound)
     return expand(cx, callee, bound)
@@ -84,13 +86,14 @@ def expand(
     callee: Closure,
     bound: dict[str, Value],
     check_result: Callable[[Value], Value] | None = None,
+    consumer: Consumer | None = None,
 ) -> Value:
     code, call_span = callee.code, cx.b.span
-    _refuse_unusual(cx, code)
+    _refuse_unusual(cx, code, consumer)
     cx.count_expansion()
     born = stamp()
     cells = callee.cells | {name: new_cell() for name in sorted(code.scope.captured)}
-    annotation: Any = callee.annotations.get("return")
+    annotation: Any = None if consumer else callee.annotations.get("return")
     frame = Frame(
         code,
         cells,
@@ -100,8 +103,9 @@ def expand(
         or (lambda x: binding.annotated(cx, x, annotation, f"the result of {code.name}()")),
         Label(),
         born,
+        consumer,
     )
-    variables, heap_size = cx.state.variables, len(cx.state.heap)
+    variables, heap = cx.state.variables, cx.state.heap.copy()
     cx.state = State({}, cx.state.heap)
     cx.frames.append(frame)
     try:
@@ -115,8 +119,8 @@ def expand(
         cx.frames.pop()
         cx.b.span = call_span
     cx.state = State(variables, cx.state.heap)
-    if len(cx.state.heap) > heap_size:
-        _forget_unreachable(cx.state, result, born)
+    if len(cx.state.heap) > len(heap):
+        _forget_unreachable(cx.state, heap, result, born)
     return result
 
 
@@ -128,21 +132,23 @@ def _body(cx: Context) -> Value | None:
     return cx.frame.check_result(expressions.evaluate(cx, body))
 
 
-def _refuse_unusual(cx: Context, code: Code) -> None:
+def _refuse_unusual(cx: Context, code: Code, consumer: Consumer | None) -> None:
     node = code.definition.node
     if len(cx.frames) >= MAX_CALL_DEPTH:
         raise CompileError(
             f"calls nest more than {MAX_CALL_DEPTH} deep while compiling",
             "give the recursion a base case, or make its depth a run-time value",
         )
-    if isinstance(node, ast.AsyncFunctionDef) or code.scope.yields:
-        span = code.definition.span(code.scope.yields or node, cx.b.span)
-        hint = "return a tuple, or write the loop in place"
-        raise CompileError("kernels cannot use generators or coroutines", hint, span)
+    if isinstance(node, ast.AsyncFunctionDef) or (code.scope.is_generator and not consumer):
+        problem = "a kernel cannot be a generator, and cannot use coroutines"
+        raise CompileError(problem, "write a plain function", code.definition.span(node, cx.b.span))
 
 
-def _forget_unreachable(state: State, result: Value, born: int) -> None:
+def _forget_unreachable(
+    state: State, before: dict[Box, Contents], result: Value, born: int
+) -> None:
     """Drop the call's own objects, which every later join would otherwise have to merge."""
-    older = [box for box in state.heap if box.born < born]
-    kept = {value for value in reachable(state, [result, *older]) if isinstance(value, Box)}
-    state.heap = {box: contents for box, contents in state.heap.items() if box in kept}
+    heap = state.heap
+    changed = [box for box in heap if box.born < born and heap[box] is not before.get(box)]
+    kept = {value for value in reachable(state, [result, *changed]) if isinstance(value, Box)}
+    state.heap = {box: heap[box] for box in heap if box.born < born or box in kept}

@@ -10,21 +10,26 @@ from functools import reduce
 from typing import NamedTuple
 
 from pyptx.errors import CompileError
-from pyptx.frontend import calls, operators, places, reports, structs, views
+from pyptx.frontend import calls, loops, operators, optionals, places, reports, structs, views
 from pyptx.frontend.context import MAX_UNROLL, Context
 from pyptx.frontend.promotion import to_int
 from pyptx.frontend.rules import rule
 from pyptx.frontend.values import (
     NONE,
+    Box,
     Compound,
     Const,
+    Contents,
+    Iterator,
     Number,
+    Progress,
     Tuple,
     Value,
     View,
     constant_int,
     describe,
     integer,
+    is_a,
     is_none,
     known_number,
 )
@@ -32,6 +37,7 @@ from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import constant
 from pyptx.ir.types import I64, U64
+from pyptx.lang import sequences
 from pyptx.lang.compile_time import unroll
 
 _COLLECTIONS: tuple[type, ...] = (
@@ -43,6 +49,8 @@ _COLLECTIONS: tuple[type, ...] = (
     enum.EnumMeta,
     *(type(getattr({}, n)()) for n in ("keys", "values", "items")),
 )
+
+_MAX_FACTORS = 64
 
 
 class Items(NamedTuple):
@@ -60,14 +68,52 @@ def _known(index: ir.Value) -> int:
     return int(index.value)
 
 
+def new_iterator(kind: str, *parts: Value, detail: object = None) -> Iterator:
+    return Iterator(kind, (Box(Progress, (), Contents((Const(False),))), *parts), detail)
+
+
+def note_named(cx: Context, iterator: Iterator) -> None:
+    iterator.is_named |= not cx.frame.code.is_library
+
+
+def use_up(cx: Context, iterator: Iterator) -> tuple[Value, ...]:
+    """What `iterator` was made from. Only one loop may ask, as no place in it is kept."""
+    progress, *parts = iterator.items
+    assert isinstance(progress, Box)
+    if known_number(cx.items(progress)[0]) is not False:
+        raise CompileError(
+            f"this {iterator.kind} may be used up already",
+            "make a new one for each loop, or keep its items with tuple(...)",
+        )
+    if iterator.is_named:
+        cx.write(progress, (Const(True),))
+    return tuple(parts)
+
+
+def source_of(cx: Context, value: Value) -> Value:
+    """`value`, or what its own `__iter__` gives."""
+    value = optionals.present(cx, value)
+    return structs.special(cx, "__iter__", value) or value
+
+
+def as_generator(value: Value) -> Iterator | None:
+    while is_a(value, "unroll"):
+        value = value.items[0]
+    return value if isinstance(value, Iterator) and value.kind == "generator" else None
+
+
 def items_of(cx: Context, value: Value) -> Items:
-    value = structs.special(cx, "__iter__", value) or views.as_view(cx, structs.unpack(cx, value))
+    value = views.as_view(cx, structs.unpack(cx, source_of(cx, value)))
     if isinstance(value, View) and value.shape:
         return Items(value.shape[0], lambda i: places.loaded(cx, views.row(cx, value, i)))
     if (items := structs.sequence_items(cx, value)) is not None:
         return _fixed(items)._replace(get=lambda i: _current_item(cx, value, len(items), _known(i)))
+    if as_generator(value):
+        hint = "loop over it with `for`, or collect its items with tuple(...)"
+        raise CompileError("a generator cannot be used in this way", hint)
     if isinstance(value, Compound) and value.kind in _ADAPTERS:
-        return _ADAPTERS[value.kind](cx, *value.items)
+        parts = use_up(cx, value) if isinstance(value, Iterator) else value.items
+        return _ADAPTERS[value.kind](cx, *parts)
     if isinstance(value, Compound) and value.kind == "keywords":
         return _fixed([Const(name) for name in value.detail])
     if isinstance(value, Const) and (isinstance(value.value, _COLLECTIONS) or cx.static_depth):
@@ -106,9 +152,25 @@ def check_unroll(cx: Context, count: int) -> None:
 
 
 def all_items(cx: Context, value: Value) -> list[Value]:
-    items = items_of(cx, value)
-    check_unroll(cx, count := static_length(items))
-    return [items.get(constant(i)) for i in range(count)]
+    value = source_of(cx, value)
+    if as_generator(value):
+        found = gather(cx, lambda visit: loops.repeat(cx, value, visit))
+    else:
+        items = items_of(cx, value)
+        check_unroll(cx, count := static_length(items))
+        found = [items.get(constant(i)) for i in range(count)]
+    for item in found:
+        if isinstance(item, Iterator):  # as in `zip(*[iter(x)] * 2)`
+            note_named(cx, item)
+    return found
+
+
+def gather(cx: Context, walk: Callable[[loops.Visit], None]) -> list[Value]:
+    """What `walk` visits. In a list, it is refused unless every path visits as many items."""
+    found = structs.new_list(())
+    with cx.holding(found):
+        walk(lambda item: cx.write(found, (*cx.items(found), item)))
+    return list(cx.state.heap.pop(found, found.initial).items)
 
 
 def range_bounds(cx: Context, parts: Sequence[Value]) -> list[ir.Value]:
@@ -163,12 +225,6 @@ def _map_items(cx: Context, function: Value, *iterables: Value) -> Items:
     return items._replace(get=lambda i: calls.call(cx, function, all_items(cx, items.get(i)), {}))
 
 
-def _product_items(cx: Context, *iterables: Value) -> Items:
-    factors = [all_items(cx, iterable) for iterable in iterables]
-    check_unroll(cx, math.prod(map(len, factors)))
-    return _fixed([Tuple(items) for items in itertools.product(*factors)])
-
-
 def _unrolled_items(cx: Context, iterable: Value, by: Value) -> Items:
     items = items_of(cx, iterable)
     return items._replace(unrolled=static_length(items)) if is_none(by) else items
@@ -180,7 +236,7 @@ _ADAPTERS: dict[str, Callable[..., Items]] = {
     "enumerate": _enumerate_items,
     "reversed": _reversed_items,
     "map": _map_items,
-    "product": _product_items,
+    "iter": items_of,
     "unroll": _unrolled_items,
 }
 
@@ -201,32 +257,53 @@ def _range(
 
 @rule(zip)
 def _zip(cx: Context, *iterables: Value, strict: Value = NONE) -> Value:
-    return Compound("zip", (strict, *iterables))
+    return new_iterator("zip", strict, *iterables)
 
 
 @rule(enumerate)
 def _enumerate(cx: Context, iterable: Value, start: Value = Const(0)) -> Value:
-    return Compound("enumerate", (iterable, start))
+    if as_generator(iterable := source_of(cx, iterable)):
+        first = integer(to_int(cx, start, "the start of enumerate()"))
+        return calls.call_function(cx, sequences.enumerate_, iterable, first)
+    return new_iterator("enumerate", iterable, start)
 
 
 @rule(reversed)
 def _reversed(cx: Context, iterable: Value, /) -> Value:
-    return Compound("reversed", (iterable,))
+    if result := structs.special(cx, "__reversed__", iterable):
+        return result
+    if isinstance(iterable, Iterator) or structs.has_method(cx, iterable, "__iter__"):
+        raise CompileError(f"{describe(iterable)} cannot be reversed", "make a tuple of it first")
+    return new_iterator("reversed", iterable)
 
 
 @rule(map)
 def _map(cx: Context, function: Value, first: Value, /, *others: Value) -> Value:
-    return Compound("map", (function, first, *others))
+    if as_generator(first := source_of(cx, first)) and not others:
+        return calls.call_function(cx, sequences.map_, function, first)
+    return new_iterator("map", function, first, *others)
 
 
 @rule(iter)
 def _iter(cx: Context, iterable: Value, /) -> Value:
-    return Compound("unroll", (iterable, Const(0)))
+    iterable = source_of(cx, iterable)
+    return iterable if isinstance(iterable, Iterator) else new_iterator("iter", iterable)
 
 
 @rule(itertools.product)
 def _product(cx: Context, *iterables: Value, repeat: Value = Const(1)) -> Value:
-    return Compound("product", iterables * min(constant_int(repeat, "`repeat`"), MAX_UNROLL))
+    """Unrolled if its factors are constant and not too large; otherwise a nest of loops."""
+    times = constant_int(repeat, "`repeat`")
+    if not 0 <= times * len(iterables) <= _MAX_FACTORS:
+        raise CompileError(f"`repeat` cannot be {times}", f"use at most {_MAX_FACTORS} factors")
+    # Python reads its factors at once, which makes no difference to a range.
+    factors = [x if is_a(x, "range") else Tuple(tuple(all_items(cx, x))) for x in iterables] * times
+    lengths = [items_of(cx, factor).length for factor in factors]
+    known = [n.value for n in lengths if isinstance(n, ir.Constant)]
+    if len(known) < len(lengths) or math.prod(known) * cx.unroll_factor > MAX_UNROLL:
+        return calls.call_function(cx, sequences.product, *factors)
+    rows = itertools.product(*(all_items(cx, factor) for factor in factors)) if all(known) else ()
+    return new_iterator("iter", Tuple(tuple(Tuple(row) for row in rows)))
 
 
 @rule(unroll)

@@ -12,6 +12,7 @@ from pyptx.frontend import promotion, structs
 from pyptx.frontend.aggregates import children, reachable, rebuild, zero_like
 from pyptx.frontend.context import Context, Edge, State
 from pyptx.frontend.values import (
+    NONE,
     UNSET,
     Box,
     Cell,
@@ -26,6 +27,8 @@ from pyptx.frontend.values import (
     Value,
     View,
     describe,
+    is_a,
+    is_none,
     is_numeric,
     is_real,
     known_number,
@@ -51,11 +54,11 @@ def member_index(value: Value) -> ir.Value:
     if isinstance(value, Member):
         return value.index
     assert isinstance(value, Const)
-    members = list(enum_class(value))
-    if value.value not in members:
+    members = list(map(id, enum_class(value)))  # by identity: the class may have its own `==`
+    if id(value.value) not in members:
         hint = "use the flags' `.value`s as integers"
         raise CompileError("a combination of flags cannot be chosen at run time", hint)
-    return constant(members.index(value.value))
+    return constant(members.index(id(value.value)))
 
 
 def enum_class(value: Value) -> Any:
@@ -159,6 +162,8 @@ class Merger:
         for value in values:
             if isinstance(value, Conflict):
                 raise CompileError(value.message, value.hint)
+        if any(is_none(value) or is_a(value, "optional") for value in values):
+            return self._optional(values)
         if (cls := enum_class(first)) and all(enum_class(value) is cls for value in values):
             return Member(cls, self.leaf(list(map(member_index, values))))
         values = [
@@ -179,6 +184,16 @@ class Merger:
                 *(self._numbers([getattr(z, n) for z in pairs]) for n in ("real", "imag"))
             )
         return self._aggregates(values)
+
+    def _optional(self, values: list[Value]) -> Value:
+        payloads = [x.items[1] if is_a(x, "optional") else x for x in values]
+        flags = [x.items[0] if is_a(x, "optional") else Const(not is_none(x)) for x in values]
+        edge = next((i for i, payload in enumerate(payloads) if not is_none(payload)), None)
+        if edge is None:
+            return NONE
+        filler = zero_like(self.edges[edge].state, payloads[edge])
+        payload = self.merge([filler if is_none(x) else x for x in payloads])
+        return Compound("optional", (self.merge(flags), payload))
 
     def on(self, edge: int) -> Context:
         self.cx.b.region = self.edges[edge].region
@@ -291,3 +306,4 @@ def freeze(cx: Context, values: Sequence[Value]) -> None:
         if isinstance(box, Box) and box.cls is not Cell:
             contents = cx.state.read(box)
             cx.state.heap[box] = contents._replace(lock=contents.lock or ALIASED)
+            cx.freezing_loops.update(cx.short_loops)

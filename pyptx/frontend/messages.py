@@ -59,6 +59,10 @@ def render(template: Template, words: Iterator[int]) -> Any:
         converted = {"s": str, "r": repr, "a": ascii}[parts[2]](value) if parts[2] else value
         return format(converted, render(parts[1], words))
     items = [render(part, words) for part in parts]
+    if kind == "optional":
+        return items[1] if items[0] else None
+    if kind == "texts":  # what `__str__` gives, if there is one, and what `__repr__` gives
+        return _Shown(str(items[0]), str(items[-1]))
     if kind == "complex":
         z = complex(*(getattr(item, "_number", item) for item in items))
         return _Shown(str(BY_NAME["c64"](z)), number=z) if parts[0][1] == "f32" else z

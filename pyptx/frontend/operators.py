@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from pyptx.errors import CompileError
-from pyptx.frontend import calls, checks, merging, structs
+from pyptx.frontend import calls, checks, flow, optionals, structs
 from pyptx.frontend.aggregates import NotStatic, to_python
 from pyptx.frontend.context import MAX_UNROLL, Context
 from pyptx.frontend.promotion import (
     FLOAT,
-    INT,
-    Kind,
     coerce,
-    common_kind,
     is_complex,
-    kind_of,
     make_complex,
     operands,
     parts_of,
@@ -26,8 +23,6 @@ from pyptx.frontend.promotion import (
     unify,
 )
 from pyptx.frontend.values import (
-    Box,
-    Closure,
     Complex,
     Const,
     Member,
@@ -39,6 +34,7 @@ from pyptx.frontend.values import (
     describe,
     is_a,
     is_bool,
+    is_coordinates,
     is_integer,
     is_literal,
     is_numeric,
@@ -49,10 +45,9 @@ from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import constant
 from pyptx.ir.fold import divide
-from pyptx.ir.types import BOOL, F32, I64, U64, UNSIGNED
-from pyptx.lang import complex_numbers, internal, numeric, sequences
+from pyptx.ir.types import BOOL, F32, UNSIGNED
+from pyptx.lang import complex_numbers, internal, numeric
 from pyptx.lang.threads import Dim3
-from pyptx.lang.types import ScalarType
 
 SYMBOLS = {
     **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"},
@@ -60,8 +55,6 @@ SYMBOLS = {
     **{"matmul": "@", "neg": "-", "pos": "+", "invert": "~", "abs": "abs()"},
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
 }
-_PLAIN = (int, str, ScalarType)
-_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _SPECS = {spec.name: spec for spec in ops.ALL}
 _MAX_LITERAL_BITS = 1 << 14
 _MAX_INLINE_POWER = 64
@@ -92,6 +85,9 @@ def _unsupported(name: str, *values: Value) -> CompileError:
 
 
 def binary(cx: Context, name: str, a: Value, b: Value) -> Value:
+    a, b = optionals.present(cx, a), optionals.present(cx, b)
+    if result := _by_methods(cx, name, a, b):
+        return result
     a, b = structs.as_number(cx, a), structs.as_number(cx, b)
     if isinstance(a, Const) and isinstance(b, Const) and is_literal(a) and is_literal(b):
         return _literals(name, a, b)
@@ -99,11 +95,34 @@ def binary(cx: Context, name: str, a: Value, b: Value) -> Value:
         return _reals(cx, name, a, b)
     if is_numeric(a) and is_numeric(b):
         return _complexes(cx, name, a, b)
-    result = structs.special(cx, f"__{name}__", a, b) or structs.special(cx, f"__r{name}__", b, a)
-    return result or _sequences(cx, name, a, b) or _natively(cx, name, a, b)
+    return _sequences(cx, name, a, b) or natively(cx, name, a, b)
 
 
-def _natively(cx: Context, name: str, *values: Value) -> Value:
+def _by_methods(cx: Context, name: str, a: Value, b: Value) -> Value | None:
+    """The result of an operator that the user's class defines."""
+    if not (structs.class_of(a) or structs.class_of(b)):
+        return None
+    direct, reflected = f"__{name}__", f"__r{name}__"
+    if is_literal(a) and is_literal(b):  # CPython also knows the methods of `int` that they call
+        is_overridden = structs.has_method(cx, a, direct) or structs.has_method(cx, b, reflected)
+        return natively(cx, name, a, b) if is_overridden else None
+    if structs.has_priority(b, a) and _overrides(cx, b, a, reflected):
+        return structs.special(cx, reflected, b, a) or structs.special(cx, direct, a, b)
+    if result := structs.special(cx, direct, a, b):
+        return result
+    inherits_it = structs.class_of(a) and is_numeric(structs.as_number(cx, a))
+    if inherits_it and is_numeric(structs.as_number(cx, b)):
+        return None
+    return structs.special(cx, reflected, b, a)
+
+
+def _overrides(cx: Context, derived: Value, base: Value, name: str) -> bool:
+    classes = structs.class_of(derived), structs.class_of(base)
+    own, inherited = (cls and structs.written_method(cx, cls, name) for cls in classes)
+    return own is not inherited
+
+
+def natively(cx: Context, name: str, *values: Value) -> Value:
     try:
         objects = [to_python(cx, operand) for operand in values]
     except NotStatic:
@@ -233,6 +252,11 @@ def _sequences(cx: Context, name: str, a: Value, b: Value) -> Value | None:
 
 
 def unary(cx: Context, name: str, a: Value) -> Value:
+    if isinstance(a := optionals.present(cx, a), Member):
+        if written := structs.special(cx, f"__{name}__", a):
+            return written
+        if name == "invert" and issubclass(a.cls, enum.IntFlag):  # it keeps to the class's bits
+            return structs.by_cases(cx, a, lambda flag: Const(int(~flag.value)))
     a = structs.as_number(cx, a)
     if isinstance(a, Complex) and name != "invert":
         if name == "abs":
@@ -241,7 +265,7 @@ def unary(cx: Context, name: str, a: Value) -> Value:
     if isinstance(a, Const) and is_bool(a):
         a = Const(int(a.value))
     if not isinstance(a, Number):
-        return structs.special(cx, f"__{name}__", a) or _natively(cx, name, a)
+        return structs.special(cx, f"__{name}__", a) or natively(cx, name, a)
     (x,) = unify(cx, [a])
     result, single = x.ir, x.single
     if name == "invert":
@@ -263,14 +287,23 @@ def boolean(value: ir.Value) -> Value:
 
 
 def truth(cx: Context, value: Value) -> ir.Value:
-    value = structs.as_number(cx, value)
     if isinstance(value, Number):
         return to_ir(cx, value, BOOL)
+    if optional := optionals.parts(cx, value):
+        is_there, payload = optional
+        found = flow.branch(cx, is_there, lambda: boolean(truth(cx, payload)), lambda: Const(False))
+        return truth(cx, found)
+    if isinstance(value, Member):
+        if result := structs.special(cx, "__bool__", value):
+            return truth(cx, result)
+        return truth(cx, structs.by_cases(cx, value, lambda member: boolean(truth(cx, member))))
     if isinstance(value, Complex):
         return cx.b.apply(ops.OR, truth(cx, value.real), truth(cx, value.imag))
     if isinstance(value, Const) and (value.value is None or is_literal(value)):
+        if structs.has_method(cx, value, "__bool__"):
+            return truth(cx, calls.call_natively(cx, bool, [value.value], {}))
         return constant(bool(value.value), BOOL)
-    if isinstance(value, View) or is_a(value, "text"):
+    if isinstance(value, View) or is_a(value, "text") or is_coordinates(value):
         hint = "test an element, its length, or `is not None`"
         raise CompileError(f"{describe(value)} is neither true nor false", hint)
     if result := structs.special(cx, "__bool__", value) or structs.special(cx, "__len__", value):
@@ -286,117 +319,3 @@ def truth(cx: Context, value: Value) -> ir.Value:
 
 def negation(cx: Context, value: Value) -> Value:
     return boolean(cx.b.negate(truth(cx, value)))
-
-
-def compare(cx: Context, name: str, a: Value, b: Value) -> Value:
-    is_equality = name in ("eq", "ne")
-    if is_equality and isinstance(a if isinstance(a, Member) else b, Member):
-        if merging.enum_class(a) is merging.enum_class(b):
-            return _with_sense(cx, name, identical(cx, a, b))
-    a, b = structs.as_number(cx, a), structs.as_number(cx, b)
-    if is_real(a) and is_real(b):
-        return boolean(_compare_reals(cx, name, a, b))
-    if is_numeric(a) and is_numeric(b) and is_equality:
-        same = [
-            _compare_reals(cx, "eq", *pair) for pair in zip(parts_of(a), parts_of(b), strict=True)
-        ]
-        return _with_sense(cx, name, boolean(cx.b.apply(ops.AND, *same)))
-    result = structs.special(cx, f"__{name}__", a, b)
-    if result := result or structs.special(cx, f"__{_MIRRORED[name]}__", b, a):
-        return result
-    if name == "ne" and (result := structs.special(cx, "__eq__", a, b)):
-        return negation(cx, result)
-    if pair := structs.comparable_items(cx, a, b, is_equality):
-        if is_equality and None not in (plain := [_plain_items(x) for x in pair]):
-            return Const(python_operator(name)(*plain))
-        if is_equality:
-            return _with_sense(cx, name, calls.call_function(cx, sequences.equal, *pair))
-        return calls.call_function(cx, sequences.ordered, *pair, Const(python_operator(name)))
-    is_opaque = any(isinstance(x, View) or is_a(x, "text") or is_a(x, "range") for x in (a, b))
-    if is_equality and not is_opaque and not (isinstance(a, Const) and isinstance(b, Const)):
-        if not (
-            hasattr(getattr(a, "value", 0), "shape") or hasattr(getattr(b, "value", 0), "shape")
-        ):
-            return _with_sense(cx, name, identical(cx, a, b))
-    return _natively(cx, name, a, b)
-
-
-def _plain_items(items: Tuple) -> list[Any] | None:
-    """Shapes and lists of types, which libraries compare so often that it shows in compile time."""
-    plain = [x.value for x in items.items if isinstance(x, Const) and type(x.value) in _PLAIN]
-    return plain if len(plain) == len(items.items) else None
-
-
-def _with_sense(cx: Context, name: str, equal: Value) -> Value:
-    return equal if name == "eq" else negation(cx, equal)
-
-
-def _compare_reals(cx: Context, name: str, a: Value, b: Value) -> ir.Value:
-    if name in ("gt", "ge"):
-        name, a, b = _MIRRORED[name], b, a
-    x, y, spec = known_number(a), known_number(b), _SPECS[name]
-    integers = is_integer(a) and is_integer(b)
-    if (is_literal(a) and is_literal(b)) or (integers and None not in (x, y)):
-        return constant(python_operator(name)(x, y), BOOL)
-    if not integers:
-        return cx.b.apply(spec, *(number.ir for number in unify(cx, [a, b])))
-    types = [kind_of(value).type for value, known in ((a, x), (b, y)) if known is None]
-    if len(types) == 1:  # a constant outside the other's range decides the matter
-        type, known = I64 if types[0] is BOOL else types[0], y if x is None else x
-        if not type.min <= known <= type.max:
-            return constant(python_operator(name)(x or 0, y or 0), BOOL)
-    elif U64 in types and any(t.is_signed for t in types):
-        signed = to_ir(cx, a if types[0].is_signed else b, I64)
-        if_negative = python_operator(name)(*((-1, 0) if types[0].is_signed else (0, -1)))
-        otherwise = cx.b.apply(spec, to_ir(cx, a, U64), to_ir(cx, b, U64))
-        return cx.b.select(cx.b.apply(ops.LT, signed, 0), if_negative, otherwise)
-    else:
-        type = exact_kind([a, b]).type
-    return cx.b.apply(spec, to_ir(cx, a, type), to_ir(cx, b, type))
-
-
-def exact_kind(values: list[Value]) -> Kind:
-    """The common type, but `int` where that would wrap one of the integers."""
-    kind = common_kind(values)
-    if kind.type.is_float or kind.type is U64:
-        return kind
-    for value in values:
-        number = known_number(value)
-        low, high = (
-            (number, number)
-            if number is not None
-            else (kind_of(value).type.min, kind_of(value).type.max)
-        )
-        if kind.type is BOOL or low < kind.type.min or high > kind.type.max:
-            return INT
-    return kind
-
-
-def identical(cx: Context, a: Value, b: Value) -> Value:
-    """`a is b`."""
-    if merging.enum_class(a) is not None and merging.enum_class(a) is merging.enum_class(b):
-        if not (isinstance(a, Const) and isinstance(b, Const)):
-            return boolean(cx.b.apply(ops.EQ, merging.member_index(a), merging.member_index(b)))
-    if isinstance(a, Const) and isinstance(b, Const):
-        return Const(merging.same_constant(a, b))
-    if is_bool(a) and is_bool(b):
-        return compare(cx, "eq", a, b)
-    if isinstance(a, Box) and isinstance(b, Box) and a is not b:
-        if cx.state.read(a).lock and cx.state.read(b).lock:
-            raise CompileError("cannot tell whether these are one object", "compare with `==`")
-    elif a is not b and not isinstance(a, Closure):
-        if type(a) is type(b) or (
-            is_numeric(a) and is_numeric(b) and not is_bool(a) and not is_bool(b)
-        ):
-            raise CompileError(f"`is` cannot compare {describe(a)} with another", "use `==`")
-    return Const(a is b)
-
-
-def contains(cx: Context, container: Value, item: Value) -> Value:
-    if result := structs.special(cx, "__contains__", container, item):
-        return boolean(truth(cx, result))
-    if is_a(container, "range") and is_integer(item):
-        return calls.call_function(cx, sequences.range_contains, container, item)
-    if isinstance(container, Const) and isinstance(item, Const):
-        return calls.call_natively(cx, operator.contains, [container.value, item.value], {})
-    return calls.call_function(cx, sequences.contains, container, item)

@@ -6,9 +6,11 @@ compilation then starts again with that decision made.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 from pyptx.errors import CompileError
 from pyptx.frontend import flow, inlining, promotion, reports
@@ -43,8 +45,8 @@ class Outline:
 
 def wants_call(cx: Context, callee: Closure, bound: dict[str, Value]) -> bool:
     node = callee.code.definition.node
-    if node in cx.real_calls or callee.code.is_library:
-        return cx.real_calls.get(node, callee.no_inline)
+    if node in cx.decisions.real_calls or callee.code.is_library:
+        return cx.decisions.real_calls.get(node, callee.no_inline)
     if earlier := [frame.call for frame in cx.frames if frame.code.definition.node is node]:
         cx.recursive_inlines += 1
         key = _exact_key(cx, Tuple((callee, *bound.values())))
@@ -53,8 +55,13 @@ def wants_call(cx: Context, callee: Closure, bound: dict[str, Value]) -> bool:
             or cx.recursive_inlines > _MAX_INLINE_RECURSIVE_CALLS
             or any(_exact_key(cx, call) == key for call in earlier[-2:])
         ):
-            raise Restart(node, real_call=True)
+            _restart(cx, node, real_call=True)
     return callee.no_inline
+
+
+def _restart(cx: Context, node: ast.AST, real_call: bool) -> NoReturn:
+    cx.decisions.real_calls[node] = real_call
+    raise Restart
 
 
 def _exact_key(cx: Context, call: Value) -> Hashable:
@@ -64,7 +71,7 @@ def _exact_key(cx: Context, call: Value) -> Hashable:
 
 def call(cx: Context, callee: Closure, bound: dict[str, Value]) -> Value:
     node = callee.code.definition.node
-    must = node in cx.real_calls
+    must = node in cx.decisions.real_calls
     values = [
         at_run_time(x)
         if must and not isinstance(callee.annotations.get(name), ConstAnnotation)
@@ -77,9 +84,10 @@ def call(cx: Context, callee: Closure, bound: dict[str, Value]) -> Value:
         try:
             _build(cx, key, package, list(bound), must)
         except CompileError:
+            cx.outlines.pop(key, None)
             if must:
                 raise
-            raise Restart(node, real_call=False) from None  # inlining may work, or explain why not
+            _restart(cx, node, real_call=False)  # inlining may work, or explain why not
     return _emit_call(cx, cx.outlines[key], package)
 
 
@@ -155,7 +163,7 @@ def _build(cx: Context, key: Hashable, package: Tuple, names: list[str], must: b
         if not must and (
             waits or op.spec is ops.SHARED or _has_locked_box(cx.state, outline.result)
         ):
-            raise Restart(callee.code.definition.node, real_call=False)
+            _restart(cx, callee.code.definition.node, real_call=False)
 
 
 @contextmanager
@@ -178,9 +186,11 @@ def inside(
     cx.function, cx.b, cx.state = function, Builder(function.body), State({}, {})
     cx.labels, cx.halts, cx.loop_depth, cx.unset_reads = [], [], 0, []
     cx.b.span = saved[1].span
-    with suppress(Unreachable):
-        yield callee, args
-    cx.function, cx.b, cx.state, cx.labels, cx.halts, cx.loop_depth, cx.unset_reads = saved
+    try:
+        with suppress(Unreachable):
+            yield callee, args
+    finally:
+        cx.function, cx.b, cx.state, cx.labels, cx.halts, cx.loop_depth, cx.unset_reads = saved
 
 
 def _compile_once(cx: Context, outline: Outline, package: Tuple, names: list[str]) -> Value | None:

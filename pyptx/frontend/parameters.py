@@ -34,6 +34,8 @@ class ParameterList:
             items = tuple(
                 self.add(x, name + y) for x, y in zip(argument.items, labels, strict=False)
             )
+            if argument.cls:
+                self._cx.extra_attributes.update((argument.cls, x) for x in argument.extras)
             if argument.cls and issubclass(argument.cls, tuple):
                 return Tuple(items, argument.cls)
             return Box(argument.cls, argument.names, Contents(items, structs.ARGUMENT))

@@ -10,10 +10,12 @@ from pyptx.errors import CompileError, locate
 from pyptx.frontend import (
     attributes,
     calls,
+    comparisons,
     expressions,
     flow,
     names,
     operators,
+    optionals,
     statements,
     structs,
 )
@@ -72,10 +74,10 @@ def _test_unlocated(
 ) -> ir.Value:
     if isinstance(pattern, ast.MatchValue):
         return operators.truth(
-            cx, operators.compare(cx, "eq", value, expressions.evaluate(cx, pattern.value))
+            cx, comparisons.compare(cx, "eq", value, expressions.evaluate(cx, pattern.value))
         )
     if isinstance(pattern, ast.MatchSingleton):
-        return operators.truth(cx, operators.identical(cx, value, Const(pattern.value)))
+        return operators.truth(cx, comparisons.identical(cx, value, Const(pattern.value)))
     if isinstance(pattern, (ast.MatchAs, ast.MatchStar)):
         if pattern.name:
             captures[pattern.name] = value
@@ -89,6 +91,8 @@ def _test_unlocated(
                 "the alternatives of a pattern cannot capture names", "write a case for each"
             )
         return reduce(lambda a, b: cx.b.apply(ops.OR, a, b), tests)
+    if optional := optionals.parts(cx, value):
+        return cx.b.apply(ops.AND, optional[0], _test(cx, pattern, optional[1], captures))
     if isinstance(pattern, ast.MatchSequence) and not isinstance(value, View):
         return _test_sequence(cx, pattern.patterns, value, captures)
     if isinstance(pattern, ast.MatchClass):

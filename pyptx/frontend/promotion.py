@@ -17,6 +17,7 @@ from pyptx.frontend.values import (
     Tuple,
     Value,
     describe,
+    is_a,
     is_literal,
     is_real,
     known_number,
@@ -24,6 +25,7 @@ from pyptx.frontend.values import (
 from pyptx.ir import nodes as ir
 from pyptx.ir.builder import constant
 from pyptx.ir.types import BF16, BOOL, F16, F32, F64, I64, SIGNED, U32, U64, Type, convert_number
+from pyptx.lang.layout import overrides_operators
 from pyptx.lang.types import ScalarType
 
 
@@ -49,6 +51,8 @@ def kind_of(value: Value) -> Kind:
     hint = "take `.real` or abs()" if is_complex(value) else "pass a number here"
     if hasattr(value, "strides"):
         hint = "index the array: a kernel computes with one element at a time"
+    if is_a(value, "optional"):
+        hint = "compute with it first, as in `x + 0`, or convert it with int() or float()"
     raise CompileError(f"expected a real number, not {describe(value)}", hint)
 
 
@@ -113,7 +117,7 @@ def to_ir(cx: Context, value: Value, type: Type) -> ir.Value:
 def coerce(cx: Context, value: Value, kind: Kind) -> Number:
     """`value` in the type that promotion chose. A literal has to fit."""
     if isinstance(value, Const) and isinstance(value.value, int):
-        check_fits(value.value, kind.type)
+        check_fits(known_number(value), kind.type)
     single = value.single if isinstance(value, Number) and kind.type is F64 else None
     return Number(to_ir(cx, value, kind.type), kind.weak, kind.variable, single)
 
@@ -188,6 +192,8 @@ def at_run_time(value: Value, variable: bool = False) -> Value:
     if not isinstance(value, Const) or not is_literal(value) or isinstance(value.value, enum.Enum):
         return value
     number = value.value
+    if type(number) not in (int, float, bool, complex) and overrides_operators(number):
+        return value
     if isinstance(number, bool):
         return Number(constant(number, BOOL))
     if isinstance(number, complex):

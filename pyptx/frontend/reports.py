@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from pyptx.errors import CompileError
-from pyptx.frontend import calls, flow, messages, structs, threads
+from pyptx.frontend import attributes, calls, flow, messages, optionals, structs, threads
 from pyptx.frontend.aggregates import is_static, rebuild
 from pyptx.frontend.context import Context, Site, Unreachable
 from pyptx.frontend.rules import rule
@@ -21,6 +22,7 @@ from pyptx.frontend.values import (
     Tuple,
     Value,
     describe,
+    is_coordinates,
     is_none,
 )
 from pyptx.ir import nodes as ir
@@ -49,7 +51,13 @@ def text(parts: Sequence[Value | str]) -> Value:
 
 def field(cx: Context, value: Value, spec: Value, conversion: str) -> Value:
     """`{value!conversion:spec}`."""
-    if isinstance(value, Const) and is_static(cx, spec):
+    if (
+        not conversion
+        and structs.has_method(cx, value, "__format__")
+        and not isinstance(value, Const)
+    ):
+        return calls.call(cx, attributes.get(cx, value, "__format__"), [spec], {})
+    if isinstance(value, Const) and not is_coordinates(value) and is_static(cx, spec):
         value = (
             calls.call_natively(cx, _CONVERTERS[conversion], [value.value], {})
             if conversion
@@ -65,23 +73,22 @@ def field(cx: Context, value: Value, spec: Value, conversion: str) -> Value:
         raise CompileError(
             f"cannot format {describe(value)}: {error}", "change the format"
         ) from None
-    return (
-        Const(shown)
-        if is_static(cx, value) and is_static(cx, spec)
-        else Compound("text", (result,))
-    )
+    is_known = all(isinstance(word, ir.Constant) for word in words)
+    if is_known and is_static(cx, value) and is_static(cx, spec):
+        return Const(shown)
+    return Compound("text", (result,))
 
 
 def _known_word(word: ir.Value) -> int:
     return word.value if isinstance(word, ir.Constant) else 0
 
 
-@rule(str)
+@rule(str, takes_optionals=True)
 def _str(cx: Context, value: Value = Const(""), /) -> Value:
     return field(cx, value, Const(""), "s")
 
 
-@rule(repr)
+@rule(repr, takes_optionals=True)
 def _repr(cx: Context, value: Value, /) -> Value:
     return field(cx, value, Const(""), "r")
 
@@ -92,6 +99,12 @@ def _format(cx: Context, value: Value, spec: Value = Const(""), /) -> Value:
 
 
 def template_of(cx: Context, value: Value, words: list[ir.Value]) -> messages.Template:
+    if is_coordinates(value):
+        axes = [[x, template_of(cx, attributes.get(cx, value, x), words)] for x in "xyz"]
+        return ["struct", "Dim3", *axes]
+    if optional := optionals.parts(cx, value):
+        words.append(cx.b.convert(optional[0], U64))
+        return ["optional", ["number", "bool"], template_of(cx, optional[1], words)]
     if isinstance(value, Const):
         if type(value.value) is str:
             return ["string", value.value]
@@ -105,16 +118,28 @@ def template_of(cx: Context, value: Value, words: list[ir.Value]) -> messages.Te
         return ["number", value.type.name]
     if isinstance(value, Member):
         words.append(cx.b.convert(value.index, U64))
-        return ["member", *([str(member), repr(member)] for member in value.cls)]
+        rows = [template_of(cx, Const(member), words)[1:] for member in value.cls]
+        if issubclass(value.cls, (int, float)):  # for a format such as "d"
+            rows = [[*row, member.value] for row, member in zip(rows, value.cls, strict=True)]
+        return ["member", *rows]
     if isinstance(value, Complex):
         return ["complex", template_of(cx, value.real, words), template_of(cx, value.imag, words)]
-    if custom := structs.special(cx, "__str__", value) or structs.special(cx, "__repr__", value):
-        return template_of(cx, custom, words)
+    if custom := structs.special(cx, "__str__", value):
+        return ["texts", template_of(cx, custom, words), _representation(cx, value, words)]
+    return _representation(cx, value, words)
+
+
+def _representation(cx: Context, value: Value, words: list[ir.Value]) -> messages.Template:
+    if custom := structs.special(cx, "__repr__", value):
+        return ["texts", template_of(cx, custom, words)]
     if isinstance(value, (Tuple, Box)) and (names := structs.field_names(value)):
+        title = value.cls.__name__ if value.cls else ""
+        if dataclasses.is_dataclass(value.cls):
+            names = tuple(field.name for field in dataclasses.fields(value.cls) if field.repr)
         fields = [
             [name, template_of(cx, structs.get_field(cx, value, name), words)] for name in names
         ]
-        return ["struct", value.cls.__name__ if value.cls else "", *fields]
+        return ["struct", title, *fields]
     if (items := structs.sequence_items(cx, value)) is not None:
         return [
             "tuple" if isinstance(value, Tuple) else "list",
@@ -147,7 +172,7 @@ def _write(cx: Context, start: ir.Value, words: list[ir.Value]) -> None:
         cx.b.emit(ops.STORE, [cx.b.offset(start, i, 8), word], align=8)
 
 
-@rule(print)
+@rule(print, takes_optionals=True)
 def _print(
     cx: Context,
     *values: Value,

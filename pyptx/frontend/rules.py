@@ -16,8 +16,13 @@ R = TypeVar("R", bound=Rule)
 _RULES: dict[int, tuple[object, Rule]] = {}  # by identity: not every callable can be hashed
 
 
-def rule(*functions: object) -> Callable[[R], R]:
+TAKE_OPTIONALS: set[Rule] = set()  # the others are given only values that are surely there
+
+
+def rule(*functions: object, takes_optionals: bool = False) -> Callable[[R], R]:
     def register(translate: R) -> R:
+        if takes_optionals:
+            TAKE_OPTIONALS.add(translate)
         _RULES.update({id(function): (function, translate) for function in functions})
         return translate
 

@@ -49,8 +49,14 @@ def _walk(node: ast.AST) -> list[ast.AST]:
     return found
 
 
+@lru_cache(maxsize=1024)
 def mentioned_names(node: ast.AST) -> Names:
     return frozenset(n.id for n in _walk(node) if isinstance(n, ast.Name))
+
+
+@lru_cache(maxsize=1024)
+def walrus_targets(comprehension: ast.AST) -> Names:
+    return frozenset(bound_names([comprehension]))
 
 
 @lru_cache(maxsize=1024)
@@ -72,7 +78,8 @@ class Scope:
         self.locals = frozenset(self.bindings.keys() - declared)
         self.captured = self.locals & _NOTHING.union(*(scope_of(n).free for n in nested))
         self.free: Names = frozenset(n.id for n in inner if isinstance(n, ast.Name)) - self.locals
-        self.yields = next((n for n in inner if isinstance(n, (ast.Yield, ast.YieldFrom))), None)
+        yields = {n for n in inner if isinstance(n, (ast.Yield, ast.YieldFrom))}
+        self.is_generator = bool(yields and yields.difference(*map(_walk, nested)))
         self.has_breakpoint = "breakpoint" in mentioned_names(node)
         self.live_after: dict[ast.stmt, Names] = {}
         self.live_at_head: dict[ast.stmt, Names] = {}

@@ -27,7 +27,7 @@ from pyptx.frontend import (
     subscripts,
 )
 from pyptx.frontend.context import Context
-from pyptx.frontend.values import NONE, UNSET, Box, Const, Value
+from pyptx.frontend.values import NONE, UNSET, Box, Const, Value, is_none
 from pyptx.ir import nodes as ir
 from pyptx.lang.compile_time import static
 
@@ -153,6 +153,8 @@ def _if(cx: Context, node: ast.If) -> None:
 
 def _return(cx: Context, node: ast.Return) -> None:
     value = expressions.evaluate(cx, node.value) if node.value else NONE
+    if cx.frame.consumer and not is_none(value):
+        raise CompileError("a generator cannot return a value in a kernel", "yield it instead")
     if len(cx.frames) == 1:
         checks.observe(cx, "leave")
     flow.leave(cx, cx.frame.returns, cx.frame.check_result(value))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 import enum
 import inspect
-from collections.abc import Sequence
-from types import FunctionType
+from collections.abc import Callable, Sequence
+from types import DynamicClassAttribute, FunctionType
 from typing import Any
 
 import numpy as np
 
 from pyptx.errors import CompileError
-from pyptx.frontend import binding, calls, promotion
+from pyptx.frontend import attributes, binding, calls, optionals, promotion
 from pyptx.frontend.context import Context
 from pyptx.frontend.origins import is_builtin_to_pyptx, is_library
 from pyptx.frontend.reads import MISSING
@@ -28,10 +28,11 @@ from pyptx.frontend.values import (
     Value,
     describe,
     is_numeric,
+    known_number,
     wrap,
 )
 from pyptx.ir import ops
-from pyptx.lang.layout import field_annotations, is_struct_class
+from pyptx.lang.layout import field_annotations, is_struct_class, overrides_operators
 from pyptx.lang.signature import ArrayBase
 from pyptx.lang.types import ScalarType, scalar_type
 
@@ -47,6 +48,7 @@ LOADED = (
     "this struct is a copy of an array element, so the change would be lost"
     "\nassign through the array, as in `a[i].x = v`, or build one with dataclasses.replace(...)"
 )
+_COMMON_CLASSES = frozenset({None, type(None), bool, int, float, str, tuple, list})
 
 
 def new_list(items: Sequence[Value]) -> Box:
@@ -78,20 +80,23 @@ def capture(cx: Context, value: Any) -> Value:
     """`wrap`, which also converts a NamedTuple's fields as their annotations say."""
     if not isinstance(value, tuple):
         return wrap(value)
-    items = [capture(cx, item) for item in value]
+    if not hasattr(value, "_fields") and overrides_operators(value):
+        return Const(value)
+    items = [capture(cx, item) for item in tuple.__iter__(value)]
     if not hasattr(value, "_fields"):
         return Tuple(tuple(items))
+    _note_instance(cx, value)
     fields = zip(value._fields, items, strict=True)
     return Tuple(tuple(as_field(cx, type(value), n, item) for n, item in fields), type(value))
 
 
 def unpack(cx: Context, value: Value) -> Value:
     """A captured list, dataclass or NumPy record as a box that cannot be changed."""
-    if not isinstance(value, Const):
+    if not isinstance(value := optionals.present(cx, value), Const):
         return value
     thing, read = value.value, cx.dependencies.read
     cls: Any = type(thing)
-    if isinstance(thing, list):
+    if isinstance(thing, list) and not overrides_operators(thing):
         items = [capture(cx, item) for item in read("content", thing)]
         return Box(list, (), Contents(tuple(items), CAPTURED))
     if isinstance(thing, np.void) and thing.dtype.names:
@@ -100,9 +105,32 @@ def unpack(cx: Context, value: Value) -> Value:
         return Box(None, thing.dtype.names, Contents(tuple(items), CAPTURED))
     if is_struct_class(cls):
         names = tuple(field_annotations(cls))
+        _note_instance(cx, thing)
         items = [as_field(cx, cls, n, capture(cx, read("attribute", thing, n))) for n in names]
         return Box(cls, names, Contents(tuple(items), CAPTURED))
     return value
+
+
+def _note_instance(cx: Context, thing: object) -> None:
+    if hasattr(thing, "__dict__"):
+        cx.taken_apart.setdefault(type(thing), {})[id(thing)] = thing
+
+
+def _refuse_extra_attribute(cx: Context, cls: type, name: str) -> None:
+    """A struct keeps only its fields, so it would give the class's attribute, or none."""
+    read = cx.dependencies.read
+    captured = cx.taken_apart.get(cls, {}).values()
+    if (cls, name) in cx.extra_attributes or any(
+        read("item", read("attribute", thing, "__dict__"), name) is not MISSING
+        for thing in captured
+    ):
+        if not is_struct_class(cls):
+            hint = "make it an array, a number, a string, a tuple or a struct"
+            raise CompileError(f"a kernel cannot take the `{name}` of this {cls.__name__}", hint)
+        raise CompileError(
+            f"this {cls.__name__} has a `{name}` of its own, which is not one of its fields",
+            f"declare it in the class, as in `{name}: float = dataclasses.field(init=False)`",
+        )
 
 
 def as_run_time_data(cx: Context, value: Const) -> Value:
@@ -114,15 +142,26 @@ def as_run_time_data(cx: Context, value: Const) -> Value:
 
 
 def as_number(cx: Context, value: Value) -> Value:
-    """A run-time `IntEnum` member as its integer; anything else as it is."""
-    if isinstance(value, Member) and issubclass(value.cls, int):
-        return member_attribute(cx, value, "value")
+    """A run-time member of an `IntEnum` or the like as its number; anything else as it is."""
+    value = optionals.present(cx, value)
+    if isinstance(value, Member) and issubclass(value.cls, (int, float)):
+        return by_cases(cx, value, lambda member: Const(known_number(member)))
     return value
 
 
-def member_attribute(cx: Context, member: Member, name: str) -> Value:
-    options = [capture(cx, cx.dependencies.read("attribute", m, name)) for m in member.cls]
-    return pick(cx, options, member.index)
+def by_cases(cx: Context, member: Member, outcome: Callable[[Const], Value]) -> Value:
+    """The `outcome` for whichever member this is. It must have no effects."""
+    return pick(cx, [outcome(Const(each)) for each in member.cls], member.index)
+
+
+def member_attribute(cx: Context, member: Member, name: str) -> Value | None:
+    """What each member has for itself, such as its `value`."""
+    read = cx.dependencies.read
+    is_computed = isinstance(inspect.getattr_static(member.cls, name, None), DynamicClassAttribute)
+    own = [read("item", read("attribute", each, "__dict__"), name) for each in member.cls]
+    if not is_computed and all(x is MISSING for x in own):
+        return None
+    return by_cases(cx, member, lambda each: attributes.get(cx, each, name))
 
 
 def pick(cx: Context, options: Sequence[Value], index: Any) -> Value:
@@ -138,7 +177,7 @@ def pick(cx: Context, options: Sequence[Value], index: Any) -> Value:
 def class_of(value: Value) -> Any:
     """The class that `value` belongs to, if kernels compile its methods."""
     cls: Any = type(value.value) if isinstance(value, Const) else getattr(value, "cls", None)
-    if cls is None or issubclass(cls, ArrayBase):
+    if cls in _COMMON_CLASSES or issubclass(cls, ArrayBase):
         return None
     return None if is_library(cls) and not is_struct_class(cls) else cls
 
@@ -148,14 +187,18 @@ def written_method(cx: Context, cls: Any, name: str) -> FunctionType | None:
     method = cx.dependencies.read("attribute", cls, name)
     if (
         not isinstance(method, FunctionType)
-        or _is_generated(method)
+        or is_generated(method)
         or (is_library(method) and not is_builtin_to_pyptx(method))
     ):
         return None
     return method
 
 
-def _is_generated(method: FunctionType) -> bool:
+def has_method(cx: Context, value: Value, name: str) -> bool:
+    return (cls := class_of(value)) is not None and written_method(cx, cls, name) is not None
+
+
+def is_generated(method: FunctionType) -> bool:
     return method.__code__.co_qualname.startswith("__create_fn__")
 
 
@@ -167,23 +210,13 @@ def special(cx: Context, name: str, receiver: Value, *args: Value) -> Value | No
     return None if isinstance(result, Const) and result.value is NotImplemented else result
 
 
-def comparable_items(
-    cx: Context, a: Value, b: Value, is_equality: bool
-) -> tuple[Tuple, Tuple] | None:
-    """The two tuples that Python would compare in place of `a` and `b`."""
-    a, b = unpack(cx, a), unpack(cx, b)
-    if isinstance(a, Tuple) and isinstance(b, Tuple):
-        return a, b
-    if not (isinstance(a, Box) and isinstance(b, Box) and (a.cls, a.names) == (b.cls, b.names)):
-        return None
-    if a.cls in (list, None):
-        return Tuple(cx.items(a)), Tuple(cx.items(b))
-    if not (a.cls.__dataclass_params__.eq if is_equality else a.cls.__dataclass_params__.order):
-        return None
-    names = [field.name for field in dataclasses.fields(a.cls) if field.compare]
-    return Tuple(tuple(get_field(cx, a, n) for n in names)), Tuple(
-        tuple(get_field(cx, b, n) for n in names)
-    )
+def has_priority(derived: Value, other: Value) -> bool:
+    """Whether Python asks the right operand first: it does if that one's class is a subclass."""
+    if (cls := class_of(derived)) is None:
+        return False
+    if (base := class_of(other)) is None:
+        return issubclass(cls, (int, float) if is_numeric(other) else tuple)
+    return cls is not base and issubclass(cls, base)
 
 
 def field_names(value: Value) -> tuple[str, ...]:
@@ -215,7 +248,7 @@ def set_attribute(cx: Context, owner: Value, name: str, value: Value) -> None:
         raise CompileError(
             f"{describe(owner)} has no field `{name}`", "declare the field in its class"
         )
-    if cls and cls.__dataclass_params__.frozen:
+    if is_struct_class(cls) and cls.__dataclass_params__.frozen:
         raise CompileError(f"{cls.__name__} is frozen", "use dataclasses.replace(...)")
     if cls and written_method(cx, cls, "__setattr__"):
         raise CompileError(f"{cls.__name__} overrides `__setattr__`", "use a property instead")
@@ -226,11 +259,8 @@ def set_attribute(cx: Context, owner: Value, name: str, value: Value) -> None:
 
 def construct(cx: Context, cls: Any, args: list[Value], keywords: dict[str, Value]) -> Value:
     names = tuple(field_annotations(cls))
+    _refuse_hooks(cx, cls, names)
     if issubclass(cls, tuple):
-        if "__new__" in vars(cls) and "_fields" not in vars(cls):
-            raise CompileError(
-                f"{cls.__name__} overrides `__new__`", "use a function that builds one"
-            )
         given = _bind_fields(cx, cls, cls.__new__, args, keywords)
         return Tuple(tuple(as_field(cx, cls, name, given[name]) for name in names), cls)
     if initializer := written_method(cx, cls, "__init__"):
@@ -248,6 +278,31 @@ def construct(cx: Context, cls: Any, args: list[Value], keywords: dict[str, Valu
     box = Box(cls, names, Contents(tuple(items)))
     special(cx, "__post_init__", box, *given.values())
     return box
+
+
+def _refuse_hooks(cx: Context, cls: type, fields: Sequence[str]) -> None:
+    """Python would run these while it makes an instance, or reads its fields."""
+    hooks = ["__getattribute__", "__setattr__", "__init__" if issubclass(cls, tuple) else "__new__"]
+    overridden = [name for name in hooks if written_method(cx, cls, name)]
+    if issubclass(cls, tuple) and "_fields" not in vars(_owner_of(cls, "__new__")):
+        overridden.append("__new__")
+    if type(cls) is not type and written_method(cx, type(cls), "__call__"):
+        overridden.append("__call__")
+    if not issubclass(cls, tuple):
+        overridden += [name for name in fields if is_descriptor(cls, name)]
+    if overridden:
+        hint = "use a plain struct, and a function that builds it"
+        raise CompileError(f"{cls.__name__} overrides `{overridden[0]}`", hint)
+
+
+def _owner_of(cls: type, name: str) -> type:
+    return next(base for base in cls.__mro__ if name in vars(base))
+
+
+def is_descriptor(cls: type, name: str) -> bool:
+    """Whether reading `name` from an instance runs code other than a function's."""
+    kind = type(next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None))
+    return issubclass(kind, property) or isinstance(getattr(kind, "__get__", None), FunctionType)
 
 
 def _default(cx: Context, cls: Any, field: dataclasses.Field[Any]) -> Value:
@@ -283,6 +338,8 @@ def replaced(cx: Context, struct: Value, changes: dict[str, Value]) -> Value:
             f"{describe(struct)} {problem}", "name fields of a dataclass or NamedTuple"
         )
     if isinstance(struct, Box) and struct.cls:
+        if not is_struct_class(struct.cls):
+            raise CompileError(f"{describe(struct)} is not a dataclass", "make it one")
         names = tuple(field.name for field in dataclasses.fields(struct.cls) if field.init)
     fields = {name: changes.get(name) or get_field(cx, struct, name) for name in names}
     if struct.cls is None:
@@ -294,10 +351,13 @@ def class_attribute(cx: Context, owner: Value, name: str) -> Value | None:
     """A method, property or class constant, reached through an instance."""
     if (cls := class_of(owner)) is None:
         return None
+    _refuse_extra_attribute(cx, cls, name)
     if (member := cx.dependencies.read("attribute", cls, name)) is MISSING:
-        return None
-    if isinstance(member, property) and member.fget:
+        return special(cx, "__getattr__", owner, Const(name))
+    if type(member) is property and member.fget:
         return calls.call_function(cx, member.fget, owner)
+    if is_descriptor(cls, name):
+        raise CompileError(f"`{name}` is a descriptor, which kernels cannot use", "use a property")
     is_static = isinstance(inspect.getattr_static(cls, name, None), staticmethod)
     if isinstance(member, FunctionType) and not is_static:
         return Compound("method", (Const(member), owner))
@@ -306,13 +366,13 @@ def class_attribute(cx: Context, owner: Value, name: str) -> Value | None:
 
 def enum_member(cx: Context, cls: type[enum.Enum], value: Value) -> Value:
     """`Color(x)` for a run-time `x`."""
-    from pyptx.frontend import operators, reports
+    from pyptx.frontend import comparisons, operators, reports
 
     if not is_numeric(value):
         raise CompileError(f"cannot make {describe(value)} a {cls.__name__}", "pass a number")
     index: Any = promotion.to_int(cx, Const(-1), "")
     for i, member in enumerate(cls):
-        equal = operators.truth(cx, operators.compare(cx, "eq", value, wrap(member.value)))
+        equal = operators.truth(cx, comparisons.compare(cx, "eq", value, wrap(member.value)))
         index = cx.b.select(equal, i, index)
     reports.check(cx, cx.b.apply(ops.LE, 0, index), [value, f" is not a valid {cls.__name__}"])
     return Member(cls, index)

@@ -11,10 +11,12 @@ from pyptx.errors import CompileError
 from pyptx.frontend import (
     calls,
     child_launches,
+    comparisons,
     iteration,
     loops,
     merging,
     operators,
+    optionals,
     places,
     promotion,
     reports,
@@ -47,6 +49,7 @@ _MAX_COPY = 256
 
 
 def get(cx: Context, container: Value, index: Value) -> Value:
+    container = optionals.present(cx, container)
     if isinstance(container, places.Place):
         if part := _part(cx, container, index):
             return part
@@ -134,7 +137,7 @@ def _constant_item(cx: Context, container: Const, index: Value) -> Value:
     cx.dependencies.read("content", thing)
     at: ir.Value = constant(-1)
     for i, key in enumerate(thing):
-        equal = operators.compare(cx, "eq", index, structs.capture(cx, key))
+        equal = comparisons.compare(cx, "eq", index, structs.capture(cx, key))
         at = cx.b.select(operators.truth(cx, equal), i, at)
     reports.check(cx, cx.b.apply(ops.LE, 0, at), ["the dictionary has no key ", index])
     return structs.pick(cx, [structs.capture(cx, value) for value in thing.values()], at)
@@ -175,6 +178,7 @@ def _sequence_item(cx: Context, items: Sequence[Value], index: Value, is_tuple: 
 
 
 def put(cx: Context, container: Value, index: Value, value: Value) -> None:
+    container = optionals.present(cx, container)
     if isinstance(container, places.Place):
         if part := _part(cx, container, index):
             places.store(cx, part, value)

@@ -221,3 +221,25 @@ class Survey:
                 if name == "__dict__" or isinstance(member, types.MemberDescriptorType):
                     parts.append(self._read("attribute", value, name))
         return parts
+
+
+def names_in_reach(method: types.FunctionType, cls: type) -> set[str]:
+    """The names that `method` mentions, or any function or method of `cls` that it may call."""
+    names: set[str] = set()
+    operators = [getattr(cls, name, None) for name in ("__call__", "__getitem__", "__setitem__")]
+    seen, pending = set[object](), list[object]([method, *operators])
+    while pending:
+        thing = pending.pop()
+        if isinstance(thing, property):
+            pending += [thing.fget, thing.fset]
+        elif isinstance(thing, types.FunctionType) and thing not in seen and not is_library(thing):
+            seen.add(thing)
+            global_names, mentioned, _ = _mentions(thing.__code__)
+            strings = {x for x in thing.__code__.co_consts if isinstance(x, str)}  # for `getattr`
+            names |= mentioned | strings
+            found = [READERS["global"](thing, name) for name in global_names]
+            found += [READERS["cell"](thing, name) for name in thing.__code__.co_freevars]
+            for owner in [*cls.__mro__, *(x for x in found if isinstance(x, types.ModuleType))]:
+                found += [vars(owner)[name] for name in mentioned & vars(owner).keys()]
+            pending += found
+    return names

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from pyptx.ir.nodes import Value as IrValue
 from pyptx.ir.types import BOOL, F64, I64, Type
 from pyptx.lang import types
 from pyptx.lang.layout import Element, Struct, element_type
+from pyptx.lang.threads import Dim3
 
 if TYPE_CHECKING:
     from pyptx.frontend.context import Code
@@ -121,6 +122,17 @@ class Compound(Value):
 
 
 @dataclass(slots=True, eq=False)
+class Iterator(Compound):
+    """A `zip`, a generator or the like. Its first item is a box that says whether it is used up."""
+
+    is_named: bool = False  # if not, nothing can reach it a second time
+
+
+class Progress:
+    """The class of an iterator's box."""
+
+
+@dataclass(slots=True, eq=False)
 class Conflict(Value):
     """A variable whose values on two paths do not unify. Only reading it is an error."""
 
@@ -188,7 +200,12 @@ def is_none(value: Value) -> bool:
     return isinstance(value, Const) and value.value is None
 
 
-def is_a(value: Value, kind: str) -> bool:
+def is_coordinates(value: Value) -> bool:
+    """Whether `value` is `px.thread_idx` or the like."""
+    return isinstance(value, Const) and isinstance(value.value, Dim3)
+
+
+def is_a(value: Value, kind: str) -> TypeGuard[Compound]:
     return isinstance(value, Compound) and value.kind == kind
 
 
@@ -196,7 +213,14 @@ def known_number(value: Value) -> Any:
     """The Python number that `value` is, or None if that is only known at run time."""
     if isinstance(value, Number):
         return value.ir.value if isinstance(value.ir, ir.Constant) else None
-    return value.value if isinstance(value, Const) and is_literal(value) else None
+    if not (isinstance(value, Const) and isinstance(number := value.value, LITERALS)):
+        return None
+    if type(number) is bool or type(number) in LITERALS:
+        return number
+    # The operators of a subclass, such as an enum, must not take part in the compiler's own sums.
+    if isinstance(number, int):
+        return int.__int__(number)
+    return float.__float__(number) if isinstance(number, float) else complex.__complex__(number)
 
 
 def constant_int(value: Value, what: str) -> int:
@@ -259,8 +283,10 @@ def describe(value: Value) -> str:
             return repr(thing)
         if isinstance(thing, type) or (callable(thing) and hasattr(thing, "__name__")):
             return f"the {'class' if isinstance(thing, type) else 'function'} `{thing.__name__}`"
-        if type(thing).__name__ == "Dim3":
+        if isinstance(thing, Dim3):
             return f"`{thing!r}` (which needs `.x`, `.y` or `.z`)"
+    if is_a(value, "optional"):
+        return f"{describe(value.items[1])} or None"
     if isinstance(value, Tuple) and value.cls is tuple:
         return f"a tuple of {len(value.items)}"
     if isinstance(value, Closure) or is_a(value, "method"):

@@ -30,7 +30,7 @@ from pyptx.frontend.values import (
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import constant
-from pyptx.ir.types import I64, PTR, U64
+from pyptx.ir.types import BOOL, I64, PTR, U64
 from pyptx.lang.layout import Element, Field, alignment, element_type
 from pyptx.lang.signature import VECTOR_BYTES
 
@@ -60,6 +60,9 @@ def as_view(cx: Context, value: Value) -> Value:
     """A captured NumPy array as constant memory; anything else as it is."""
     if not (isinstance(value, Const) and isinstance(array := value.value, np.ndarray)):
         return value
+    if hasattr(array, "mask"):
+        hint = "capture `.filled()` or `.data`"
+        raise CompileError("a kernel would ignore the mask of a masked array", hint)
     if array.nbytes > MAX_CONSTANT_BYTES:
         raise CompileError(
             f"a captured array is constant memory, which holds {MAX_CONSTANT_BYTES} bytes; this "
@@ -250,13 +253,12 @@ def reshape(cx: Context, view: View, first: Value, /, *others: Value) -> View:
             "pass a contiguous array, or index it",
         )
     size = product(cx, view.shape)
-    unknown = [axis for axis, n in enumerate(shape) if ir.is_constant(n, -1)][:1]
-    for axis in unknown:
-        shape[axis] = b.apply(ops.FLOORDIV, size, product(cx, shape[:axis] + shape[axis + 1 :]))
+    is_flattening = len(shape) == 1 and ir.is_constant(shape[0], -1)
+    shape = _with_missing_length(cx, shape, size)
     fits = b.apply(ops.EQ, product(cx, shape), size)
     for n in shape:
         fits = b.apply(ops.AND, fits, b.apply(ops.LE, 0, n))
-    if not (unknown and len(shape) == 1):
+    if not is_flattening:
         reports.require(
             cx, fits, "the new shape does not have the array's size", "use -1 for one length"
         )
@@ -267,6 +269,20 @@ def reshape(cx: Context, view: View, first: Value, /, *others: Value) -> View:
         strides=strides,
         contiguous=view.contiguous or has_adjacent_items(view),
     )
+
+
+def _with_missing_length(cx: Context, shape: list[ir.Value], size: ir.Value) -> list[ir.Value]:
+    """Replace the first -1 by what the other lengths leave of `size`."""
+    b, shape = cx.b, list(shape)
+    surely = [axis for axis, n in enumerate(shape) if ir.is_constant(n, -1)]
+    maybe = [axis for axis, n in enumerate(shape) if not isinstance(n, ir.Constant)]
+    is_found: ir.Value = constant(False, BOOL)  # a second -1 stays, and is refused
+    for axis in surely[:1] or maybe:
+        left = b.apply(ops.FLOORDIV, size, product(cx, shape[:axis] + shape[axis + 1 :]))
+        is_missing = b.apply(ops.AND, b.apply(ops.EQ, shape[axis], -1), b.negate(is_found))
+        shape[axis] = b.select(is_missing, left, shape[axis])
+        is_found = b.apply(ops.OR, is_found, is_missing)
+    return shape
 
 
 def reinterpret(cx: Context, view: View, dtype: Value) -> View:

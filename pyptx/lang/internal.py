@@ -13,6 +13,11 @@ def choose(condition: Any, a: Any, b: Any) -> Any:
 
 
 @primitive
+def matches(a: Any, b: Any) -> Any:
+    """How Python's containers compare items: an object matches itself, whatever its `==` says."""
+
+
+@primitive
 def zero_like(value: Any) -> Any:
     """`value` with every number in it set to zero."""
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import sys
 import typing
+from collections.abc import Hashable
 from functools import lru_cache
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,10 @@ from pyptx.ir.shared_memory import round_up
 from pyptx.lang.types import ScalarType, scalar_type
 
 _HINT = "use a type such as px.f32, a structured dtype, or a dataclass or NamedTuple of those"
+_NOT_OPERATORS = frozenset(
+    "__dir__ __format__ __getnewargs__ __getstate__ __hash__ __init__ __new__ __reduce__ "
+    "__reduce_ex__ __repr__ __setattr__ __str__".split()
+)
 
 
 class Field(NamedTuple):
@@ -45,6 +51,17 @@ def is_struct_class(cls: object) -> bool:
     return isinstance(cls, type) and (
         dataclasses.is_dataclass(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
     )
+
+
+def overrides_operators(value: object) -> bool:
+    """Whether `value`, of a subclass of `tuple`, `float` or the like, may not act as one."""
+    return _has_written_operators(typing.cast(Hashable, type(value)))
+
+
+@lru_cache(maxsize=256)
+def _has_written_operators(cls: type) -> bool:
+    special = {name for name in dir(cls) if name.startswith("__")} - _NOT_OPERATORS
+    return any(isinstance(getattr(cls, name, None), FunctionType) for name in special)
 
 
 @lru_cache(maxsize=256)

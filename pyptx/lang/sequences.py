@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
+
+from pyptx.lang.internal import matches
 
 
 def sum_(values: Any, /, start: Any = 0) -> Any:
@@ -25,8 +28,28 @@ def all_(values: Any, /) -> bool:
     return True
 
 
+def enumerate_(values: Any, count: Any) -> Iterator[Any]:
+    for value in values:
+        yield count, value
+        count += 1
+
+
+def map_(function: Any, values: Any) -> Iterator[Any]:
+    for value in values:
+        yield function(value)
+
+
+def product(*factors: Any) -> Iterator[Any]:
+    for first in factors[0]:
+        if len(factors) == 1:
+            yield (first,)
+        else:
+            for rest in product(*factors[1:]):
+                yield (first, *rest)
+
+
 def contains(values: Any, item: Any) -> bool:
-    return any(value == item for value in values)
+    return any(matches(value, item) for value in values)
 
 
 def range_contains(values: Any, item: Any) -> Any:
@@ -36,12 +59,12 @@ def range_contains(values: Any, item: Any) -> Any:
 
 
 def equal(a: Any, b: Any) -> bool:
-    return len(a) == len(b) and all(x == y for x, y in zip(a, b, strict=False))
+    return len(a) == len(b) and all(matches(x, y) for x, y in zip(a, b, strict=False))
 
 
 def ordered(a: Any, b: Any, compare: Any) -> Any:
     for x, y in zip(a, b, strict=False):
-        if x != y:
+        if not matches(x, y):
             return compare(x, y)
     return compare(len(a), len(b))
 

@@ -53,6 +53,7 @@ class GroupArg(NamedTuple):
     cls: type | None
     names: tuple[str, ...]
     items: tuple[Argument, ...]
+    extras: tuple[str, ...] = ()  # the instance's other attributes, which the kernel does not get
 
 
 class ConstArg(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import struct
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from pyptx.runtime.devices.base import Compiler
 from pyptx.runtime.geometry import Geometry
 from pyptx.runtime.launchable import Launchable, Launcher, call_site, reraise, user_frame
 from pyptx.runtime.native import plans
-from pyptx.runtime.parameters import Parameters
+from pyptx.runtime.parameters import Parameters, is_method
 from pyptx.runtime.reflection import Reflection
 from pyptx.runtime.streams import Stream
 
@@ -48,6 +49,12 @@ class Kernel(Launchable, KernelBase):
         self._parameters = Parameters(function, namespace or {})
         self._variants = variants.Variants(function, options)
         self._plans = plans.Plans()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """A kernel that is a method gets its instance as `self`."""
+        if instance is None or not is_method(self._function):
+            return self
+        return BoundKernel(self, instance)
 
     def _bind(self, shape: Geometry, stream: Stream | None) -> Launcher:
         return self._plans.launcher(shape, super()._bind(shape, stream), stream)
@@ -162,6 +169,45 @@ class Kernel(Launchable, KernelBase):
 
     def __repr__(self) -> str:
         return f"<kernel {self._function.__qualname__}>"
+
+
+class BoundKernel:
+    """`instance.kernel`, which is launched and compiled as the kernel is."""
+
+    def __init__(self, kernel: Kernel, instance: object) -> None:
+        self._kernel, self._instance = kernel, instance
+
+    def __getitem__(self, configuration: Any) -> Launcher:
+        return self._passing_self(self._kernel[configuration])
+
+    def over(self, extent: Any) -> Launcher:
+        return self._passing_self(self._kernel.over(extent))
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._kernel, name)
+        return self._passing_self(found) if name in ("launch", "compile") else found
+
+    def __call__(self, *args: Any, **keywords: Any) -> None:
+        self._kernel(*args, **keywords)
+
+    def _passing_self(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **keywords: Any) -> Any:
+            if self._has_self(args, keywords):
+                return function(*args, **keywords)
+            return function(self._instance, *args, **keywords)
+
+        return call
+
+    def _has_self(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        """`sim.step[1, 1](sim)` passes `self` itself, which a program may also do."""
+        if not args:
+            return "self" in keywords
+        function = self._kernel._function
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        given = len(args) + sum(name in keywords for name in names)
+        if given >= len(names) and not function.__code__.co_flags & inspect.CO_VARARGS:
+            return True
+        return args[0] is self._instance and given >= len(names) - len(function.__defaults__ or ())
 
 
 def compiler_for(arch: str) -> Compiler:

@@ -9,7 +9,15 @@ from typing import Any
 from pyptx.errors import CompileError, LaunchError
 from pyptx.frontend.reads import annotation_of
 from pyptx.lang.layout import evaluate_annotation
-from pyptx.runtime.reflection import Reflection, reflect
+from pyptx.runtime.reflection import Receiver, Reflection, reflect
+
+
+def is_method(function: FunctionType) -> bool:
+    """Whether it was defined in a class, with `self` first."""
+    owner = function.__qualname__.rpartition(".")[0]
+    code = function.__code__
+    takes_self = code.co_argcount > 0 and code.co_varnames[0] == "self"
+    return takes_self and bool(owner) and not owner.endswith("<locals>")
 
 
 class Parameters:
@@ -27,6 +35,8 @@ class Parameters:
 
     def _annotation(self, name: str) -> Any:
         written = self._function.__annotations__.get(name)
+        if written is None and name == self.names[0] and is_method(self._function):
+            return Receiver(self._function)
         annotation = evaluate_annotation(written, self._function.__globals__ | self.namespace)
         if isinstance(annotation, str) and isinstance(
             annotation := annotation_of(self._function, name), str

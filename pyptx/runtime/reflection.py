@@ -9,17 +9,26 @@ import itertools
 import numbers
 import struct
 from collections.abc import Sequence
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyptx.errors import LaunchError
 from pyptx.frontend.descriptions import describe
+from pyptx.frontend.origins import is_library
+from pyptx.frontend.survey import names_in_reach
 from pyptx.ir.types import I64, U64, convert_number, encode_float
 from pyptx.lang import types
-from pyptx.lang.compile_time import ConstAnnotation
-from pyptx.lang.layout import Element, Struct, field_annotations, is_struct_class, numpy_dtype
+from pyptx.lang.compile_time import Const, ConstAnnotation
+from pyptx.lang.layout import (
+    Element,
+    Struct,
+    field_annotations,
+    is_struct_class,
+    numpy_dtype,
+    overrides_operators,
+)
 from pyptx.lang.signature import (
     SMALL,
     VECTOR_BYTES,
@@ -39,6 +48,7 @@ from pyptx.runtime.layout import Facts, dense, facts
 
 MAX_PARAMETER_BYTES = 4096 - 32  # the log and the grid barrier need the rest
 _MAX_NESTING = 32
+_MAX_OBJECT_NESTING = 3  # of plain objects in `self`, which may refer to each other
 _ALWAYS_CONSTANT = (
     *(type(None), type, FunctionType, BuiltinFunctionType, MethodType, functools.partial),
     *(enum.Enum, np.ufunc, np.dtype),
@@ -58,6 +68,20 @@ class DeviceResource:
 
     def _argument(self) -> Any:
         raise NotImplementedError
+
+
+class Receiver:
+    """Stands for the annotation of `self`, in a kernel that is a method."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self._function = function
+        self._mentioned: dict[type, set[str]] = {}
+
+    def mentioned(self, cls: type) -> set[str]:
+        """The names in the kernel, and in the methods and functions that it may call."""
+        if cls not in self._mentioned:
+            self._mentioned[cls] = names_in_reach(self._function, cls)
+        return self._mentioned[cls]
 
 
 class Operand(NamedTuple):
@@ -131,6 +155,10 @@ class Reflection:
             return self._constant(
                 value, getattr(annotation, "type", None) if value is not None else None
             ), 0
+        if isinstance(annotation, Receiver):
+            if _is_plain_object(value):
+                return self._receiver(value, annotation, name, depth), 0
+            annotation = None
         if isinstance(value, DeviceResource):
             self.resources.append(value)
             value = value._argument()
@@ -173,6 +201,8 @@ class Reflection:
                 )
             small = scalar._ir.is_signed and scalar.itemsize >= 4 and 0 <= value.item() < SMALL
             return NumberArg(scalar, False, small), self._pack(value.tobytes(), scalar._ir.size)
+        if type(value) not in _PYTHON_NUMBERS:
+            _refuse_overrides(value)
         if isinstance(value, bool):
             return NumberArg(types.bool), self._pack(bytes([value]), 1)
         if isinstance(value, int):
@@ -201,15 +231,32 @@ class Reflection:
             fields = field_annotations(cls)
             items = [getattr(value, field) for field in fields]
         else:
+            _refuse_overrides(value)
             cls, fields, items = tuple, {}, list(value)
         labels = [f"{name}.{field}" for field in fields] or [
             f"{name}[{i}]" for i in range(len(items))
         ]
         annotations = [_of_field(x) for x in fields.values()] or [None] * len(items)
         triples = zip(items, annotations, labels, strict=True)
-        return GroupArg(
-            cls, tuple(fields), tuple(self._reflect(*triple, depth + 1) for triple in triples)
-        )
+        arguments = tuple(self._reflect(*triple, depth + 1) for triple in triples)
+        extras = tuple(x for x in getattr(value, "__dict__", ()) if x not in fields)
+        return GroupArg(cls, tuple(fields), arguments, extras)
+
+    def _receiver(self, value: object, receiver: Receiver, name: str, depth: int) -> GroupArg:
+        """A plain object, as a struct of those attributes that its method may use."""
+        self.classes[type(value)] = None
+        own, mentioned = _own_attributes(value), receiver.mentioned(type(value))
+        items = {}
+        for field in filter(mentioned.__contains__, own):
+            item = getattr(value, field)
+            if isinstance(item, str):
+                items[field] = self._reflect(item, Const, f"{name}.{field}", depth + 1)
+            elif _is_plain_object(item) and depth < _MAX_OBJECT_NESTING:
+                items[field] = self._reflect(item, receiver, f"{name}.{field}", depth + 1)
+            elif _can_be_passed(item):
+                items[field] = self._reflect(item, None, f"{name}.{field}", depth + 1)
+        extras = tuple(field for field in own if field not in items)
+        return GroupArg(type(value), tuple(items), tuple(items.values()), extras)
 
     def _array(
         self, buffer: Buffer, wanted: ArrayAnnotation | None, name: str
@@ -239,6 +286,36 @@ class Reflection:
             self.classes.update({element.cls: None} if element.cls else {})
             for field in element.fields:
                 self._note_classes(field.element)
+
+
+def _refuse_overrides(value: object) -> None:
+    if overrides_operators(value):
+        problem = f"a kernel would not use the operators that {type(value).__name__} defines"
+        raise LaunchError(problem, "convert it to its base class, or annotate it `px.Const`")
+
+
+def _is_plain_object(value: object) -> bool:
+    cls = type(value)
+    is_known = is_struct_class(cls) or isinstance(value, (*_ALWAYS_CONSTANT, DeviceResource, tuple))
+    return not (is_known or is_library(cls) or buffer_of(value))
+
+
+def _can_be_passed(value: object) -> bool:
+    try:
+        Reflection().add(value, None, "")
+    except LaunchError:
+        return False
+    return True
+
+
+def _own_attributes(value: object) -> list[str]:
+    slots = [
+        name
+        for base in type(value).__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, MemberDescriptorType) and hasattr(value, name)
+    ]
+    return [*getattr(value, "__dict__", ()), *slots]
 
 
 def single(value: float) -> bytes:

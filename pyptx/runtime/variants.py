@@ -48,7 +48,7 @@ class Variant:
 
 def _same(a: Any, b: Any) -> bool:
     """For constants that the signature already describes alike."""
-    if isinstance(a, tuple):
+    if isinstance(a, tuple) and not hasattr(a, "__dict__"):
         return type(a) is type(b) and all(map(_same, a, b))
     return (
         a is b

@@ -14,11 +14,11 @@ Api = enum.IntEnum(
     "Api",
     "PyBytes_AsString PyContextVar_Get PyDict_GetItemWithError PyErr_Clear PyEval_RestoreThread "
     "PyEval_SaveThread PyFloat_AsDouble PyList_GetItem PyLong_AsLongLongAndOverflow "
-    "PyObject_GetAttr "
+    "PyDict_Keys PyObject_GetAttr "
     "PyObject_GetBuffer PyBuffer_Release PyObject_IsTrue PyObject_RichCompareBool PyObject_Type "
     "PyObject_Vectorcall PyObject_VectorcallMethod PyTuple_GetItem PyTuple_Size Py_DecRef "
     "Py_IncRef cuCtxGetCurrent cuLaunchKernel cuTensorMapEncodeTiled "
-    "none false is_neg_name record_name make_record protect stream_variable",
+    "none false is_neg_name dict_name record_name make_record protect stream_variable",
     start=0,
 )
 

@@ -289,7 +289,12 @@ def _pack_other(api: Any, step: Any, thing: Any, target: Any) -> Any:
         return call_c(api[Api.PyTuple_Size], i64, thing) == a
     if kind == Kind.equal:
         return call_c(api[Api.PyObject_RichCompareBool], i32, thing, a, i32(b)) == 1
-    return kind == Kind.struct or thing == a
+    if kind == Kind.struct:  # a lists its attributes: one more might hide one of the class's
+        names = call_c(api[Api.PyDict_Keys], i64, _attribute(api, thing, api[Api.dict_name]))
+        are_same = call_c(api[Api.PyObject_RichCompareBool], i32, names, a, i32(b)) == 1
+        _settle(api, names)
+        return are_same
+    return thing == a
 
 
 def _record_from(api: Any, function: Any, thing: Any) -> Any:

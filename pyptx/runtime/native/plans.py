@@ -7,7 +7,7 @@ import itertools
 import struct
 import sys
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from types import MethodType
 from typing import Any
 
@@ -124,6 +124,7 @@ OBJECTS: dict[str, object] = {
     "false": False,
     "is_neg_name": "is_neg",
     "record_name": "_record",
+    "dict_name": "__dict__",
     "make_record": make_record,
     "protect": _protect,
     "stream_variable": current_stream_variable,
@@ -300,16 +301,22 @@ def _details(leaf: Leaf, device: Device, in_struct: bool) -> list[int] | None:
         return _number(value, argument)
     if isinstance(argument, GroupArg):
         if isinstance(value, tuple):
-            return [Kind.tuple, len(value)]
+            return None if hasattr(value, "__dict__") else [Kind.tuple, len(value)]
         stored = getattr(value, "__dict__", ())
         is_stored = argument.cls is not None and all(name in stored for name in argument.names)
-        return [Kind.struct] if is_stored else None
+        return [Kind.struct, id(_name_list(tuple(stored))), _EQUAL] if is_stored else None
     if type(value) is Array:
         return [Kind.array, struct.unpack_from("q", make_record(value))[0]]
     if type(value) is getattr(sys.modules.get("cupy"), "ndarray", None):
         key = struct.unpack_from("q", _cupy_record(value))[0]
         return [Kind.described, key, id(_cupy_record)] if key else None
     return None if in_struct else _tensor(value, argument, device)  # see `_protect`
+
+
+@cache
+def _name_list(names: tuple[str, ...]) -> list[str]:
+    """Kept for ever, as plans hold its address."""
+    return list(names)
 
 
 def _number(value: Any, argument: NumberArg) -> list[int] | None:
