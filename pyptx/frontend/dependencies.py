@@ -126,7 +126,7 @@ class Dependencies:
     def call(self, call: Call) -> Any:
         """Have CPython make a call, and depend on whatever could change its answer."""
         inputs = [call.function, *call.args, *call.keywords.values()]
-        identity = tuple(id(x) for x in inputs if not is_atom(x))
+        identity = tuple(id(x) for x in inputs if not _is_constant(x))
         if identity in self._surveyed:
             return call.make()
         survey = Survey(lambda thing: id(thing) in self._numbers)

@@ -33,7 +33,7 @@ from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import constant
 from pyptx.ir.dead_code import remove_dead_code
-from pyptx.ir.effects import mark_noalias, written_pointers
+from pyptx.ir.effects import mark_noalias, read_pointers, written_pointers
 from pyptx.ir.flatten import flatten_branches
 from pyptx.ir.narrow import narrow
 from pyptx.ir.shared_memory import lay_out_shared
@@ -48,6 +48,7 @@ class Translation(NamedTuple):
     module: ir.Module
     dependencies: Dependencies
     written: list[int]  # the numbers of the arrays that it may write
+    reads: list[bool]  # for each array, whether it may be read
     sites: list[Site]
     has_log: bool  # if so, the log's address and the kernel's number follow the parameters
     shared_bytes: int
@@ -143,7 +144,7 @@ def _translate(
             remove_dead_code(each)
             flatten_branches(each)
     verify(module)
-    written = written_pointers(module)
+    written, read = written_pointers(module), read_pointers(module)
     arrays = parameters.arrays
     module.overlaps = [(arrays[i], arrays[j]) for i, j in signature.overlaps]
     module.changing = written.intersection(arrays).union(
@@ -162,6 +163,7 @@ def _translate(
         module,
         cx.dependencies,
         numbers,
+        [array in read for array in parameters.arrays],
         cx.sites,
         has_log,
         shared,

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from pyptx.frontend.descriptions import is_atom
-from pyptx.frontend.origins import is_builtin_to_pyptx, is_library, module_of
+from pyptx.frontend.origins import STANDARD_LIBRARY, is_builtin_to_pyptx, is_library, module_of
 from pyptx.frontend.reads import MISSING, READERS
 from pyptx.lang.signature import KernelBase
 
@@ -52,12 +52,21 @@ _C_FUNCTIONS = (
 _FUNCTION_STATE = ("__code__", "__defaults__", "__kwdefaults__", "__dict__")
 
 
+def _is_standard(thing: object) -> bool:
+    """Like `is_library`, but also for the standard library's classes and C functions."""
+    if isinstance(thing, types.FunctionType) or is_library(thing):
+        return is_library(thing)
+    package = module_of(thing).partition(".")[0]
+    path = getattr(sys.modules.get(package), "__file__", None) or STANDARD_LIBRARY
+    return package in sys.stdlib_module_names and path.startswith(STANDARD_LIBRARY)
+
+
 def _is_pure(function_or_class: object) -> bool:
     module = module_of(function_or_class)
     if is_builtin_to_pyptx(function_or_class):
         return True
     return (
-        is_library(function_or_class)
+        _is_standard(function_or_class)
         and module.partition(".")[0] in _PURE_PACKAGES
         and not module.startswith(_IMPURE_MODULES)
         and getattr(function_or_class, "__name__", "") not in _IMPURE_NAMES
@@ -131,7 +140,7 @@ class Survey:
                     self._pending.append((self._read("attribute", module, name), True))
                 elif has_lazy_names and f"{module.__name__}.{name}" in _IMPURE_MODULES:
                     self.is_complete = False
-                elif not is_library(module):  # it may be defined later
+                elif not _is_standard(module):  # it may be defined later
                     self.reads.append(("item", self._read("attribute", module, "__dict__"), name))
 
     def _visit(self, value: Any, is_captured: bool) -> None:
@@ -196,7 +205,7 @@ class Survey:
 
     def _of_class(self, cls: type) -> list[Any] | None:
         is_as_named = getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
-        if is_library(cls) and (is_as_named or not _is_written_in_python(cls)):
+        if _is_standard(cls) and (is_as_named or not _is_written_in_python(cls)):
             return [] if _is_pure(cls) else None
         if not _is_written_in_python(cls):
             return None

@@ -55,6 +55,18 @@ def written_pointers(module: Module) -> set[Value]:
     return _sources([arg for op in writers for arg in op.args], derived_from)
 
 
+def read_pointers(module: Module) -> set[Value]:
+    """Every pointer whose memory may have an effect on what the module does."""
+    derived_from, others = _derivations(module)
+    readers = [op for op in others if not _only_writes(op)]
+    return _sources([arg for op in readers for arg in op.args], derived_from)
+
+
+def _only_writes(op: Op) -> bool:
+    is_tma_store = op.spec is ops.TENSOR_MAP and not op.attrs["read_only"]
+    return op.spec in (ops.STORE, ops.ATOMIC_STORE) or is_tma_store
+
+
 def origins_of(module: Module) -> Callable[[Value], list[Op | Value]]:
     """A function that gives the ops and the parameters that a pointer may stem from."""
     derived_from, others = _derivations(module)

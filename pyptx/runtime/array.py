@@ -119,6 +119,11 @@ class Array(ArrayBase):
             self._address, self._layout, self._device, self._readonly, self, memory=self._memory
         )
 
+    @property
+    def _tensor(self) -> Any:
+        """For the native launcher: the tensor that it shares memory with."""
+        return self._memory.tensor
+
     def transpose(self, *axes: Any) -> Array:
         """A view with its axes in this order."""
         return self._view(indexing.transpose(self._layout, _unwrapped(axes)))
@@ -237,17 +242,20 @@ class Array(ArrayBase):
         if dl_device is not None and tuple(dl_device) != device:
             if tuple(dl_device) != (dlpack.CPU, 0) or copy is False:
                 raise BufferError(f"this array is on {self._device}")
-            return self.numpy().__dlpack__(max_version=max_version)
+            return dlpack.marked_as_copy(self.numpy().__dlpack__(max_version=max_version))
         if device[0] not in (dlpack.CPU, dlpack.CUDA):
             raise BufferError(f"no other library can use memory on {self._device}; call .numpy()")
         array = self.copy() if copy else self
         if device[0] == dlpack.CUDA and stream != -1:
-            array._gather_on(foreign.borrowed_stream(self._device, stream or 0))
+            consumer = foreign.consumer_stream(self._device, stream or 0)
+            array._gather_on(consumer)
+            array._memory.use_on(consumer)  # so that the pool does not reuse it under that work
         array._memory.use_on(self._device._backend.default_queue)
         array._memory.is_exported = True
-        return dlpack.export(
+        capsule = dlpack.export(
             array._address, array._layout, array._readonly, array, device, max_version
         )
+        return dlpack.marked_as_copy(capsule) if copy else capsule
 
     def _gather_on(self, queue: Any) -> None:
         """Make `queue` wait for the work on this array, on whichever stream that is."""

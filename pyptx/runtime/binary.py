@@ -17,6 +17,7 @@ class Binary(NamedTuple):
     code: bytes  # a cubin, PTX or an object file; empty if no device was there to link it
     entry: str
     written: list[int]  # the numbers of the arrays that it may write
+    reads: list[bool]  # for each array, whether it may be read
     sites: list[tuple[list[Any], StoredSpan]]  # the template and position of each print and check
     has_log: bool
     shared_bytes: int

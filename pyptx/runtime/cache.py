@@ -147,6 +147,7 @@ def _compile(
         output.code,
         output.entry,
         result.written,
+        result.reads,
         [(site.template, store_span(site.span, result.dependencies)) for site in result.sites],
         result.has_log,
         result.shared_bytes,

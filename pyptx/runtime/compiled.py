@@ -86,6 +86,11 @@ class Compiled(Resources):
 
         return listing(self._request, self._compiler, stage)
 
+    @property
+    def _reads(self) -> list[bool]:
+        """For each array among the arguments, whether the kernel may read it."""
+        return self._binary.reads
+
     def _repr_html_(self) -> str:
         return self.show()._repr_html_()
 

@@ -14,7 +14,7 @@ from pyptx.runtime import transfer
 from pyptx.runtime.array import Array, buffer_of
 from pyptx.runtime.creation import asarray
 from pyptx.runtime.device import refuse_in_capture
-from pyptx.runtime.foreign import Buffer
+from pyptx.runtime.foreign import Buffer, note_writes
 from pyptx.runtime.streams import stream_on
 
 
@@ -36,6 +36,7 @@ def copy(target: Any, source: Any, stream: Any = None) -> None:
         raise Error(f"cannot copy {sides[0]} to {sides[1]}", "slice or convert one of them")
     if to.readonly:
         raise Error("the target is read-only", "copy to another array")
+    note_writes([to])
     with stream_on(device, stream) as chosen:
         if to.device and origin.device:
             transfer.assign(asarray(target), source)

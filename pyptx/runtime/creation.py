@@ -97,5 +97,6 @@ def borrow(buffer: foreign.Buffer) -> Array:
     assert buffer.device is not None
     extent = facts(buffer.layout, buffer.address % VECTOR_BYTES)
     home = buffer.stream or buffer.device._backend.default_queue
-    memory = Memory(buffer.address + extent.low, extent.high - extent.low, home, buffer.owner)
+    kind = foreign.TensorMemory if foreign.is_tensor(buffer.owner) else Memory
+    memory = kind(buffer.address + extent.low, extent.high - extent.low, home, buffer.owner)
     return make_array(memory, buffer.address, buffer.layout, buffer.device, buffer.readonly)

@@ -13,7 +13,7 @@ from pyptx.runtime.layout import Layout, dense
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 DEVICE_TYPES = {"cpu": CPU, "cuda": CUDA, "webgpu": 15}
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 _VERSIONED_HEADER = 32  # bytes before the tensor: version, context, deleter, flags
 _CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "bf16": 4, "bool": 6, "f8e4m3": 10, "f8e5m2": 12}
 
@@ -57,8 +57,19 @@ def _open(capsule: object) -> tuple[Tensor, bool]:
         raise LaunchError(
             f"cannot read a DLPack capsule named {name!r}", "pass a fresh DLPack 0.x or 1.x array"
         )
-    flags = ctypes.c_uint64.from_address(address + _VERSIONED_HEADER - 8).value
+    flags = _flags_at(address).value
     return Tensor.from_address(address + _VERSIONED_HEADER), bool(flags & _READ_ONLY)
+
+
+def marked_as_copy(capsule: object) -> object:
+    """Only a versioned capsule has flags."""
+    if (name := capsule_name(capsule)) == b"dltensor_versioned":
+        _flags_at(capsule_pointer(capsule, name)).value |= _IS_COPIED
+    return capsule
+
+
+def _flags_at(address: int) -> ctypes.c_uint64:
+    return ctypes.c_uint64.from_address(address + _VERSIONED_HEADER - 8)
 
 
 class Imported(NamedTuple):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyptx.driver import api
+from pyptx.driver.memory import Memory
 from pyptx.driver.stream import Stream
 from pyptx.errors import CompileError, LaunchError
 from pyptx.lang.layout import Element, element_type
@@ -28,6 +30,34 @@ class Buffer(NamedTuple):
     stream: Stream | None = None  # where work on it may still be queued
     is_current: bool = False  # whether that is its framework's current stream
     memory: Any = None  # of a px.Array
+
+
+class TensorMemory(Memory):
+    """What a px.Array borrows from a PyTorch tensor."""
+
+    __slots__ = ()
+
+    @property
+    def tensor(self) -> Any:
+        return self._owner
+
+
+def is_tensor(thing: object) -> bool:
+    return isinstance(thing, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def tensor_of(buffer: Buffer) -> Any:
+    """The PyTorch tensor whose memory this is, or None."""
+    if isinstance(buffer.memory, TensorMemory):
+        return buffer.memory.tensor
+    return buffer.owner if is_tensor(buffer.owner) else None
+
+
+def note_writes(buffers: Iterable[Buffer]) -> None:
+    """Tell autograd, or it would use the new values of a tensor that it saved."""
+    tensors = [tensor for tensor in map(tensor_of, buffers) if tensor is not None]
+    if tensors:
+        sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
 @lru_cache(maxsize=256)
@@ -51,8 +81,8 @@ def describe(thing: Any) -> Buffer | None:
         return Buffer(
             thing.ctypes.data, layout, None, not thing.flags.writeable, thing, memory=_mapped(thing)
         )
-    if (torch := sys.modules.get("torch")) and isinstance(thing, getattr(torch, "Tensor", ())):
-        return _of_torch(torch, thing)
+    if is_tensor(thing):
+        return _of_torch(sys.modules["torch"], thing)
     if (cupy := sys.modules.get("cupy")) and isinstance(thing, getattr(cupy, "ndarray", ())):
         return _of_cupy(cupy, thing)
     if hasattr(cls, "__dlpack__"):
@@ -82,6 +112,12 @@ def borrowed_stream(device: Device, handle: int, owner: object = None) -> Stream
     )
 
 
+def consumer_stream(device: Device, handle: int) -> Stream:
+    """The stream given to `__dlpack__`. CuPy destroys its own unless they are held."""
+    cupy = sys.modules.get("cupy")
+    return borrowed_stream(device, handle, cupy and cupy.cuda.get_current_stream(device.index))
+
+
 def _of_torch(torch: Any, tensor: Any) -> Buffer:
     if tensor.is_conj() or tensor.is_neg():
         hint = "call .resolve_conj() or .resolve_neg() first"
@@ -100,14 +136,15 @@ def _of_torch(torch: Any, tensor: Any) -> Buffer:
         raise LaunchError(
             "this tensor has no memory", "under torch.compile, wrap the kernel in a custom op"
         )
+    readonly = hasattr(tensor, "_pyptx_read_only")
     if tensor.is_cpu:
-        return Buffer(address, layout, None, False, tensor)
+        return Buffer(address, layout, None, readonly, tensor)
     device, stream = Device(f"cuda:{tensor.get_device()}"), torch.cuda.current_stream(tensor.device)
     return Buffer(
         address,
         layout,
         device,
-        False,
+        readonly,
         tensor,
         borrowed_stream(device, stream.cuda_stream, stream),
         True,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from pyptx.driver.resource import closed_error
 from pyptx.errors import Error, LaunchError, locate
-from pyptx.runtime import launch
+from pyptx.runtime import foreign, launch
 from pyptx.runtime.device import Device, current_queue, enter_scope, leave_scope, refuse_in_capture
 from pyptx.runtime.launchable import call_site
 from pyptx.runtime.streams import Stream, stream_on
@@ -30,6 +30,7 @@ class Graph:
         self.device = Device(device)
         self._graph: Any = None
         self._nodes: list[_Node] = []
+        self._written_tensors: list[foreign.Buffer] = []
         self._state = "new"
 
     def __enter__(self) -> Self:
@@ -53,8 +54,13 @@ class Graph:
                 raise
         if kind is None:
             self._state = "ready"
+            self._find_written_tensors()
         else:
             self.close()
+
+    def _find_written_tensors(self) -> None:
+        written = (buffer for node in self._nodes for buffer in node.request.written_buffers)
+        self._written_tensors = [x for x in written if foreign.tensor_of(x) is not None]
 
     def _require_ready(self) -> None:
         if self._state == "closed":
@@ -70,6 +76,8 @@ class Graph:
         )
         refuse_in_capture(queue, "launch a graph")
         self._graph.launch(queue)
+        if self._written_tensors:
+            foreign.note_writes(self._written_tensors)
 
     def __len__(self) -> int:
         """The number of kernel launches in it."""
@@ -99,6 +107,8 @@ class Graph:
             launch.with_workspace(request.parameters, node.workspace),
         )
         self._nodes[index] = node._replace(request=request, memories=memories)
+        if any(foreign.tensor_of(x) is not None for x in request.written_buffers):
+            self._find_written_tensors()
         for memory in node.memories:
             self._graph.forget(memory)
 
@@ -110,6 +120,7 @@ class Graph:
             )
         self._state = "closed"
         self._nodes.clear()
+        self._written_tensors.clear()
         if self._graph:
             self._graph.close()
 

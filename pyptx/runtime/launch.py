@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pyptx.driver.stream import Stream
 from pyptx.errors import LaunchError
+from pyptx.runtime import foreign
 from pyptx.runtime.creation import borrow
 from pyptx.runtime.device import Device, current_stream_variable
 from pyptx.runtime.devices.base import Program
@@ -29,6 +30,13 @@ class Request(NamedTuple):
     written: Sequence[int]
     needs_workspace: bool = False  # for `sync_grid`; its address follows the parameters
     resources: Sequence[Any] = ()  # other arguments that live on the device
+
+    @property
+    def written_buffers(self) -> list[Buffer]:
+        """Those that it is known to write. Of a foreign kernel's, `written` has all."""
+        if not self.kernel._knows_its_writes:
+            return []
+        return [self.arrays[number].buffer for number in self.written]
 
 
 def device_for(arrays: Sequence[Operand], resources: Sequence[Any], stream: Any) -> Device:
@@ -96,6 +104,7 @@ def run(request: Request, stream: Any) -> None:
         x.buffer.stream for x in request.arrays if x.buffer.is_current and x.buffer.device is device
     )
     queue = stream._queue if stream else next(leaders, None) or backend.default_queue
+    foreign.note_writes(request.written_buffers)
     workspace, memory = b"", None
     if request.needs_workspace:
         memory = backend.allocate(_WORKSPACE_BYTES, queue)

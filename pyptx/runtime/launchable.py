@@ -47,6 +47,7 @@ def reraise(error: Error) -> NoReturn:
 
 class Launchable:
     __name__: str
+    _knows_its_writes = True
     _is_numbered = True  # in a graph; the kernels behind copies and fills are not
 
     def __init__(self, suggested_threads: int) -> None:

@@ -28,6 +28,8 @@ _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 class ForeignKernel(Launchable, Resources):
     """A kernel of a `px.Module`. Its arguments are checked against the loaded function."""
 
+    _knows_its_writes = False
+
     def __init__(self, module: Module, name: str, symbol: str) -> None:
         from pyptx.runtime.devices.cuda import CudaProgram
 

@@ -186,6 +186,7 @@ def copy_of(array: Array, device: Device, element: Element | None = None) -> Arr
 
 def assign(target: Array, value: Any) -> None:
     _require_writable(target)
+    foreign.note_writes([target._buffer()])
     buffer = buffer_of(value) if is_device_array(value) else None
     if buffer and buffer.device is target._device:
         copy_on_device(target, value if isinstance(value, Array) else creation.borrow(buffer))

@@ -49,3 +49,33 @@ def test_errors_reach_the_caller(on_device):
     )
     with pytest.raises(Exception, match="writes `x`, which is read-only"):
         jax.jit(overwrite)(jax.numpy.ones(2)).block_until_ready()
+
+
+@px.kernel
+def pick(x, options, out):
+    if (i := px.global_idx.x) < len(x):
+        out[i] = options[0][i] * options[1]
+
+
+def test_call_sites_that_print_alike(on_device):
+    picked, zeros = function(pick, lambda x, options: x), jax.numpy.zeros(2000)
+    marked = zeros.at[1000].set(7.0)
+    options = [(zeros, 1), (marked, 1), (marked, 0.0), (marked, -0.0)]
+    options += [(np.array(x), 2) for x in (zeros, marked)]
+    results = jax.jit(lambda x: [picked(x, each)[1000] for each in options])(zeros)
+    assert [str(float(x)) for x in results] == ["0.0", "7.0", "0.0", "-0.0", "0.0", "14.0"]
+    assert jax.jit(lambda x: picked(x, (x + 1, 2)))(marked)[1000] == 16
+
+
+def test_results_that_are_accumulated_start_as_zeros(on_device):
+    @px.kernel
+    def count(x, counts, total):
+        px.atomic.add(counts, x[px.global_idx.x], 1)
+        if px.global_idx.x == 0:
+            total[0] += 5
+
+    counted = function(count, lambda x: (x, x), configure=lambda x: (1, len(x)))
+    x = jax.numpy.arange(256) % 2
+    for _ in range(4):  # XLA reuses the memory of the temporaries, and of earlier results
+        counts, total = jax.jit(lambda x: counted(counted(x)[0] % 2 + x))(x)
+        assert (counts[:3].tolist(), counts.sum(), total[0]) == ([128, 128, 0], 256, 5)

@@ -1,6 +1,7 @@
 import pytest
 
 import pyptx as px
+from pyptx import kernels
 
 torch = pytest.importorskip("torch")
 from pyptx.interop.torch import custom_op  # noqa: E402
@@ -152,3 +153,101 @@ def test_inside_torchs_graph_capture(gpu):
     x.fill_(2)
     graph.replay()
     assert (y.tolist(), counter[0]) == ([[9, 9]] * 2, 11)
+
+
+def captured_write(x):
+    if x.is_cpu:
+        double[1, 4](x)
+        return
+    with px.Graph() as graph:
+        double[1, 4](x)
+    torch.cuda.synchronize()
+    weight = torch.ones_like(x, requires_grad=True)
+    loss = (weight * x).sum()
+    graph.launch()
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+
+
+def shared(x):
+    return px.asarray(x) if x.is_cuda else x
+
+
+WRITES = {
+    "launch": lambda x: double[1, 4](x),
+    "view": lambda x: double.over(2)(x[2:]),
+    "in a tuple": lambda x: double_first[1, 4]((x, 1)),
+    "shared array": lambda x: double[1, 4](shared(x)[1:]),
+    "out": lambda x: kernels.softmax(x, out=x),
+    "out by a copy": lambda x: kernels.cumsum(x[:2], out=x[::2]),
+    "elementwise": lambda x: kernels.add(x, 1.0, out=x),
+    "fill": lambda x: kernels.fill_uniform(x, 1),
+    "copy": lambda x: px.copy(x, px.zeros(4, px.f32)),
+    "graph": captured_write,
+}
+
+
+@px.kernel
+def double_first(pair):
+    pair[0][px.thread_idx.x] *= 2
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_autograd_learns_of_a_write(device, name):
+    x = torch.ones(4, device=str(device))
+    for _ in range(1 if name == "graph" else 40):  # long enough to reach the native launcher
+        weight = torch.ones_like(x, requires_grad=True)
+        loss = (weight * x.fill_(1)).sum()
+        WRITES[name](x)
+        with pytest.raises(RuntimeError, match="inplace"):
+            loss.backward()
+
+
+def test_reading_a_tensor_leaves_its_version(device):
+    x, out = torch.ones(4, device=str(device)), px.zeros(4, px.f32)
+    with torch.inference_mode():
+        unversioned = torch.ones_like(x)
+    for _ in range(40):
+        kernels.add(x, x, out=out)
+        double[1, 4](unversioned)
+    assert (x._version, unversioned[0].item()) == (0, 2.0**40)
+
+
+@px.kernel
+def copy_or_step(x, bias, out):
+    if bias is not None:
+        x[px.global_idx.x] += bias[0]
+    out[px.global_idx.x] = x[px.global_idx.x]
+
+
+@px.kernel
+def copy_backward(x, bias, gradient, x_gradient):
+    x_gradient[px.global_idx.x] = gradient[px.global_idx.x]
+
+
+def test_what_an_operator_cannot_do_is_refused(device):
+    operator = custom_op(
+        "test::step", copy_or_step, lambda x, bias: torch.empty_like(x), backward=copy_backward
+    )
+    x = torch.ones(4, device=str(device))
+    with pytest.raises(px.LaunchError, match="writes `x`"):
+        operator(x, x.clone())
+    assert x.tolist() == [1] * 4
+    with pytest.raises(px.Error, match="forward-mode"):
+        torch.func.jvp(lambda x: operator(x, None), (x,), (x,))
+    assert torch.func.jvp(lambda y: y * operator(x, None), (x,), (x,))[1].tolist() == [1] * 4
+    operator(x.requires_grad_(), None).sum().backward()
+    assert x.grad.tolist() == [1] * 4
+
+
+@pytest.mark.gpu
+def test_exported_memory_outlasts_the_consumer_s_stream(gpu):
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        tensor = torch.from_dlpack(px.full(1 << 20, 1, px.f32))
+        torch.cuda._sleep(200_000_000)
+        total = tensor.sum()
+    del tensor
+    others = [px.full(1 << 20, 2, px.f32) for _ in range(4)]
+    torch.cuda.synchronize()
+    assert (total.item(), others[0][0]) == (1 << 20, 2)

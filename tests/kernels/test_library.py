@@ -4,6 +4,8 @@ from support import costly
 
 import pyptx as px
 from pyptx import kernels
+from pyptx.frontend.dependencies import CALL_GUARD
+from pyptx.runtime import cache
 
 
 def random(*shape, dtype=np.float32):
@@ -82,3 +84,20 @@ def test_transpose(device, shape, dtype):
 def test_bad_arguments(cpu, call, message):
     with pytest.raises(px.LaunchError, match=message):
         call()
+
+
+def test_launches_repeat_no_call(cpu, monkeypatch):
+    """A guard that calls into Python would cost more than the launch."""
+    obtain, guards = cache.obtain, []
+
+    def noting(*args, **keywords):
+        found = obtain(*args, **keywords)
+        guards.extend(found.dependencies.guards)
+        return found
+
+    monkeypatch.setattr(cache, "obtain", noting)
+    x = px.zeros((3, 24), px.f16)
+    kernels.rms_norm(kernels.add(kernels.softmax(x), 1.5))
+    kernels.sort(px.reduce(max, x, initial=0.0, axis=1))
+    assert len(guards) > 100
+    assert not [guard for guard in guards if guard.kind == CALL_GUARD]

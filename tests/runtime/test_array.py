@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import pickle
 
@@ -6,6 +7,7 @@ import pytest
 from support import FLOATS, INTEGERS
 
 import pyptx as px
+from pyptx.runtime import dlpack
 
 INDICES = [
     1,
@@ -109,3 +111,13 @@ def test_dlpack_both_ways_without_a_copy(cpu):
     del array
     gc.collect()
     assert shared.sum() == 9
+
+
+@pytest.mark.not_on_webgpu("sharing arrays with frameworks")
+@pytest.mark.parametrize(
+    ("settings", "flags"), [({}, 0), ({"copy": False}, 0), ({"copy": True}, 2)], ids=str
+)
+def test_dlpack_says_whether_it_copied(device, settings, flags):
+    capsule = px.zeros(3).__dlpack__(max_version=(1, 0), **settings)
+    address = dlpack.capsule_pointer(capsule, b"dltensor_versioned")
+    assert ctypes.c_uint64.from_address(address + 24).value == flags

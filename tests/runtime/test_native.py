@@ -85,7 +85,7 @@ def prepare(cpu, monkeypatch):
             program=namespace(
                 function=function, max_threads=1024, hosted_shared=0, tensor_maps=maps
             ),
-            binary=namespace(has_log=False, shared_bytes=0, dynamic_shared_bytes=0),
+            binary=namespace(written=[], has_log=False, shared_bytes=0, dynamic_shared_bytes=0),
             dependencies=dependencies,
         )
         model = reflect(examples, annotations, ["x"] * len(examples))
@@ -183,3 +183,9 @@ def test_tensor_maps_are_encoded_for_each_launch(prepare):
     attempt = prepare((1, px.zeros((3, 5, 8), px.f16).transpose(0, 2, 1)), maps=[(112, spec)])
     assert attempt(2, px.zeros((4, 9, 24), px.f16).transpose(0, 2, 1))
     assert not attempt(2, px.zeros((4, 9, 23), px.f16).transpose(0, 2, 1))
+
+
+def test_a_struct_that_gains_an_attribute(prepare):
+    attempt = prepare([a := px.zeros(1), settings := Settings(0.5, ())])
+    settings.note = 1
+    assert not attempt(a, settings)

@@ -46,7 +46,7 @@ def _load(code: Code, device: Device) -> tuple[Program, int]:
     """The program, and its number in the log."""
     fields = {name: getattr(code, name) for name in Binary._fields if name in Code._fields}
     details, nothing = {"hosted_shared": code.hosted_shared}, Dependencies(())
-    binary = Binary(code=code.ptx.encode(), details=details, texts={}, files={}, **fields)
+    binary = Binary(code=code.ptx.encode(), details=details, reads=[], texts={}, files={}, **fields)
     number = log.register(binary, nothing) if code.has_log else 0
     if code.cubin and _number(code.arch) // 10 == _number(device.arch) // 10:
         with suppress(DriverError):  # the driver may be older than the assembler was

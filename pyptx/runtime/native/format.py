@@ -17,8 +17,8 @@ Api = enum.IntEnum(
     "PyDict_Keys PyObject_GetAttr "
     "PyObject_GetBuffer PyBuffer_Release PyObject_IsTrue PyObject_RichCompareBool PyObject_Type "
     "PyObject_Vectorcall PyObject_VectorcallMethod PyTuple_GetItem PyTuple_Size Py_DecRef "
-    "Py_IncRef cuCtxGetCurrent cuLaunchKernel cuTensorMapEncodeTiled "
-    "none false is_neg_name dict_name record_name make_record protect stream_variable",
+    "PyTuple_New PyTuple_SetItem Py_IncRef cuCtxGetCurrent cuLaunchKernel cuTensorMapEncodeTiled "
+    "none false is_neg_name dict_name tensor_name record_name make_record protect stream_variable",
     start=0,
 )
 
@@ -30,12 +30,12 @@ GRID, BLOCK, SHARED, THREADS, MODE, SUGGESTED = 0, 3, 6, 7, 8, 9
 Plan = enum.IntEnum(
     "Plan",
     "count context function mode suggested max_threads min_shared max_shared hosted_shared "
-    "size log_offset log_address log_number steps guards maps",
+    "size log_offset log_address log_number steps guards maps written_tensors note_writes",
     start=0,
 )
 
 # A step checks one object and packs it. The object is an argument, or an item of an earlier one.
-Step = enum.IntEnum("Step", "kind parent place type offset a b c d", start=0)
+Step = enum.IntEnum("Step", "kind parent place type offset writes_tensor a b c d", start=0)
 Kind = enum.IntEnum("Kind", "same equal integer real scalar array described tensor tuple struct")
 GUARD_WORDS = 4
 

@@ -97,7 +97,8 @@ def _attempt(api: Any, configuration: Any, plan: Any, args: Any) -> Any:
         return _NO_STREAM
     parameters = local(format.PARAMETER_BYTES, u8)
     arrays = local((format.MAX_ARRAYS, 3), i64)  # first byte, last byte, known streams
-    count, tensor_stream = _pack(api, plan, _words(args), parameters, arrays)
+    objects = local(format.MAX_OBJECTS, i64)  # one for each step
+    count, tensor_stream = _pack(api, plan, _words(args), objects, parameters, arrays)
     guards = _words(_at(plan) + 8 * (_PLAN_WORDS + _STEP_WORDS * plan[Plan.steps]))
     overlaps = _words(_at(guards) + 8 * format.GUARD_WORDS * plan[Plan.guards])
     if count < 0 or not _overlap_as_planned(arrays, count, overlaps):
@@ -112,10 +113,33 @@ def _attempt(api: Any, configuration: Any, plan: Any, args: Any) -> Any:
             return _NO_STREAM
     if not _start(api, plan, words, parameters, stream):
         return _NO_STREAM
+    if plan[Plan.written_tensors] and not _note_writes(api, plan, objects):
+        return 0
     if stream and tensor_stream != _NO_STREAM:
         return _call(api, api[Api.protect], args, plan[Plan.count], 0)
     call_c(api[Api.Py_IncRef], None, api[Api.none])
     return api[Api.none]
+
+
+def _step(plan: Any, number: Any) -> Any:
+    return _words(_at(plan) + 8 * (_PLAN_WORDS + _STEP_WORDS * number))
+
+
+def _note_writes(api: Any, plan: Any, objects: Any) -> Any:
+    """Raise the versions of the tensors that were written. Gives False if that raised."""
+    tensors, count = call_c(api[Api.PyTuple_New], i64, plan[Plan.written_tensors]), 0
+    for i in range(plan[Plan.steps]):
+        if (step := _step(plan, i))[Step.writes_tensor]:
+            tensor = objects[i]
+            if step[Step.kind] == Kind.array:
+                tensor = _attribute(api, tensor, api[Api.tensor_name])
+            call_c(api[Api.Py_IncRef], None, tensor)
+            call_c(api[Api.PyTuple_SetItem], i32, tensors, i64(count), tensor)
+            count += 1
+    result = _record_from(api, plan[Plan.note_writes], tensors)
+    _drop(api, tensors)
+    _drop(api, result)
+    return result != 0
 
 
 def _choose_stream(api: Any, configuration: Any, plan: Any, tensor_stream: Any) -> Any:
@@ -220,12 +244,12 @@ def _start(api: Any, plan: Any, words: Any, parameters: Any, stream: Any) -> Any
     return status == 0
 
 
-def _pack(api: Any, plan: Any, args: Any, parameters: Any, arrays: Any) -> Any:
+def _pack(api: Any, plan: Any, args: Any, objects: Any, parameters: Any, arrays: Any) -> Any:
     """Run the steps. Gives the number of arrays, or -1, and the stream that tensors are on."""
-    objects, count, stream = local(format.MAX_OBJECTS, i64), 0, _NO_STREAM
+    count, stream = 0, _NO_STREAM
     has_tensor = False
     for i in range(plan[Plan.steps]):
-        step = _words(_at(plan) + 8 * (_PLAN_WORDS + _STEP_WORDS * i))
+        step = _step(plan, i)
         kind, parent, target = (
             step[Step.kind],
             step[Step.parent],

@@ -43,6 +43,7 @@ _LAUNCHES_BEFORE_LOADING = 16  # a process that launches less would never earn t
 _MAX_PLANS = 8
 _EQUAL = 2  # CPython's Py_EQ
 
+_ARRAY_KINDS = (Kind.array, Kind.described, Kind.tensor)
 _HEADER = struct.Struct("6q")
 
 _launcher: Callable[..., None] | None = None
@@ -73,7 +74,8 @@ def _record(key: int, streams: int, address: int, found: Facts) -> bytes:
 
 def make_record(array: Array) -> bytes:
     found = facts(array._layout, array._address % VECTOR_BYTES)
-    key = _record_key((found.argument, array._device, array._readonly))
+    is_of_tensor = isinstance(array._memory, foreign.TensorMemory)
+    key = _record_key((found.argument, array._device, array._readonly, is_of_tensor))
     array._record = _record(key, array._memory.known_streams(), array._address, found)
     return array._record
 
@@ -125,6 +127,7 @@ OBJECTS: dict[str, object] = {
     "is_neg_name": "is_neg",
     "record_name": "_record",
     "dict_name": "__dict__",
+    "tensor_name": "_tensor",
     "make_record": make_record,
     "protect": _protect,
     "stream_variable": current_stream_variable,
@@ -214,6 +217,13 @@ def build(
         _add_steps(steps, kept, leaves, -1, place, device) for place in range(len(signature.args))
     ):
         return None
+    arrays = [step for step in steps if step[Step.kind] in _ARRAY_KINDS]
+    for number in variant.binary.written:
+        tensor = foreign.tensor_of(reflection.arrays[number].buffer)
+        arrays[number][Step.writes_tensor] = tensor is not None
+    written_tensors = sum(step[Step.writes_tensor] for step in steps)
+    # What `increment_version` calls; going through Python would add a tenth to the launch.
+    kept.append(note_writes := written_tensors and sys.modules["torch"]._C._increment_version)
     program: Any = variant.program
     header = dict.fromkeys(Plan.__members__, 0) | {
         "count": len(signature.args),
@@ -226,6 +236,8 @@ def build(
         "max_shared": device.max_shared_bytes - variant.binary.shared_bytes,
         "hosted_shared": program.hosted_shared,
         "size": len(request.parameters),
+        "written_tensors": written_tensors,
+        "note_writes": id(note_writes),
         "steps": len(steps),
         "guards": len(variant.dependencies.guards),
         "maps": len(program.tensor_maps),
@@ -280,6 +292,7 @@ def _add_steps(
             place,
             id(type(leaf.value)),
             leaf.offset,
+            False,
             *details[1:],
             *[0] * (5 - len(details)),
         ]
