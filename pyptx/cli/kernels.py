@@ -8,6 +8,7 @@ import inspect
 import os
 import sys
 import traceback
+import unicodedata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -63,7 +64,8 @@ def annotated(kernel: Kernel) -> Example:
 def find(module: ModuleType, text: str) -> tuple[str, Kernel, Example | None]:
     """`text` is a kernel's name, or a call of it with types for arguments."""
     name, opening, rest = text.partition("(")
-    kernels, name = kernels_in(module), name.strip()
+    kernels = kernels_in(module)
+    name = unicodedata.normalize("NFKC", name.strip())  # as Python does to the names that it reads
     if name not in kernels:
         hint = f"it has {', '.join(kernels)}" if kernels else "define one with @px.kernel"
         raise Error(f"{Path(module.__file__ or '').name} has no kernel `{name}`", hint)

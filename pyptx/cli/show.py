@@ -17,7 +17,7 @@ from pyptx.runtime.listing.stages import listing
 
 
 def run(args: Namespace) -> None:
-    parts = re.fullmatch(r"(.+?):(\w+\s*(?:\(.*)?)", args.kernel, re.DOTALL)
+    parts = re.fullmatch(r"(.+?):([^\s:./\\(]+\s*(?:\(.*)?)", args.kernel, re.DOTALL)
     with redirect_stdout(sys.stderr):
         module = kernels.load(parts[1] if parts else args.kernel)
     names = [parts[2]] if parts else list(kernels.kernels_in(module))

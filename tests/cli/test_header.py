@@ -1,6 +1,7 @@
 """A C header must hand the driver what a bundle would. A stand-in for the driver prints that."""
 
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from support import ROOT
 import pyptx as px
 from pyptx.cli.main import main
 from pyptx.runtime import geometry
+from pyptx.runtime.bundles import c_spelling
 from pyptx.runtime.foreign import Buffer
 from pyptx.runtime.layout import Layout
 
@@ -106,3 +108,109 @@ def test_the_c_example(device, tmp_path):
     subprocess.run(command, cwd=tmp_path, check=True)
     if device.kind == "cuda":
         assert subprocess.check_output([tmp_path / "a.out"], text=True) == "right\n"
+
+
+def build(folder, stem, source, *options):
+    """The header's text, once the strictest C and C++ have taken it."""
+    (folder / "source.py").write_text(f"import typing\nimport pyptx as px\n{source}", "utf-8")
+    header = folder / f"{stem}.h"
+    outputs = ["-o", f"{folder}/out.pxb", "--header", str(header), "--arch", "sm_80"]
+    assert main(["build", f"{folder}/source.py", *outputs, *options]) == 0
+    strict = "-Wall -Wextra -Werror -pedantic -Wno-overlength-strings -fsyntax-only".split()
+    for compiler, *flags in (["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++20"]):
+        if shutil.which(compiler):
+            subprocess.run([compiler, *flags, *strict, header], check=True)
+    return header.read_text("ascii")
+
+
+def kernels_named(*names):
+    return "".join(f"@px.kernel\ndef {name}(n: px.i32): pass\n" for name in names)
+
+
+def functions_in(header):
+    """The C name for each Python one."""
+    pairs = re.findall(r"^/\* (\S+)\(.*\nstatic inline CUresult (\w+)", header, re.MULTILINE)
+    return [(name.encode().decode("unicode_escape"), symbol) for name, symbol in pairs]
+
+
+def test_any_parameter_names_keep_their_values_apart(tmp_path):
+    names = "λ β u03b2 p_x p_x_ _p_x module at buffer new errno __LINE_ _SIZE_T _ __ _1 t_0".split()
+    source = f"""
+class P(typing.NamedTuple):
+    x: px.u8
+    é: px.u8
+@px.kernel
+def mix({", ".join(f"{name}: px.u8" for name in names)}, p: P, t=(px.u8(0),)): pass
+"""
+    build(tmp_path, "made", source)
+    values = bytes(range(1, len(names) + 4))
+    call = f"made_mix(&module, px_grid(1, 1), {', '.join(map(str, values))});"
+    (tmp_path / "main.c").write_text(DRIVER.replace("CALLS", call))
+    subprocess.run(["cc", "main.c"], cwd=tmp_path, check=True)
+    assert subprocess.check_output([tmp_path / "a.out"], text=True) == f"0 {values.hex()}\n"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_kernels_that_want_one_name(tmp_path, order):
+    expected = [
+        ("λ", "m_u03bb_"),
+        ("β", "m_u03b2"),
+        ("u03bb", "m_u03bb"),
+        ("größe", "m_gr__e"),
+        ("load", "m_load__"),
+        ("load_", "m_load_"),
+        ("module", "m_module_"),
+        ("codes_0", "m_codes_0"),
+        ("k", "m_k"),
+        ("k", "m_k_2_"),
+        ("k_2", "m_k_2"),
+    ]
+    names = [name for name, _ in expected][::order]
+    header = build(tmp_path, "m", kernels_named(*names), *(f"-k{name}" for name in names))
+    assert sorted(functions_in(header)) == sorted(expected)
+
+
+@pytest.mark.parametrize(
+    ("stem", "kernel", "symbol"),
+    [
+        ("px", "grid", "px__grid"),
+        ("px_put", "array", "px_put_array_"),
+        ("static", "cast", "static_cast_"),
+        ("size", "t", "size_t_"),
+        ("solve", "t", "solve_t"),
+        ("INT32", "MAX", "INT32_MAX_"),
+        ('3d "é" $x', "k", "_3d______x_k"),
+    ],
+)
+def test_a_file_name_and_a_kernel_that_spell_something_else(tmp_path, stem, kernel, symbol):
+    assert functions_in(build(tmp_path, stem, kernels_named(kernel))) == [(kernel, symbol)]
+
+
+def test_no_function_takes_the_name_of_a_helper():
+    text = Path(c_spelling.__file__).with_name("common.h.in").read_text()
+    for name in set(re.findall(r"\b(?:px|PX|PYPTX|CUDA)_\w+", text)):
+        stem, _, kernel = name.partition("_")
+        assert c_spelling.function_names(stem, {kernel: 1})[kernel, 1] != name
+
+
+def test_text_stays_in_its_comment_or_string(tmp_path):
+    source = r"""
+@px.kernel
+def k(note: px.Const = "*/ é /*/ ??/\n\\"):
+    '*/ and a docstring'
+    px.asm('// "quoted" ??/ \f \\ */')
+"""
+    build(tmp_path, "made", source)
+    program = '#define PYPTX_NO_CUDA_H\n#include <stdio.h>\n#include "made.h"\n'
+    program += "int main(void) { return fputs(made_0_codes[0].ptx, stdout) < 0; }"
+    (tmp_path / "main.c").write_text(program)
+    subprocess.run(["cc", "-std=c99", "main.c"], cwd=tmp_path, check=True)
+    code = px.load_bundle(tmp_path / "out.pxb")["k"]._entry.signatures[0][0].codes[0]
+    assert subprocess.check_output([tmp_path / "a.out"]).decode() == code.ptx
+    assert '"quoted" ??/ \f' in code.ptx
+
+
+def test_a_kernel_is_found_by_its_name_as_typed(tmp_path, capsys):
+    build(tmp_path, "m", kernels_named("\u00b5", "गति"), "-k", "\u00b5")  # Python reads U+03BC
+    assert main(["show", f"{tmp_path}/source.py:गति"]) == 0
+    assert "गति for sm_" in capsys.readouterr().out

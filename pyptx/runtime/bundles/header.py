@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from string import Template
@@ -13,6 +12,7 @@ from pyptx.frontend import messages
 from pyptx.ir.ops import SMALL_SPAN
 from pyptx.lang.signature import SMALL_GRID
 from pyptx.lang.types import BY_NAME
+from pyptx.runtime.bundles import c_spelling
 from pyptx.runtime.bundles.format import Code, Entry, Spec, Variant
 from pyptx.runtime.bundles.packing import describe
 from pyptx.runtime.devices.cuda_compiler import STACK_BYTES
@@ -24,20 +24,19 @@ def _template(name: str, **values: object) -> str:
     return Template(Path(__file__).with_name(f"{name}.h.in").read_text("ascii")).substitute(values)
 
 
-def identifier(text: str) -> str:
-    return re.sub(r"\W|^(?=\d)", "_", text, flags=re.ASCII)
-
-
 def _leaves(spec: Spec, name: str) -> Iterator[tuple[str, Spec]]:
     if "group" in spec:
-        for i, inner in enumerate(spec["group"]):
-            yield from _leaves(inner, f"{name}_{(spec['names'] or range(i + 1))[i]}")
+        fields = spec["names"] or range(len(spec["group"]))
+        for field, inner in zip(fields, spec["group"], strict=True):
+            yield from _leaves(inner, f"{name}_{field}")
     elif "constant" not in spec:
-        yield f"{identifier(name)}_", spec  # the underscore keeps it clear of C's words and ours
+        yield name, spec
 
 
 def _parameters(entry: Entry, variant: Variant) -> list[tuple[str, Spec]]:
-    return [x for pair in zip(variant.args, entry.names, strict=True) for x in _leaves(*pair)]
+    leaves = [x for pair in zip(variant.args, entry.names, strict=True) for x in _leaves(*pair)]
+    names = c_spelling.parameter_names(name for name, _ in leaves)
+    return [(name, spec) for name, (_, spec) in zip(names, leaves, strict=True)]
 
 
 def _c_type(spec: Spec) -> str:
@@ -95,7 +94,9 @@ def _variant(parameters: list[tuple[str, Spec]], variant: Variant, number: int) 
     return [f"    if ({condition}) {{", *(f"        {line}" for line in body), "    }"]
 
 
-def _function(name: str, prefix: str, entry: Entry, variants: list[Variant], first: int) -> str:
+def _function(
+    kernel: str, symbol: str, prefix: str, entry: Entry, variants: list[Variant], first: int
+) -> str:
     parameters = _parameters(entry, variants[0])
     arrays = [(name, spec) for name, spec in parameters if "array" in spec]
     declared = [f"const {prefix}_module *module", "px_launch at"]
@@ -103,8 +104,8 @@ def _function(name: str, prefix: str, entry: Entry, variants: list[Variant], fir
     shown = (f"{n}: {describe(x)}" for n, x in zip(entry.names, variants[0].args, strict=True))
     lines = [
         *(_array_type(spec) for _, spec in arrays),
-        f"/* {', '.join(shown).replace('*/', '* /')} */",
-        f"static inline CUresult {name}({', '.join(declared)}) {{",
+        c_spelling.comment(f"{kernel}({', '.join(shown)})"),
+        f"static inline CUresult {symbol}({', '.join(declared)}) {{",
         *[f"    px_facts facts[{len(arrays)}];"] * bool(arrays),
         "    px_buffer buffer;\n    buffer.size = 0;",
     ]
@@ -118,39 +119,39 @@ def _function(name: str, prefix: str, entry: Entry, variants: list[Variant], fir
 
 
 def _code(code: Code) -> str:
-    escaped = (re.sub(r'(["\\?])', r"\\\1", line) for line in code.ptx.splitlines())
-    text = "\n".join(f'"{line}\\n"' for line in escaped)
-    stack = 3 * STACK_BYTES * code.needs_stack
-    return (
-        f'{{{text},\n"{code.entry}", {code.hosted_shared}, {code.dynamic_shared_bytes}, {stack}}}'
-    )
+    stack = 3 * STACK_BYTES if code.needs_stack else 0
+    sizes = f"{code.hosted_shared}, {code.dynamic_shared_bytes}, {stack}"
+    return f'{{{c_spelling.string(code.ptx)},\n"{code.entry}", {sizes}}}'
 
 
-def header_text(prefix: str, entries: dict[str, Entry]) -> str:
-    """A kernel's second signature is `<prefix>_<name>_2`, and so on."""
-    prefix, functions, every = identifier(prefix), [], list[Variant]()
+def header_text(stem: str, entries: dict[str, Entry]) -> str:
+    """`stem` is the header's file name, without its suffix."""
+    prefix, functions, every = c_spelling.prefix_for(stem), [], list[Variant]()
+    counts = {name: len(entry.signatures) for name, entry in entries.items()}
+    symbols = c_spelling.function_names(prefix, counts)
     for name, entry in entries.items():
-        for count, variants in enumerate(entry.signatures, 1):
+        for number, variants in enumerate(entry.signatures, 1):
             if variants[0].cooperative or any(code.tensor_maps for code in variants[0].codes):
                 problem = f"{name} uses TMA or a cooperative launch, which a C header cannot do"
                 raise Error(problem, "leave it out with --kernel, or use only the bundle")
-            symbol = f"{prefix}_{identifier(name)}" + f"_{count}" * (count > 1)
-            symbol += "_" * (name in ("load", "unload", "failed", "module"))
-            functions.append(_function(symbol, prefix, entry, variants, len(every)))
+            symbol = symbols[name, number]
+            functions.append(_function(name, symbol, prefix, entry, variants, len(every)))
             every += variants
+    # The number comes first because no kernel's name can start with one.
     tables = [
-        f"static const px_code {prefix}_codes_{i}[] = {{\n" + ",\n".join(map(_code, x.codes)) + "};"
+        f"static const px_code {prefix}_{i}_codes[] = {{\n" + ",\n".join(map(_code, x.codes)) + "};"
         for i, x in enumerate(every)
     ]
     loads = "\n".join(
         f"    if (!status) status = px_load(&module->loaded[{i}], "
-        f"{prefix}_codes_{i}, {len(x.codes)});"
+        f"{prefix}_{i}_codes, {len(x.codes)});"
         for i, x in enumerate(every)
     )
     has_log = int(any(code.has_log for variant in every for code in variant.codes))
     numbers = {"count": len(every), "log_bytes": 8 * messages.WORDS, "failed": messages.FAILED}
     module = _template("module", prefix=prefix, loads=loads, has_log=has_log, **numbers)
-    guard, note = f"PYPTX_{prefix.upper()}_H", "Written by `pyptx build`. Strides count elements."
+    guard = f"PYPTX_{c_spelling.spelled_out(stem).upper()}_H"
+    note = "Written by `pyptx build`. Strides count elements."
     parts = [
         f"/* {note} */\n#ifndef {guard}\n#define {guard}",
         _template("common", span=SMALL_SPAN),
