@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 
 from pyptx.errors import Span
 from pyptx.llvm.emitter import escape
 
 MODULE_FLAG = '!{i32 2, !"Debug Info Version", i32 3}'
+
+
+def recorded_path(path: str) -> str:
+    """A source file's name in the PTX, where a quote, a backslash or a byte beyond ASCII is `%22`.
+
+    ptxas has no escapes in strings: it refuses such characters, or takes them for separators.
+    """
+    data = os.fsencode(os.path.abspath(path).replace(os.sep, "/"))
+    return re.sub(rb'["\\]|[^ -~]', lambda match: b"%%%02X" % ord(match[0]), data).decode()
 
 
 class LineTable:
@@ -20,8 +30,7 @@ class LineTable:
         return self._nodes.setdefault(key, (f"!{len(self._nodes) + 1}01", text))[0]
 
     def _file(self, path: str) -> str:
-        folder, name = (escape(os.fsencode(part)) for part in os.path.split(os.path.abspath(path)))
-        return self._node(path, f'!DIFile(filename: "{name}", directory: "{folder}")')
+        return self._node(path, f'!DIFile(filename: "{recorded_path(path)}", directory: "")')
 
     def start_function(self, name: str, span: Span | None) -> str:
         """What goes at the end of the function's header."""

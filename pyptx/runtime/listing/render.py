@@ -25,7 +25,9 @@ def _highlight(text: str, language: str, formatter: str, **options: Any) -> str:
 
 
 def label(place: tuple[str, int]) -> str:
-    return f"{os.path.basename(place[0])}:{place[1]}"
+    """A file's name may hold line ends, a terminal's codes, or bytes that are no characters."""
+    name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in os.path.basename(place[0]))
+    return f"{name}:{place[1]}"
 
 
 class Listing:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from typing import Any
 
@@ -13,11 +12,13 @@ from pyptx.ir.nodes import Module
 from pyptx.ir.text import to_lines
 from pyptx.nvptx import architectures, tools
 from pyptx.nvptx.compiler import Ptx, compile_ptx
+from pyptx.nvptx.line_info import recorded_path
 from pyptx.runtime import locks, store
 from pyptx.runtime.devices.base import Compiler
 from pyptx.runtime.listing.render import Listing, Place, label
 
 Lines = list[tuple[str, Place]]
+Files = dict[str, str]  # the path of each source file, by the name that the code records
 _STAGES = {"cuda": ("ptx", "ir", "llvm", "sass"), "cpu": ("ir", "llvm"), "webgpu": ("wgsl", "ir")}
 _USUAL_BLOCK = 256
 _PLACES_SHOWN = 4
@@ -29,22 +30,23 @@ _SUSPECTS = {
 }
 
 
-def _unescaped(text: str, digits: str, base: int) -> str:
-    def byte(match: re.Match[bytes]) -> bytes:
-        return bytes([int(match[1], base)]) if match[1] else match[2]
-
-    return os.fsdecode(re.sub(rb"\\(?:(%s)|(.))" % digits.encode(), byte, os.fsencode(text)))
+def _source_files(module: Module) -> Files:
+    paths = {op.span.file for op in module.walk() if op.span}
+    return {recorded_path(path): path for path in paths}
 
 
-def _llvm_lines(text: str) -> Lines:
+def _place(files: Files, recorded: str, line: str) -> Place:
+    return files.get(recorded, recorded), int(line)
+
+
+def _llvm_lines(text: str, files: Files) -> Lines:
     nodes = dict(re.findall(r"^(!\d+) = (.*)$", text, re.MULTILINE))
 
     def place(node: str) -> Place:
         if not (found := re.search(r"line: ([1-9]\d*).*?scope: (!\d+)", nodes.get(node, ""))):
             return None
         file = re.search(r"file: (!\d+)", nodes[found[2]])
-        names = re.findall(r'"(.*?)"', nodes[file[1]]) if file else []
-        return _unescaped(os.path.join(*names[::-1], "")[:-1], "[0-9A-F]{2}", 16), int(found[1])
+        return _place(files, nodes[file[1]].split('"')[1], found[1]) if file else None
 
     lines: Lines = []
     for line in text.splitlines():
@@ -54,26 +56,24 @@ def _llvm_lines(text: str) -> Lines:
     return lines
 
 
-def _ptx_lines(text: str) -> Lines:
-    files = {
-        n: _unescaped(path, "[0-7]{3}", 8) for n, path in re.findall(r'\.file\s+(\d+) "(.*)"', text)
-    }
+def _ptx_lines(text: str, files: Files) -> Lines:
+    numbered = dict(re.findall(r'^\s*\.file\s+(\d+) "(.*)"', text, re.MULTILINE))
     lines: Lines = []
     place: Place = None
     for line in text.partition("\t.section\t.debug")[0].splitlines():
         if found := re.match(r"\s*\.loc\s+(\d+) (\d+)", line):
-            place = (files[found[1]], int(found[2])) if int(found[2]) else place
+            place = _place(files, numbered[found[1]], found[2]) if int(found[2]) else place
         elif not re.match(r"\s*($|//|\.file|\$L__(tmp|func))", line):
             lines.append((re.sub(r"\s*//.*", "", line).expandtabs(4), place))
     return lines
 
 
-def _sass_lines(text: str) -> Lines:
+def _sass_lines(text: str, files: Files) -> Lines:
     lines: Lines = []
     place: Place = None
     for line in text.splitlines():
         if found := re.match(r'\s*//## File "(.*?)", line (\d+)', line):
-            place = _unescaped(found[1], "[0-7]{3}", 8), int(found[2])
+            place = _place(files, found[1], found[2])
         elif found := re.match(r"\s*/\*[0-9a-f]+\*/\s+(?!NOP|\s)(.*?)\s*;", line):
             lines.append((f"    {found[1]}", place))
         elif re.fullmatch(r"\.L_\w+:", line):
@@ -122,19 +122,20 @@ def listing(request: Any, compiler: Compiler, stage: str | None) -> Listing:
         if target.kind == "cpu":
             from pyptx.cpu.compiler import compile_kernel
 
-            lines = (
-                lines if stage == "ir" else _llvm_lines(compile_kernel(result.module, True).llvm)
-            )
+            if stage == "llvm":
+                lines = _llvm_lines(compile_kernel(result.module, True).llvm, {})
             return Listing(stage, lines, summary, [])
+        files = _source_files(result.module)
         version = architectures.ptx_version(target.arch, None)
         ptx = compile_ptx(result.module, target.arch, version, store.memo, True, True)
     has_doubles = re.search(r"px\.(f64|c128)(?!, weak=True)", repr(signature)) is not None
     built, costs = _costs(result.module, ptx, shared)
-    warnings = _warnings(_ptx_lines(ptx.text), has_doubles) + (built.notes if built else [])
+    warnings = _warnings(_ptx_lines(ptx.text, files), has_doubles) + (built.notes if built else [])
     if built and built.spill_bytes:
         warnings.append("registers spill; hold fewer values at once, or relax the launch bounds")
     if stage == "sass":
-        lines = _sass_lines(tools.disassemble((built or tools.assemble(ptx.text, ptx.arch)).cubin))
+        cubin = (built or tools.assemble(ptx.text, ptx.arch)).cubin
+        lines = _sass_lines(tools.disassemble(cubin), files)
     elif stage != "ir":
-        lines = _llvm_lines(ptx.llvm) if stage == "llvm" else _ptx_lines(ptx.text)
+        lines = _llvm_lines(ptx.llvm, files) if stage == "llvm" else _ptx_lines(ptx.text, files)
     return Listing(stage, lines, summary + costs, warnings)
