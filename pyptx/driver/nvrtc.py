@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -50,9 +51,8 @@ def compile_cuda(
         [text.encode() for text in headers.values()],
         [name.encode() for name in headers],
     )
-    status, program = nvrtc.nvrtcCreateProgram(
-        source.encode(), filename.encode(), len(texts), texts, includes
-    )
+    label = os.fsencode(filename).replace(b'"', b"%22")  # a quote would end its string in the PTX
+    status, program = nvrtc.nvrtcCreateProgram(source.encode(), label, len(texts), texts, includes)
     if status:
         raise CompileError(f"NVRTC refused this source ({status.name})", "check the headers")
 

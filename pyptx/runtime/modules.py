@@ -139,7 +139,7 @@ def load_module(
             result = compile_cuda(
                 data,
                 None if has_arch else f"sm_{gpu.capability}",
-                headers,
+                dict(piece.headers),
                 flags,
                 wanted,
                 piece.filename,

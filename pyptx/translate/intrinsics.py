@@ -213,7 +213,10 @@ def _string(node: Node) -> str:
     if node.bare.kind != "STRING_LITERAL" or not node.bare.name.startswith('"'):
         raise Refusal(node, "printf needs literal strings")
     data = ast.literal_eval("b" + node.bare.name)  # clang escapes all that is not plain ASCII
-    return str(data.decode(errors="replace"))
+    try:
+        return str(data.decode())
+    except UnicodeDecodeError:
+        raise Refusal(node, "printf's text is not UTF-8") from None
 
 
 def _print(s: Scope, node: Node) -> Value:

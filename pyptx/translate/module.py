@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyptx as px
-from pyptx.translate import helpers, templates
+from pyptx.translate import headers, helpers, templates
 from pyptx.translate.functions import Function
 from pyptx.translate.program import Program
 from pyptx.translate.source import Source
@@ -198,11 +198,7 @@ def translate(path: str, options: Sequence[str] = ()) -> Translation:
         and not (x.has("device") or _is_kernel(source, x))
     ]
     notes = [f"Host code was skipped: {', '.join(dict.fromkeys(hosts))}."] * bool(hosts)
-    if missing := [
-        x
-        for x in source.missing_headers
-        if re.search(rf'include\s*"{re.escape(x)}"'.encode(), source.data(source.path))
-    ]:
+    if missing := headers.missed(source):
         notes.append(
             f"These headers were not found, and were taken as empty: {', '.join(missing)}."
         )
@@ -223,8 +219,10 @@ def translate(path: str, options: Sequence[str] = ()) -> Translation:
     name = re.sub(r'["\\]|[^ -~]', "_", Path(path).name)
     text = "\n".join(
         [
-            *head,
+            # It comes first, since Python takes "coding: x" in an opening comment for an encoding.
             f'"""The kernels of {name}, translated by `pyptx translate`."""',
+            "",
+            *head,
             "",
             *remarks,
             "",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import keyword
 import re
+import unicodedata
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -27,6 +28,7 @@ RESERVED = {
 
 
 def identifier(name: str) -> str:
+    name = unicodedata.normalize("NFKC", name)  # else Python could take two names for one
     name = re.sub(r"\W+", "_", name) or "unnamed"
     return f"{name}_" if name in RESERVED else name
 

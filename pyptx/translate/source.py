@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import codecs
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,18 +11,18 @@ from typing import NamedTuple
 
 from clang import cindex
 
-from pyptx import Error
+from pyptx import Error, c_text
 from pyptx.translate.syntax import PRELUDE, Node, Refusal
 
+_EMPTY = "/pyptx/empty"  # the folder of the stand-ins for missing headers
 _FLAGS = (
     "-xcuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib -nostdinc -std=c++17 "
     "--target=x86_64-linux-gnu -ferror-limit=0 -w -fno-spell-checking -Wno-register "
-    f"-Wno-c++11-narrowing -include {PRELUDE} -idirafter /pyptx/empty"
+    f"-Wno-c++11-narrowing -include {PRELUDE} -idirafter {_EMPTY}"
 )
 _KEEP_GOING = 0x200
-_LEXEMES = re.compile(
-    rb"""(//(?:[^\n\\]|\\.)*|/\*.*?\*/)|"(?:[^"\\\n]|\\.)*"|\b\d[\w']*|'(?:[^'\\\n]|\\.)*'""", re.S
-)
+_LEXEMES = re.compile(c_text.LEXEME.encode(), c_text.LEXEME_FLAGS)
+_NOT_FOUND = re.compile(r"'(.*)' file not found")
 
 
 @atexit.register
@@ -39,13 +38,13 @@ class Comment(NamedTuple):
     lines: list[str]
 
 
-def decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
+def _read(path: str) -> bytes:
+    """As UTF-8, which is all that clang reads."""
     try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
+        data = Path(path).read_bytes()
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read {path}: {error}", "name a CUDA C++ file") from None
+    return c_text.decode(data, path).encode()
 
 
 def _comment_lines(text: str) -> list[str]:
@@ -58,15 +57,9 @@ def _comment_lines(text: str) -> list[str]:
 
 class Source:
     def __init__(self, path: str, options: Sequence[str] = ()) -> None:
-        try:
-            text = decode(Path(path).read_bytes())
-        except (OSError, ValueError) as error:
-            raise Error(f"cannot read {path}: {error}", "name a CUDA C++ file") from None
-        if "\0" in text:
-            raise Error(f"{path} is not text", "name a CUDA C++ file")
         self.path, self._options = f"./{path}" if path.startswith("-") else path, options
         self.missing_headers: list[str] = []
-        self._data = {self.path: re.sub(r"\r\n?", "\n", text).encode() + b"\n\n"}
+        self._data = {self.path: _read(path) + b"\n\n"}
         self._data[PRELUDE] = Path(__file__).with_name("prelude.h").read_bytes()
         self._comments: dict[str, list[Comment]] = {}
         self.parse()
@@ -74,39 +67,70 @@ class Source:
     def parse(self, extra: str = "") -> None:
         """`extra` is code to read after the file's own."""
         self.first_extra_line = self._data[self.path].count(b"\n") + 1
-        while True:
-            files = [
-                (name, x + extra.encode() * (name == self.path)) for name, x in self._data.items()
-            ]
-            files += [(f"/pyptx/empty/{name}", b"") for name in self.missing_headers]
-            flags = cindex.TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD | _KEEP_GOING
-            try:
-                self._unit = cindex.Index.create().parse(
-                    self.path, [*_FLAGS.split(), *self._options], files, flags
-                )
-            except cindex.TranslationUnitLoadError:
-                raise Error(f"clang cannot parse {self.path}", "check -D and -I") from None
-            self.errors = [x for x in self._unit.diagnostics if x.severity >= x.Error]
-            absent = (re.match(r"'(.*)' file not found$", x.spelling) for x in self.errors)
-            if not (new := [x[1] for x in absent if x and x[1] not in self.missing_headers]):
-                break
-            self.missing_headers += dict.fromkeys(new)
-        self.top = [x for x in _flattened(Node(self._unit.cursor)) if not x.is_builtin]
+        self._run_clang(extra)
+        while self._supply_headers():
+            self._run_clang(extra)
+        self._require_included()
         for name in ("macros", "macro_uses", "broken_names"):
             vars(self).pop(name, None)
 
+    def _run_clang(self, extra: str) -> None:
+        files = self._data | {self.path: self._data[self.path] + extra.encode()}
+        files |= {f"{_EMPTY}/{name}": b"" for name in self.missing_headers}
+        flags = cindex.TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD | _KEEP_GOING
+        try:
+            self._unit = cindex.Index.create().parse(
+                self.path, [*_FLAGS.split(), *self._options], list(files.items()), flags
+            )
+            self.top = [x for x in _flattened(Node(self._unit.cursor)) if not x.is_builtin]
+            self.includes = [x for x in self.top if x.kind == "INCLUSION_DIRECTIVE"]
+            self._headers = [x.included_file for x in self.includes]
+        except cindex.TranslationUnitLoadError:
+            raise Error(f"clang cannot parse {self.path}", "check -D and -I") from None
+        except UnicodeError:
+            raise Error(f"a path or an option for {self.path} is not UTF-8", "rename it") from None
+        self.errors = [x for x in self._unit.diagnostics if x.severity >= x.Error]
+
+    def _supply_headers(self) -> bool:
+        """Decode the headers that clang found, and make up the rest. Whether it must run again."""
+        has_changed = False
+        for header in self._headers:
+            if header and header not in self._data and not header.startswith(_EMPTY):
+                self._data[header] = _read(header)
+                has_changed |= self._data[header] != Path(header).read_bytes()
+        if has_changed:  # which headers are wanted may depend on one that clang could not read
+            return True
+        for error in self.errors:
+            absent = _NOT_FOUND.fullmatch(error.spelling)
+            if absent and absent[1] not in self.missing_headers:
+                self.missing_headers.append(absent[1])
+                has_changed = True
+        return has_changed
+
+    def _require_included(self) -> None:
+        """After an error in an `#include`, clang goes on without the header."""
+        for error in self.errors:
+            if not error.location.file or "file not found" in error.spelling:
+                continue
+            file, line = str(error.location.file), error.location.line
+            text = self.data(file).split(b"\n")[line - 1]
+            if re.match(rb"\s*#\s*include", text):
+                raise Error(f"{file}:{line}: {error.spelling}", "correct this #include")
+
     def data(self, file: str) -> bytes:
-        if file not in self._data:
-            self._data[file] = Path(file).read_bytes()
+        if file not in self._data:  # a header that is also known by another path
+            self._data[file] = _read(file)
         return self._data[file]
 
     def text(self, node: Node) -> str:
-        return decode(self.data(node.file)[slice(*node.span)])
+        return self.data(node.file)[slice(*node.span)].decode()
 
     def comments(self, file: str) -> list[Comment]:
         if file not in self._comments:
             found = (x for x in _LEXEMES.finditer(self.data(file)) if x[1])
-            self._comments[file] = [Comment(*x.span(), _comment_lines(decode(x[1]))) for x in found]
+            self._comments[file] = [
+                Comment(*x.span(), _comment_lines(x[1].decode())) for x in found
+            ]
         return self._comments[file]
 
     @cached_property
@@ -123,7 +147,7 @@ class Source:
 
     def words(self, node: Node) -> set[str]:
         code = _LEXEMES.sub(b" ", self.data(node.file)[slice(*node.span)])
-        return set(re.findall(r"\w+", decode(code)))
+        return set(re.findall(r"\w+", code.decode()))
 
     @cached_property
     def broken_names(self) -> set[str]:

@@ -66,6 +66,14 @@ class Node:
         return str(self.cursor.location.file or "")
 
     @property
+    def included_file(self) -> str:
+        """Of an `#include`; empty if it was not found."""
+        try:
+            return str(self.cursor.get_included_file().name or "")
+        except AssertionError:  # the binding's way to say so
+            return ""
+
+    @property
     def line(self) -> int:
         return int(self.cursor.location.line)
 

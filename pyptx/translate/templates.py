@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from pyptx.translate.functions import Function
-from pyptx.translate.source import Source, decode
+from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node, Refusal
 
 _USUAL_TYPES = ("float", "double", "int", "unsigned")
@@ -18,7 +18,7 @@ _PROBE = "pyptx_probe_"
 
 def _candidates(source: Source, template: Node) -> list[str]:
     """The usual arguments, and those that the file names."""
-    text = decode(source.data(source.path))
+    text = source.data(source.path).decode()
     named = [x.split(",") for x in re.findall(rf"\b{template.name}\s*<([^<>;()]+)>", text)]
     choices = []
     parameters = (x for x in template.children if x.kind.endswith("_PARAMETER"))

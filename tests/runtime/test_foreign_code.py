@@ -93,6 +93,31 @@ def test_files_in_any_encoding(tmp_path, encoding):
     assert read_code(str(path)) == read_code(path)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_strings_keep_their_characters(tmp_path, encoding):
+    (path := tmp_path / 'é"\\.cu').write_text('__device__ char text[] = "é";', encoding)
+    code = read_code(path)
+    built = driver.compile_cuda(code.data, "sm_80", options=["-lineinfo"], filename=code.filename)
+    assert "{195, 169" in built.ptx
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b'// \xe9\n__device__ char text[] = "\xe9";', b"/* \xe9 */\nint \0;", b"\n.version \xff"],
+)
+@pytest.mark.parametrize("load", [px.load_module, lambda path: px.extern("f", path)])
+def test_what_cannot_be_decoded_is_named(tmp_path, load, data):
+    (path := tmp_path / "old.cu").write_bytes(data)
+    with pytest.raises(px.CompileError, match="not UTF-8") as caught:
+        load(path)
+    assert (caught.value.file, caught.value.line) == (str(path), 2)
+
+
+def test_a_header_is_not_cut_short():
+    with pytest.raises(px.CompileError, match=r"n\.h:1: this is not UTF-8"):
+        px.extern("f", SOURCE, headers={"n.h": "#define N 1\0 + 2"})
+
+
 @pytest.mark.parametrize("code", ["", b"\0\1\2", "nowhere.cu", 5])
 def test_what_is_not_code(code):
     with pytest.raises(px.CompileError):

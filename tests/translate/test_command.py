@@ -1,7 +1,9 @@
 import codecs
 import random
 import re
+import runpy
 
+import numpy as np
 import pytest
 
 import pyptx as px
@@ -28,15 +30,93 @@ def command(tmp_path, monkeypatch, capsys):
         GOOD.replace("\n", "\r\n").encode(),
         GOOD.replace("\n", "\r").encode(),
         codecs.BOM_UTF8 + GOOD.encode(),
-        GOOD.encode("latin-1"),
         GOOD.encode("utf-16"),
         GOOD.rstrip().encode(),
     ],
-    ids="CRLF CR BOM Latin-1 UTF-16 unended".split(),
+    ids="CRLF CR BOM UTF-16 unended".split(),
 )
 def test_encodings(command, data):
     assert command(data) == command(GOOD)
     assert "# Größe: 5 µm\n@px.kernel" in command(data)[1] and "= 1  # über" in command(data)[1]
+
+
+@pytest.fixture
+def result(command, cpu):
+    """What the translated kernel `k` leaves in its array, and what the command said."""
+
+    def run(code):
+        status, _, errors = command(code, "-o", "out.py")
+        assert status == 0, errors
+        runpy.run_path("out.py")["k"][1, 1](a := np.zeros(1, np.int32))
+        px.synchronize()
+        return a[0], errors
+
+    return run
+
+
+USES_N = "#ifndef N\n#define N 1\n#endif\n__global__ void k(int *a) { a[0] = N; }"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+def test_headers_are_read_as_the_file_is(result, tmp_path, encoding, newline):
+    (tmp_path / "sub").mkdir()
+    headers = {
+        "outer.h": '// é\n#include "sub/inner.h"\n#include "sub/../sub/inner.h"\n#define N f()\n',
+        "sub/inner.h": "#pragma once\n/* ß */ __device__ int f() { return 7; }\n",
+    }
+    for name, text in headers.items():
+        (tmp_path / name).write_text(text, encoding, newline=newline)
+    assert result(f'#include "outer.h"\n{USES_N}') == (7, "")
+
+
+def test_bytes_in_a_comment_are_spelled_and_not_guessed(command):
+    status, text, _ = command(GOOD.encode("latin-1"))
+    assert status == 0 and "# Gr\\xf6\\xdfe: 5 \\xb5m\n@px.kernel" in text
+
+
+@pytest.mark.parametrize(
+    ("data", "place"),
+    [
+        (b'\nconst char *unit = "\xb5m";\n', ":2:"),
+        (b'const char *url = "http://\xe9";\n', ":1:"),
+        (b'const char *raw = R"(\n// \xe9\n)";\n', ":2:"),
+        ("// 表\n#define N 3\n".encode("shift-jis"), ":1:"),
+        ("#define N 3\n".encode("utf-16-le"), ":1:"),
+        ("#define N 3\n".encode("utf-32"), ":1:"),
+        ("#define N 3\n".encode("utf-16")[:-1], ": 'utf-16"),
+    ],
+)
+@pytest.mark.parametrize("name", ["in é.cu", "n.h"])
+def test_what_cannot_be_decoded_is_named(command, tmp_path, name, data, place):
+    (tmp_path / "n.h").write_bytes(data)
+    status, text, errors = command(f'#include "n.h"\n{USES_N}' if name == "n.h" else data)
+    assert (status, text) == (1, "") and name + place in errors and "save it as UTF-8" in errors
+
+
+@pytest.mark.parametrize("wanted", ['"gone.h"', "<gone.h>", "<gone>", '"math.h"', '"/no/gone.h"'])
+def test_a_missing_header_is_noted_wherever_it_is_wanted(result, tmp_path, wanted):
+    (tmp_path / "outer.h").write_text(f"#include <cstdio>\n#include {wanted}\n")
+    _, errors = result(f'#include <cuda_runtime.h>\n#include "outer.h"\n{USES_N}')
+    assert errors == f"These headers were not found, and were taken as empty: {wanted[1:-1]}.\n"
+
+
+@pytest.mark.parametrize("line", ["#include n.h", '#include ""', "#include <n.h", "#include N_H"])
+def test_an_include_that_fails_is_an_error(command, line):
+    status, text, errors = command(f"\n{line}\n{USES_N}")
+    assert (status, text) == (1, "") and "in é.cu:2: " in errors
+
+
+@pytest.mark.parametrize("comment", ["Huffman coding: tables", "-*- coding: latin-1 -*-", '"""'])
+def test_text_stays_in_its_comment_or_string(result, capsys, comment):
+    result(f"// {comment}\n" + r'__global__ void k(int *a) { printf("é\"\\{a}\n"); }')
+    assert capsys.readouterr().out == 'é"\\{a}\n'
+
+
+def test_names_that_python_would_take_for_one(result):
+    micro, mu = "\u00b5", "\u03bc"
+    body = f"int {micro} = a[0] + 1, {mu} = a[0] + 20; a[0] = {micro} + {mu};"
+    assert result(f"__global__ void k(int *a) {{ {body} }}")[0] == 21
 
 
 @pytest.mark.parametrize(
@@ -44,6 +124,7 @@ def test_encodings(command, data):
     [
         ("again: if (a[0]--) goto again;", "label"),
         ('asm volatile("trap;");', "asm"),
+        (r'printf("\xe9");', "not UTF-8"),
         ("a[0] = missing(1);", "undeclared identifier 'missing'"),
         ("union { int i; float f; } u; u.f = 1; a[0] = u.i;", "union"),
         ("int *p = a, **q = &p; **q = 1;", "pointer to a pointer"),
@@ -81,7 +162,7 @@ def test_host_code_headers_and_macros(command, tmp_path):
         int main() { std::vector<int> v; int *a; cudaMalloc(&a, 4); k<<<1, 1>>>(a); }"""
     status, text, errors = command(code, "-I", "inc", "-DTWO=2")
     assert (status, errors) == (0, "Host code was skipped: main.\n")
-    assert "# é\ndef two() -> px.i32:\n    return 2" in text
+    assert "# \\xe9\ndef two() -> px.i32:\n    return 2" in text
 
 
 def test_nothing_is_overwritten_unasked(command, tmp_path):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pyptx import c_text
 from pyptx.errors import CompileError
 from pyptx.ir.digest import digest
 from pyptx.lang.primitive import outside_kernel
@@ -34,36 +34,39 @@ def read_code(
     code: Code, headers: Mapping[str, str] | None = None, options: Sequence[str] = ()
 ) -> ForeignCode:
     """`code` is text, bytes, or the path of a file. Its kind shows in its contents."""
-    filename = "source.cu"
+    path = "source.cu"
     if isinstance(code, os.PathLike) or (isinstance(code, str) and _FILE_NAME.fullmatch(code)):
+        path = os.fsdecode(code)
         try:
-            with open(code, "rb") as file:
-                filename, code = os.path.basename(code), file.read()
+            with open(path, "rb") as file:
+                code = file.read()
         except OSError as error:
-            raise CompileError(
-                f"cannot read {error.filename}: {error.strerror}", "check the path"
-            ) from None
-    if isinstance(code, (bytes, bytearray, memoryview)):
-        if (data := bytes(code)).startswith(_BINARY):
-            return ForeignCode("binary", data, filename)
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        code = data.decode("utf-16" if is_wide else "utf-8", errors="replace")
-    texts = [*(headers or {}), *(headers or {}).values(), *options]
+            raise CompileError(f"cannot read {path}: {error.strerror}", "check the path") from None
+    filename, headers = os.path.basename(path), headers or {}
     if (
-        not isinstance(code, str)
+        not isinstance(code, (str, bytes, bytearray, memoryview))
         or isinstance(options, str)
-        or not all(isinstance(x, str) for x in texts)
+        or not all(isinstance(x, str) for x in (*headers, *headers.values(), *options))
     ):
         raise CompileError(
             "expected code as text, bytes or a path, headers as text, and a list of options",
             "check the arguments",
         )
-    text = re.sub(r"\r\n?", "\n", code.removeprefix("\ufeff").rstrip("\0\x1a")) + "\n"
-    if "\0" in text or not text.strip():
-        raise CompileError("this is neither PTX, CUDA C++, a cubin nor a fatbin", "check the file")
+    if isinstance(code, str):
+        text = c_text.tidy(code, path)
+    elif bytes(code[:4]) in _BINARY:
+        return ForeignCode("binary", bytes(code), filename)
+    else:
+        text = c_text.decode(bytes(code), path)
+    if not text.strip():
+        raise CompileError(f"{path} is empty", "pass PTX, CUDA C++, a cubin or a fatbin")
     if re.search(r"^\s*\.version\s+\d", text, re.MULTILINE):
-        return ForeignCode("ptx", text.encode("ascii", "replace").decode(), filename)
-    return ForeignCode("cuda", text, filename, tuple((headers or {}).items()), tuple(options))
+        # The assembler refuses all but ASCII, even in comments and in the names of source files.
+        return ForeignCode(
+            "ptx", text.encode("ascii", "backslashreplace").decode() + "\n", filename
+        )
+    included = tuple((name, c_text.tidy(header, name)) for name, header in headers.items())
+    return ForeignCode("cuda", text + "\n", filename, included, tuple(options))
 
 
 class Extern:
