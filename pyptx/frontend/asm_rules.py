@@ -98,7 +98,7 @@ def _asm(cx: Context, text: Value, args: Tuple, returns: Value, pure: Value) -> 
         )
     if cx.target.kind != "cuda":
         hint = 'put it under `if px.target.kind == "cuda":`, with plain Python in the `else`'
-        raise CompileError("inline PTX cannot run on the CPU", hint)
+        raise CompileError(f"inline PTX cannot run on {cx.target.title}", hint)
     types = _result_types(cx, returns)
     spellings = [f"${{{i}}}" for i in range(len(types))]
     given = [part for arg in args.items for part in _spread(cx, arg)]

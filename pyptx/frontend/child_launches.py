@@ -46,7 +46,7 @@ def launch(
 ) -> None:
     if cx.target.kind != "cuda":
         raise CompileError(
-            "on the CPU, a kernel cannot launch a kernel", "launch both from the host"
+            f"on {cx.target.title}, a kernel cannot launch a kernel", "launch both from the host"
         )
     b, read = cx.b, cx.dependencies.read
     function, options = (

@@ -39,7 +39,7 @@ def call_extern(
     if cx.target.kind != "cuda":
         if (stand_in := function._cpu) is None:
             raise CompileError(
-                f"{name}() is GPU code, and cannot run on the CPU",
+                f"{name}() is CUDA code, and cannot run on {cx.target.title}",
                 "give px.extern a Python function as `cpu=`",
             )
         result = calls.call(cx, Const(stand_in), values, {})

@@ -29,6 +29,11 @@ class Target(NamedTuple):
     # "models": any way to run NVIDIA's tensor core and asynchronous instructions.
     lacks: frozenset[str] = frozenset()
 
+    @property
+    def title(self) -> str:
+        """What an error calls it."""
+        return {"cpu": "the CPU", "webgpu": "WebGPU"}.get(self.kind, self.arch)
+
 
 class NumberArg(NamedTuple):
     type: ScalarType

@@ -134,7 +134,7 @@ class Stream:
 
     def __cuda_stream__(self) -> tuple[int, int]:
         if self.device.kind != "cuda":
-            raise Error("this stream is on the CPU", 'make one with px.Stream("cuda")')
+            raise Error(f"this stream is on {self.device}", 'make one with px.Stream("cuda")')
         return 0, self._queue.handle
 
     def __enter__(self) -> Self:

@@ -53,3 +53,26 @@ def test_bad_ptx_is_reported_at_its_python_line(gpu):
 
     with pytest.raises(px.CompileError, match=r'px.asm\("frobnicate;"\)'):
         run[1, 1]()
+
+
+@px.kernel
+def child():
+    pass
+
+
+foreign = px.extern("f", 'extern "C" __device__ void f() {}')
+
+
+@pytest.mark.parametrize(("arch", "title"), [("cpu", "the CPU"), ("webgpu", "WebGPU")])
+@pytest.mark.parametrize(
+    "use", [lambda: px.asm("trap;"), lambda: foreign(), lambda: child[1, 1]()], ids=range(3)
+)
+def test_what_only_cuda_has_is_refused_in_the_name_of_the_target(use, arch, title):
+    with pytest.raises(px.CompileError, match=f"on {title}"):
+        px.kernel(use).compile(arch=arch)
+
+
+@pytest.mark.webgpu
+def test_a_stream_on_webgpu_says_where_it_is(webgpu):
+    with pytest.raises(px.Error, match="is on webgpu"):
+        px.Stream().__cuda_stream__()

@@ -118,7 +118,7 @@ def extern(
     """A function for kernels to call: `name` in PTX, a relocatable cubin or `extern "C"` CUDA.
 
     `args` has a type for each parameter; `px.Array` passes a pointer to an array's first element.
-    `cpu` is a Python function that takes its place on the CPU.
+    `cpu` is a Python function that takes its place on the CPU and on WebGPU.
     """
     if not (
         isinstance(name, str)

@@ -32,7 +32,7 @@ def choose(codes: Sequence[Code], arch: str) -> Code | None:
     usable = [
         code
         for code in codes
-        if arch != "cpu"
+        if arch.startswith("sm_")
         and (
             _number(code.arch) == _number(arch)
             if code.arch[-1] == "a"
@@ -107,10 +107,14 @@ class BundledKernel(Launchable):
     ) -> launch.Request:
         variant, packing = self._match(shape, self._values(args, keywords))
         device, data = launch.device_for(packing.arrays, (), stream), bytes(packing.data)
-        arch = device.arch if device.kind == "cuda" else "cpu"
+        arch = device.arch if device.kind == "cuda" else device.kind
         if (code := choose(variant.codes, arch)) is None:
             built = ", ".join(code.arch for code in variant.codes)
-            hint = f"build it with --arch {arch}" if arch != "cpu" else "a bundle needs a CUDA GPU"
+            hint = (
+                f"build it with --arch {arch}"
+                if device.kind == "cuda"
+                else "a bundle needs a CUDA GPU"
+            )
             raise LaunchError(f"{self.__name__} was built for {built}, not for {arch}", hint)
         if (id(code), device) not in self._programs:
             self._programs[id(code), device] = _load(code, device)
