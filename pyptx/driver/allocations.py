@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _PORTABLE_AND_MAPPED = 3
 _ATTACH_GLOBAL = _LAZY_PEER_ACCESS = 1
 _IPC_HANDLE_BYTES = 64
+_HOST = -1  # where a GPU's number is expected
 ADVICE = ("read_mostly", "preferred_location", "accessed_by")
 
 
@@ -66,13 +67,9 @@ class ManagedMemory(_Unpooled):
     def prefetch(self, offset: int, nbytes: int, ordinal: int | None, stream: Stream) -> None:
         """Move a range to a GPU, or for None to the host."""
         self.use_on(stream)
-        where = (
-            (_location(ordinal), 0) if _has_locations() else (-1 if ordinal is None else ordinal,)
-        )
         if nbytes:
-            stream.context.call(
-                "cuMemPrefetchAsync", self._range(offset, nbytes), nbytes, *where, stream.handle
-            )
+            start, where = self._range(offset, nbytes), _processor(ordinal)
+            stream.context.call("cuMemPrefetchAsync_raw", start, nbytes, where, stream.handle)
 
     def advise(
         self, offset: int, nbytes: int, advice: str, ordinal: int | None, is_set: bool = True
@@ -80,21 +77,13 @@ class ManagedMemory(_Unpooled):
         which = api.enum(
             "CUmem_advise", f"CU_MEM_ADVISE_{'SET' if is_set else 'UNSET'}_{advice.upper()}"
         )
-        where = _location(ordinal) if _has_locations() else -1 if ordinal is None else ordinal
         if nbytes:
-            self.home.context.call("cuMemAdvise", self._range(offset, nbytes), nbytes, which, where)
+            start, where = self._range(offset, nbytes), _processor(ordinal)
+            self.home.context.call("cuMemAdvise_raw", start, nbytes, which, where)
 
 
-def _has_locations() -> bool:
-    """cuda-bindings 13 names a processor by a struct, where 12 took a number."""
-    return int(api.bindings().CUDA_VERSION) >= 13000
-
-
-def _location(ordinal: int | None) -> Any:
-    kind = api.enum(
-        "CUmemLocationType", f"CU_MEM_LOCATION_TYPE_{'HOST' if ordinal is None else 'DEVICE'}"
-    )
-    return api.structure("CUmemLocation", type=kind, id=ordinal or 0)
+def _processor(ordinal: int | None) -> int:
+    return _HOST if ordinal is None else ordinal
 
 
 class ShareableMemory(_Unpooled):

@@ -21,6 +21,16 @@ _LOST_HINT = (
     "earlier launch: run with CUDA_LAUNCH_BLOCKING=1 to see which, and under compute-sanitizer "
     "with PYPTX_LINEINFO=1 to find the line"
 )
+_UNSUPPORTED_PTX = 222
+HINTS = {
+    **dict.fromkeys(_FATAL, _LOST_HINT),
+    _UNSUPPORTED_PTX: "the PTX is newer than the driver: update the NVIDIA driver",
+}
+# The functions that pyptx calls and CUDA 12.0 lacks, each with the hint for such a driver.
+LATER_FUNCTIONS = {
+    "cuFuncGetParamInfo": "clusters, TMA, cooperative launches, `graph.update` and foreign kernels "
+    "need NVIDIA driver 550 or later"
+}
 
 _library: Any = None
 _functions: dict[str, Callable[..., tuple[Any, ...]]] = {}
@@ -90,7 +100,7 @@ def attempt(name: str, *args: Any) -> tuple[Any, ...]:
             _functions[name] = function
         return function(*args)
     except (AttributeError, RuntimeError) as error:
-        hint = "update the NVIDIA driver and cuda-bindings"
+        hint = LATER_FUNCTIONS.get(name, "update the NVIDIA driver and cuda-bindings")
         raise DriverError(f"the driver has no function {name} ({error})", hint) from None
 
 
@@ -108,7 +118,7 @@ def failure(name: str, status: Any) -> DriverError:
     message = f"{name} failed: {text} ({getattr(status, 'name', status)})"
     if status == _OUT_OF_MEMORY:
         return OutOfMemoryError(message, "free some arrays, or use smaller ones")
-    return DriverError(message, _LOST_HINT if status in _FATAL else None)
+    return DriverError(message, HINTS.get(int(status)))
 
 
 def enum(kind: str, name: str) -> Any:

@@ -1,7 +1,10 @@
-"""The few driver functions that a launch from a warm cache needs, called through ctypes.
+"""Driver functions that are called through ctypes, in the form that CUDA 12.0 gave them.
 
-Importing cuda-bindings takes longer than all the rest of such a start, so it is left for the other
-functions. A name here behaves as it does there, unless it ends in `_raw`.
+They are the few that a launch from a warm cache needs, since importing cuda-bindings takes longer
+than all the rest of such a start; and those that later releases changed. cuda-bindings asks for the
+newest form of each, and an older driver answers with an older one, whose parameters differ.
+
+A name here behaves as it does in cuda-bindings, unless it ends in `_raw`.
 """
 
 from __future__ import annotations
@@ -15,7 +18,8 @@ from pyptx.errors import DriverError
 
 API_VERSION = 12000
 
-# Results come first: I is an int and P has 64 bits. Then arguments: i, p, or b for bytes.
+# Results come first: I is an int, P has 64 bits, and F is a float.
+# Then come the arguments: i, p, or b for bytes.
 SIGNATURES = {
     "cuCtxGetCurrent": "P",
     "cuCtxSetCurrent": "p",
@@ -25,15 +29,18 @@ SIGNATURES = {
     "cuDeviceGetCount": "I",
     "cuDevicePrimaryCtxRetain": "Pi",
     "cuDriverGetVersion": "I",
+    "cuEventElapsedTime": "Fpp",
     "cuFuncGetAttribute": "Iip",
     "cuFuncSetAttribute": "pii",
     "cuInit": "i",
     "cuLaunchHostFunc_raw": "ppp",  # the binding frees its closure after one call, even in a graph
     "cuLaunchKernel_raw": "piiiiiiippp",
+    "cuMemAdvise_raw": "ppii",
     "cuMemAllocFromPoolAsync": "Pppp",
     "cuMemFreeAsync": "pp",
     "cuMemPoolCreate_raw": "Pb",
     "cuMemPoolSetAttribute_raw": "pib",
+    "cuMemPrefetchAsync_raw": "ppip",
     "cuMemcpyAsync": "pppp",
     "cuMemsetD8Async": "pipp",
     "cuMemsetD16Async": "pipp",
@@ -42,6 +49,7 @@ SIGNATURES = {
     "cuModuleLoadData_raw": "Pb",
     "cuOccupancyMaxActiveBlocksPerMultiprocessor": "Ipip",
     "cuPointerGetAttributes_raw": "ibbp",
+    "cuStreamGetCaptureInfo_raw": "pppppp",
     "cuStreamSynchronize": "p",
     "cuTensorMapEncodeTiled_raw": "piipbbbbiiii",
 }
@@ -57,7 +65,12 @@ CONSTANTS = {
     "CU_MEMPOOL_ATTR_RELEASE_THRESHOLD": 4,
     "CU_POINTER_ATTRIBUTE_MEMORY_TYPE": 2,
 }
-_TYPES: dict[str, Any] = {"i": ctypes.c_int, "p": ctypes.c_uint64, "b": ctypes.c_char_p}
+_TYPES: dict[str, Any] = {
+    "i": ctypes.c_int,
+    "p": ctypes.c_uint64,
+    "b": ctypes.c_char_p,
+    "f": ctypes.c_float,
+}
 
 
 class Library:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections import Counter
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ from pyptx.errors import DriverError
 
 if TYPE_CHECKING:
     from pyptx.driver.stream import Stream
+
+_CAPTURE_HINT = "nothing may wait for the GPU, or use the default stream, while a graph is captured"
 
 
 def _destroy(
@@ -66,8 +69,15 @@ class Graph(Resource):
         self._memories[memory] += 1
         self._ready_on.clear()
 
-    def last_node(self, stream: Stream) -> Any:
-        return self.context.call("cuStreamGetCaptureInfo", stream.handle)[3][0]
+    def last_node(self, stream: Stream) -> int:
+        """That of the work which was just captured."""
+        status, number, graph = ctypes.c_int(), ctypes.c_uint64(), ctypes.c_void_p()
+        nodes, count = ctypes.POINTER(ctypes.c_uint64)(), ctypes.c_size_t()
+        results = map(ctypes.addressof, (status, number, graph, nodes, count))
+        self.context.call("cuStreamGetCaptureInfo_raw", stream.handle, *results)
+        if not count.value:
+            raise DriverError("the graph's capture has been broken off", _CAPTURE_HINT)
+        return int(nodes[0])
 
     def finish(self) -> None:
         members, self._members = self._members, []
@@ -85,10 +95,7 @@ class Graph(Resource):
             cleanup.resume(self._pause)
             cleanup.catch_up()
         if status:
-            hint = (
-                "nothing may wait for the GPU, or use the default stream, while a graph is captured"
-            )
-            raise DriverError(api.failure("the capture", status).message, hint)
+            raise DriverError(api.failure("the capture", status).message, _CAPTURE_HINT)
         self._handles.append(graph)
         self._handles.append(self.context.call("cuGraphInstantiate", graph, 0))
 
