@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 import pyptx as px
+from pyptx import driver
 
 from ._indexing import VECTOR, blocks, copy_kernel
 
@@ -153,10 +154,15 @@ def multiprocessors(device: px.Device) -> int:
 
 @cache
 def capability(device: px.Device) -> int:
-    """The CPU has a model of every instruction, so it counts as Hopper."""
+    """Whose tensor core kernels to use. The CPU has a model of every instruction, so Hopper's."""
     if device.kind == "webgpu":
         raise px.Error("WebGPU has no tensor cores", "use kernels.sgemm, or another device")
-    return int(device.arch[3:]) if device.kind == "cuda" else 90
+    if device.kind != "cuda":
+        return 90
+    found = int(device.arch[3:])
+    if found == 90 and driver.version() < 12040:  # TMA and clusters need driver 550
+        return 89
+    return found
 
 
 class Call:
