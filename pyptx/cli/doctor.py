@@ -38,9 +38,11 @@ def _libdevice() -> str:
 
 
 def _nvrtc() -> str:
-    from pyptx.driver.nvrtc import compile_cuda
+    from pyptx.driver.nvrtc import compile_cuda, require_suitable_driver
 
     compile_cuda("__global__ void k() {}", "sm_90")
+    if px.is_available():
+        require_suitable_driver()
     return "compiles CUDA C++"
 
 

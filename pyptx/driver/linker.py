@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pyptx.driver.context import Context
 
 _LOG_BYTES = 1 << 15
+_SPECIFIC_TARGETS = 0x10000  # plus the compute capability; older bindings lack the later names
 _BAD_INPUT = frozenset({1, 200, 209, 218, 222, 300, 500, 999})
 
 
@@ -37,8 +38,7 @@ class Linker(Resource):
             "GENERATE_LINE_INFO": int(line_info),
         }
         if arch and arch.endswith("a"):
-            name = f"CU_TARGET_COMPUTE_{arch.removeprefix('sm_').upper()}"
-            options["TARGET"] = int(api.enum("CUjit_target", name))
+            options["TARGET"] = _SPECIFIC_TARGETS + int(arch.removeprefix("sm_").removesuffix("a"))
         names = [api.enum("CUjit_option", f"CU_JIT_{name}") for name in options]
         state = context.call("cuLinkCreate", len(names), names, list(options.values()))
         super().__init__(context, state, "cuLinkDestroy")
@@ -70,7 +70,7 @@ class Linker(Resource):
         if status in _BAD_INPUT:
             raise CompileError(
                 f"the driver could not link this code ({status.name}):\n{self.log}",
-                "fix what the log names",
+                api.HINTS.get(int(status), "fix what the log names"),
             )
         if status:
             raise api.failure(name, status)

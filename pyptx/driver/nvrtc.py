@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pyptx.driver import api
 from pyptx.errors import CompileError
 
 
@@ -28,6 +29,21 @@ def _nvrtc() -> Any:
             "compiling CUDA C++ needs NVRTC, which was not found", "pip install 'pyptx-jit[nvrtc]'"
         ) from error
     return nvrtc
+
+
+def require_suitable_driver() -> None:
+    """A driver cannot load what the NVRTC of a later major release of CUDA makes."""
+    _, needed, _ = _nvrtc().nvrtcVersion()
+    major, minor = divmod(api.version() // 10, 100)
+    if needed > major:
+        packages = (
+            f"'nvidia-cuda-{x}-cu{major}<{major}.{minor + 1}'" for x in ("nvrtc", "runtime")
+        )
+        raise CompileError(
+            f"this NVRTC makes code for CUDA {needed}, and the driver has CUDA {major}.{minor}",
+            "update the NVIDIA driver (CUDA 13 needs 580); or pip uninstall nvidia-cuda-nvrtc "
+            f"nvidia-cuda-runtime, and pip install {' '.join(packages)}",
+        )
 
 
 def _toolkit_headers() -> list[str]:

@@ -29,19 +29,26 @@ ARCHITECTURES = {
 }
 MAX_STATIC_SHARED = 48 << 10
 
-# The newest PTX that each CUDA release reads, for the releases that changed it.
-_DRIVER_PTX = {
-    12000: 80,
-    12010: 81,
-    12020: 82,
-    12030: 83,
-    12040: 84,
-    12050: 85,
-    12070: 86,
-    12080: 87,
-    12090: 88,
-    13000: 90,
-}
+
+class _Release(NamedTuple):
+    cuda: int  # as 1000 * major + 10 * minor
+    driver: int  # the first that supports it
+    ptx: int  # the newest that it reads
+
+
+# Those that changed the PTX version.
+_RELEASES = (
+    _Release(12000, 525, 80),
+    _Release(12010, 530, 81),
+    _Release(12020, 535, 82),
+    _Release(12030, 545, 83),
+    _Release(12040, 550, 84),
+    _Release(12050, 555, 85),
+    _Release(12070, 565, 86),
+    _Release(12080, 570, 87),
+    _Release(12090, 575, 88),
+    _Release(13000, 580, 90),
+)
 
 
 def capability(arch: str) -> int:
@@ -49,7 +56,7 @@ def capability(arch: str) -> int:
     known = {f"sm_{n}{suffix}": n for n in ARCHITECTURES for suffix in ("", "a" * (n >= 90))}
     if not isinstance(arch, str) or arch not in known:
         raise CompileError(
-            f"unknown architecture {arch!r}", f"use 'cpu' or one of {', '.join(known)}"
+            f"unknown architecture {arch!r}", f"use 'cpu', 'webgpu' or one of {', '.join(known)}"
         )
     return known[arch]
 
@@ -67,9 +74,14 @@ def architecture_for(device_capability: int) -> str:
 
 def ptx_version(arch: str, driver_version: int | None) -> int:
     """The driver's PTX version, or the oldest that serves if it is absent or predates `arch`."""
-    oldest = max(ARCHITECTURES[capability(arch)].first_ptx, min(_DRIVER_PTX.values()))
-    readable = [ptx for release, ptx in _DRIVER_PTX.items() if release <= (driver_version or 0)]
+    oldest = max(ARCHITECTURES[capability(arch)].first_ptx, _RELEASES[0].ptx)
+    readable = [release.ptx for release in _RELEASES if release.cuda <= (driver_version or 0)]
     return max([oldest, *readable])
+
+
+def first_driver(ptx: int) -> int:
+    """The oldest driver that reads this PTX version."""
+    return next(release.driver for release in _RELEASES if release.ptx >= ptx)
 
 
 def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> float:

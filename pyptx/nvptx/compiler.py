@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import partial
 from typing import NamedTuple
 
@@ -10,12 +9,9 @@ from pyptx.errors import Span
 from pyptx.ir.expand import expand_atomics, expand_narrow_floats
 from pyptx.ir.nodes import Module
 from pyptx.llvm import toolchain
-from pyptx.nvptx import libdevice, workarounds
+from pyptx.nvptx import instructions, libdevice, workarounds
 from pyptx.nvptx.architectures import capability
 from pyptx.nvptx.lowering import ASM_MARKER, NvptxEmitter, entry_name, has_native_atomic
-
-_HOPPER_ONLY = re.compile(r"\b(wgmma|setmaxnreg)\.")
-_FP8_MMA = re.compile(r"\bmma\.sync\S*\.e[45]m")
 
 
 class Ptx(NamedTuple):
@@ -38,16 +34,12 @@ class Ptx(NamedTuple):
 def compile_ptx(
     module: Module,
     arch: str,
-    ptx_version: int,
+    driver_version: int | None,
     memo: libdevice.Memo,
     with_text: bool,
     line_info: bool,
 ) -> Ptx:
-    inline = "\n".join(op.attrs["text"] for op in module.walk() if "text" in op.attrs)
-    if arch == "sm_90" and _HOPPER_ONLY.search(inline):
-        arch = "sm_90a"  # which every GPU of that architecture runs
-    if _FP8_MMA.search(inline):
-        ptx_version = max(ptx_version, 84)
+    arch, ptx_version = instructions.dialect_for(module, arch, driver_version)
     expand_atomics(module, partial(has_native_atomic, capability=capability(arch)))
     expand_narrow_floats(module, NvptxEmitter.soft_floats)
     emitter = NvptxEmitter(module, capability(arch), line_info)

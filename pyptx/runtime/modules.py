@@ -10,7 +10,7 @@ from pyptx.driver import images
 from pyptx.driver.linker import Linker
 from pyptx.driver.memory import Memory
 from pyptx.driver.module import Module as DriverModule
-from pyptx.driver.nvrtc import compile_cuda
+from pyptx.driver.nvrtc import compile_cuda, require_suitable_driver
 from pyptx.errors import Error, LaunchError
 from pyptx.lang.cuda.foreign_code import Code, read_code
 from pyptx.runtime import c_arguments, launch
@@ -129,6 +129,7 @@ def load_module(
     for piece in pieces:
         data, text = piece.data, piece.data if piece.kind == "ptx" else ""
         if piece.kind == "cuda":
+            require_suitable_driver()
             has_arch = any(
                 "-arch" in option or "--gpu-architecture" in option for option in options
             )

@@ -12,7 +12,7 @@ from pyptx.driver import api
 from pyptx.driver.context import Context
 from pyptx.driver.linker import Linker
 from pyptx.driver.module import Module
-from pyptx.driver.nvrtc import compile_cuda
+from pyptx.driver.nvrtc import compile_cuda, require_suitable_driver
 from pyptx.errors import CompileError, DriverError
 from pyptx.ir import nodes, ops
 from pyptx.lang.signature import Target
@@ -32,6 +32,11 @@ _TOOL_VARIABLES = (
     "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
     "NV_SANITIZER_INJECTION_PORT_BASE",
 )
+_OLD_DRIVER_HINT = (
+    "a launch from a kernel links libcudadevrt, and the one in the nvrtc extra needs driver 580. "
+    "Update the driver; or uninstall nvidia-cuda-runtime, and set CUDA_HOME to a CUDA toolkit "
+    "that is no newer than the driver"
+)
 
 
 class CudaCompiler:
@@ -42,28 +47,26 @@ class CudaCompiler:
         if gpu:
             limit = gpu.attribute("max_shared_memory_per_block_optin")
         self._gpu = gpu
-        self._version = architectures.ptx_version(arch, api.version() if gpu else None)
+        self._driver_version = api.version() if gpu else None
         by_default = "1" if any(name in os.environ for name in _TOOL_VARIABLES) else "0"
         self._line_info = os.environ.get("PYPTX_LINEINFO", by_default) not in ("", "0")
         self.target = Target("cuda", arch, limit, STACK_BYTES)
-        driver = gpu and (gpu.capability, api.version(), _driver_build())
+        driver = gpu and (gpu.capability, self._driver_version, _driver_build())
         # File names are no part of the cache's key, so code that holds them is not shared.
-        self.key = (
-            f"{self.target} {self._version} {driver} {self._line_info and os.urandom(8).hex()}"
-        )
+        self.key = f"{self.target} {driver} {self._line_info and os.urandom(8).hex()}"
 
     def compile(self, module: nodes.Module, dependencies: Dependencies, with_texts: bool) -> Output:
         from pyptx.nvptx.compiler import compile_ptx
 
         ptx = compile_ptx(
-            module, self.target.arch, self._version, store.memo, with_texts, self._line_info
+            module, self.target.arch, self._driver_version, store.memo, with_texts, self._line_info
         )
         texts = {"ptx": ptx.text} | ({"llvm": ptx.llvm} if with_texts else {})
         files = {ptx.libdevice: file_version(ptx.libdevice)} if ptx.libdevice else {}
         calls = [op for op in module.walk() if op.spec is ops.LAUNCH or "code" in op.attrs]
         details = {"hosted_shared": ptx.hosted_shared, "arch": ptx.arch, "is_whole": not calls}
         output = Output(b"", ptx.entry, details, texts, files)
-        if self._gpu and not calls and _needs_whole_program(ptx.text):
+        if self._gpu and not calls and _needs_whole_program(ptx.arch):
             with suppress(DriverError):  # the linker will say what is wrong
                 Module(self._gpu, ptx.text)
                 return output._replace(code=ptx.text.encode())
@@ -77,7 +80,8 @@ class CudaCompiler:
     def link(self, binary: Binary) -> Binary | None:
         if not (self._gpu and binary.details["is_whole"]):
             return None
-        if _needs_whole_program(text := binary.texts["ptx"]):
+        text = binary.texts["ptx"]
+        if _needs_whole_program(binary.details["arch"]):
             Module(self._gpu, text)
             return binary._replace(code=text.encode())
         with Linker(self._gpu, self._line_info, arch=binary.details["arch"]) as linker:
@@ -107,6 +111,7 @@ class CudaCompiler:
                         with open(path, "rb") as file:
                             linker.add(file.read(), "cudadevrt")
                     elif code.kind == "cuda":
+                        require_suitable_driver()
                         flags = ["-rdc=true", *code.options]
                         built = compile_cuda(
                             code.data,
@@ -121,17 +126,18 @@ class CudaCompiler:
                         linker.add(code.data, code.filename)
                 return output._replace(code=linker.complete())
             except CompileError as error:
-                raise CompileError(
-                    error.message, error.hint, calls[0].span if calls else None
-                ) from None
+                hint = error.hint
+                if api.version() < 13000 and any(op.spec is ops.LAUNCH for op in calls):
+                    hint = _OLD_DRIVER_HINT
+                raise CompileError(error.message, hint, calls[0].span if calls else None) from None
 
 
-def _needs_whole_program(ptx: str) -> bool:
+def _needs_whole_program(arch: str) -> bool:
     """The linker assembles relocatable code, in which `setmaxnreg` is ignored.
 
     Such a kernel is kept as PTX, and loading it once puts its cubin in the driver's own cache.
     """
-    return ".target sm_90a" in ptx
+    return arch.endswith("a")
 
 
 def _device_runtime() -> str:

@@ -126,8 +126,7 @@ def listing(request: Any, compiler: Compiler, stage: str | None) -> Listing:
                 lines = _llvm_lines(compile_kernel(result.module, True).llvm, {})
             return Listing(stage, lines, summary, [])
         files = _source_files(result.module)
-        version = architectures.ptx_version(target.arch, None)
-        ptx = compile_ptx(result.module, target.arch, version, store.memo, True, True)
+        ptx = compile_ptx(result.module, target.arch, None, store.memo, True, True)
     has_doubles = re.search(r"px\.(f64|c128)(?!, weak=True)", repr(signature)) is not None
     built, costs = _costs(result.module, ptx, shared)
     warnings = _warnings(_ptx_lines(ptx.text, files), has_doubles) + (built.notes if built else [])
