@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pyptx.driver import api
 from pyptx.errors import CompileError
 
 
@@ -29,6 +31,21 @@ def _nvrtc() -> Any:
     return nvrtc
 
 
+def require_suitable_driver() -> None:
+    """A driver cannot load what the NVRTC of a later major release of CUDA makes."""
+    _, needed, _ = _nvrtc().nvrtcVersion()
+    major, minor = divmod(api.version() // 10, 100)
+    if needed > major:
+        packages = (
+            f"'nvidia-cuda-{x}-cu{major}<{major}.{minor + 1}'" for x in ("nvrtc", "runtime")
+        )
+        raise CompileError(
+            f"this NVRTC makes code for CUDA {needed}, and the driver has CUDA {major}.{minor}",
+            "update the NVIDIA driver (CUDA 13 needs 580); or pip uninstall nvidia-cuda-nvrtc "
+            f"nvidia-cuda-runtime, and pip install {' '.join(packages)}",
+        )
+
+
 def _toolkit_headers() -> list[str]:
     from cuda.pathfinder import find_nvidia_header_directory
 
@@ -50,9 +67,8 @@ def compile_cuda(
         [text.encode() for text in headers.values()],
         [name.encode() for name in headers],
     )
-    status, program = nvrtc.nvrtcCreateProgram(
-        source.encode(), filename.encode(), len(texts), texts, includes
-    )
+    label = os.fsencode(filename).replace(b'"', b"%22")  # a quote would end its string in the PTX
+    status, program = nvrtc.nvrtcCreateProgram(source.encode(), label, len(texts), texts, includes)
     if status:
         raise CompileError(f"NVRTC refused this source ({status.name})", "check the headers")
 
