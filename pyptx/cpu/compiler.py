@@ -11,9 +11,13 @@ from pyptx.cpu.instrumented import CheckedEmitter
 from pyptx.cpu.loader import host_processor
 from pyptx.cpu.lowering import BareEmitter, CpuEmitter, Wait
 from pyptx.errors import Span
+from pyptx.ir import ops
 from pyptx.ir.expand import expand_atomics, expand_narrow_floats
 from pyptx.ir.nodes import Module
+from pyptx.ir.splitting import LOOP_COST, split_large_kernel
 from pyptx.llvm import toolchain
+
+_COSTS = {ops.LOAD: 1, ops.STORE: 1, ops.IF: 1, ops.LOOP: LOOP_COST}
 
 
 class HostCode(NamedTuple):
@@ -32,6 +36,8 @@ def _machine(cpu: str, features: str) -> Any:
 
 
 def compile_kernel(module: Module, with_text: bool) -> HostCode:
+    if not module.options.check:
+        split_large_kernel(module, lambda op: _COSTS.get(op.spec, 0))
     expand_atomics(module, lambda name, type: type.is_int)
     expand_narrow_floats(module, CpuEmitter.soft_floats)
     emitter = CheckedEmitter(module) if module.options.check else CpuEmitter(module)

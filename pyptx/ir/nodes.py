@@ -116,6 +116,7 @@ class Function:
         self.facts: dict[Value, Fact] = {}  # about parameters
         self.names: dict[Value, str] = {}  # of a kernel's parameters, as in "a.shape[0]"
         self.noalias: set[Value] = set()
+        self.global_pointers: set[Value] = set()  # of the parameters of a function that is called
         self.options: Options | None = None  # if it is a kernel, and so can be launched
 
     def __repr__(self) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from pyptx.ir import ops
 from pyptx.ir.builder import Builder
+from pyptx.ir.copying import clone, defined_in
 from pyptx.ir.nodes import Op, Region, Value
 from pyptx.ir.ranges import RangeAnalysis
 
@@ -29,16 +30,16 @@ def version_loops(analysis: RangeAnalysis) -> bool:
     inside = {inner for _, block, _ in found for inner in block.regions[0].walk()}
     used = {arg for op in body.walk() if op not in inside for arg in op.args}
     for _, block, _ in found:  # one of these loops may use another's counter
-        own = _defined_in(block)
+        own = set(defined_in(block))
         used.update(arg for op in block.regions[0].walk() for arg in op.args if arg not in own)
     for region, block, start in found:
         at, head = region.ops.index(block), Builder(Region())
         branch = head.emit(ops.IF, [head.apply(ops.LE, 0, start)])
-        branch.results = [value for value in _defined_in(block) if value in used]
+        branch.results = [value for value in defined_in(block) if value in used]
         branch.regions = [Region(), Region()]
         for arm in branch.regions:
             values: dict[Value, Value] = {}
-            arm.ops.append(_clone(block, values, {}))
+            arm.ops.append(clone(block, values, {}))
             Builder(arm).emit(
                 ops.EXIT, [values[result] for result in branch.results], target=branch
             )
@@ -85,28 +86,3 @@ def _is_above(
     return any(
         analysis.of(b).low >= 0 and _is_above(analysis, a, counter, depth - 1) for a, b in pairs
     )
-
-
-def _defined_in(block: Op) -> dict[Value, None]:
-    every = [block, *block.regions[0].walk()]
-    return {
-        x: None
-        for op in every
-        for values in (op.results, *(r.params for r in op.regions))
-        for x in values
-    }
-
-
-def _clone(op: Op, values: dict[Value, Value], copies: dict[Op, Op]) -> Op:
-    def fresh(originals: list[Value]) -> list[Value]:
-        return [values.setdefault(value, Value(value.type)) for value in originals]
-
-    copy = copies[op] = Op(
-        op.spec, [values.get(x, x) for x in op.args], fresh(op.results), dict(op.attrs), op.span
-    )
-    if "target" in op.attrs:
-        copy.attrs["target"] = copies[op.target]
-    copy.regions = [Region(fresh(region.params)) for region in op.regions]
-    for old, new in zip(op.regions, copy.regions, strict=True):
-        new.ops = [_clone(inner, values, copies) for inner in old.ops]
-    return copy

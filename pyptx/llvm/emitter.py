@@ -122,7 +122,7 @@ class Emitter:
         return "\n".join([*top, *self.lines, *epilogue, "}"])
 
     def define_callee(self, function: Function, attributes: str = "") -> str:
-        params = ", ".join([*self.hidden_params, *self.parameters(function)])
+        params = ", ".join([*self.hidden_params, *self.parameters(function, noalias=True)])
         signature = f"{self.tuple_type(function.results)} {self.symbol(function)}({params})"
         return self.define(function, f"define internal {signature} noinline nounwind {attributes}")
 

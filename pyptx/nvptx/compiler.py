@@ -6,8 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 from pyptx.errors import Span
+from pyptx.ir import ops
+from pyptx.ir.effects import origins_of
 from pyptx.ir.expand import expand_atomics, expand_narrow_floats
-from pyptx.ir.nodes import Module
+from pyptx.ir.nodes import Module, Op
+from pyptx.ir.splitting import LOOP_COST, split_large_kernel
 from pyptx.llvm import toolchain
 from pyptx.nvptx import instructions, libdevice, workarounds
 from pyptx.nvptx.architectures import capability
@@ -31,6 +34,19 @@ class Ptx(NamedTuple):
         return None
 
 
+def _split_if_large(module: Module) -> None:
+    if any(op.spec is ops.ASM for op in module.walk()):  # a call would serialise wgmma
+        return
+    origins = origins_of(module)
+
+    def cost(op: Op) -> int:
+        if op.spec in (ops.LOAD, ops.STORE):
+            return any(x in module.entry.facts for x in origins(op.args[0]))  # of an argument
+        return LOOP_COST if op.spec is ops.LOOP else 0
+
+    split_large_kernel(module, cost)
+
+
 def compile_ptx(
     module: Module,
     arch: str,
@@ -40,6 +56,7 @@ def compile_ptx(
     line_info: bool,
 ) -> Ptx:
     arch, ptx_version = instructions.dialect_for(module, arch, driver_version)
+    _split_if_large(module)
     expand_atomics(module, partial(has_native_atomic, capability=capability(arch)))
     expand_narrow_floats(module, NvptxEmitter.soft_floats)
     emitter = NvptxEmitter(module, capability(arch), line_info)

@@ -30,6 +30,7 @@ _PTX_SCOPES = {"block": "cta", "cluster": "cluster", "device": "gpu", "system": 
 _MAX_RUN = 256
 _SMALL_LOOP = 24
 _PURE = " nounwind willreturn memory(none)"
+_GLOBAL = "ptr addrspace(1)"
 _TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
 ASM_MARKER = "// pyptx asm "
 
@@ -207,6 +208,16 @@ def _stack_pointer(e: NvptxEmitter, op: Op) -> str:
     )
 
 
+def _call(e: NvptxEmitter, op: Op) -> list[str]:
+    function, args = op.attrs["function"], []
+    for arg, param in zip(op.args, function.body.params, strict=True):
+        text = e.typed(arg)
+        if param in function.global_pointers:
+            text = f"{_GLOBAL} {e.let(f'addrspacecast {text} to {_GLOBAL}')}"
+        args.append(text)
+    return e.call(function.results, e.symbol(function), ", ".join(args))
+
+
 class NvptxEmitter(Emitter):
     rules: ClassVar[dict[ops.OpSpec, Rule]] = {
         **arithmetic.RULES,
@@ -215,6 +226,7 @@ class NvptxEmitter(Emitter):
         ops.CONVERT: _convert,
         ops.LOAD: _access,
         ops.STORE: _access,
+        ops.CALL: _call,
         ops.LAUNCH: child_launch.launch,
         ops.SHL: _shift,
         ops.SHR: _shift,
@@ -285,6 +297,16 @@ class NvptxEmitter(Emitter):
     def locate(self, op: Op) -> None:
         if self._lines:
             self.location = self._lines.location(op.span)
+
+    def parameters(self, function: Function, noalias: bool = False) -> list[str]:
+        """Pointers to global memory are passed as such, so that a callee uses `ld.global`."""
+        texts = super().parameters(function, noalias)
+        for i, param in enumerate(function.body.params):
+            if param in function.global_pointers:
+                name = self.name(param)
+                texts[i] = texts[i].replace("ptr", _GLOBAL, 1) + ".global"
+                self.prologue.append(f"{name} = addrspacecast {_GLOBAL} {name}.global to ptr")
+        return texts
 
     def _define(self, function: Function) -> str:
         attributes = "convergent"

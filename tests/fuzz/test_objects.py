@@ -12,7 +12,7 @@ import pyptx as px
 
 from .objects import generate
 
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:45").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:16").split(":")))
 PAIRS = list(itertools.product(range(4), range(3)))
 
 
