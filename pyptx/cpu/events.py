@@ -16,11 +16,12 @@ STATE, ACCESS, EVENT, FIRST_THREAD = range(-4, 0)  # words of the header
 WRITES, READS, ATOMIC, BLOCK_SCOPE = 1, 2, 4, 8
 UNCHANGED = 16  # it wrote what was there
 MAY_BE_READ = 32  # so there are earlier reads to look at
+OBSERVES = 64  # an atomic whose result is used
 SIZE_SHIFT = 8
 
 MAX_SITE = 2047
 Event = enum.IntEnum(
     "Event",
     "start leave fail arrive resume warp spin fence atomic_release atomic_acquire uninitialised "
-    "release acquire async_read async_write tma_write commit wait proxy_fence",
+    "allocate free finish release acquire async_read async_write tma_write commit wait proxy_fence",
 )

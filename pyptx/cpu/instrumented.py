@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from pyptx.cpu import events
 from pyptx.cpu.events import Event
 from pyptx.cpu.lowering import CpuEmitter
+from pyptx.cpu.spins import plain_spins
 from pyptx.errors import Span
 from pyptx.ir import ops
 from pyptx.ir.effects import origins_of
@@ -36,13 +37,24 @@ def _plain(e: CheckedEmitter, op: Op) -> str | Sequence[str] | None:
             is_unset = e.let(f"icmp ne i{8 * size} {e.let(f'load i{8 * size}, {marks}')}, -1")
             e.when(is_unset, lambda: e.event(Event.uninitialised, op))
     if not e.spaces(op):
+        _yield_if_spinning(e, op)
         return CpuEmitter.rules[op.spec](e, op)
     load = f"load i{8 * size}, {pointer}, align 1"
     before = e.let(load) if is_store else ""
     results = CpuEmitter.rules[op.spec](e, op)
     unchanged = e.let(f"icmp eq i{8 * size} {before}, {e.let(load)}") if is_store else "0"
     e.access(op, events.WRITES if is_store else events.READS, unchanged)
+    _yield_if_spinning(e, op)
     return results
+
+
+def _yield_if_spinning(e: CheckedEmitter, op: Op) -> None:
+    if op in e.spins:
+        address = e.let(f"ptrtoint {e.typed(op.args[0])} to i64")
+        is_hopeless = e.let(f"icmp ne i64 {e.event(Event.spin, op, address)}, 0")
+        e.do(f"br i1 {is_hopeless}, label %finish, label %{(label := e.fresh('spin'))}")
+        e.start_block(label)
+        e.suspend("spinning", op)
 
 
 def _atomic(e: CheckedEmitter, op: Op) -> str | Sequence[str] | None:
@@ -60,14 +72,31 @@ def _atomic(e: CheckedEmitter, op: Op) -> str | Sequence[str] | None:
         e.event(Event.atomic_acquire, op, address, int(order not in ("relaxed", "release")), scope)
     if e.spaces(op):
         flags = events.ATOMIC | events.READS * reads | events.WRITES * writes
+        if not e.used.isdisjoint(op.results):
+            flags |= events.OBSERVES
         unchanged = e.let(f"icmp eq {type} {before}, {e.let(load)}")
         e.access(op, flags | events.BLOCK_SCOPE * (scope == 0), unchanged)
-    if op in e.spins:
-        is_hopeless = e.let(f"icmp ne i64 {e.event(Event.spin, op, address)}, 0")
-        e.do(f"br i1 {is_hopeless}, label %finish, label %{(label := e.fresh('spin'))}")
-        e.start_block(label)
-        e.suspend("spinning", op)
+    _yield_if_spinning(e, op)
     return result
+
+
+def _is_call_of(op: Op, symbol: str) -> bool:
+    return op.spec is ops.EXTERN and "private" in op.attrs and op.attrs["symbol"] == symbol
+
+
+def _extern(e: CheckedEmitter, op: Op) -> str | Sequence[str] | None:
+    if _is_call_of(op, "malloc"):
+        return e.let(f"inttoptr i64 {e.event(Event.allocate, op, e.name(*op.args))} to ptr")
+    if _is_call_of(op, "free"):
+        e.event(Event.free, op, e.let(f"ptrtoint {e.typed(*op.args)} to i64"))
+        return None
+    return memory.RULES[op.spec](e, op)
+
+
+def _return(e: CheckedEmitter, op: Op) -> None:
+    if e.function is e.module.entry and e.reads_asynchronously:
+        e.event(Event.finish, op)
+    CpuEmitter.rules[op.spec](e, op)
 
 
 def _local(e: CheckedEmitter, op: Op) -> str:
@@ -104,6 +133,8 @@ class CheckedEmitter(CpuEmitter):
         ops.LOCAL: _local,
         ops.OBSERVE: _observe,
         ops.FENCE: _fence,
+        ops.EXTERN: _extern,
+        ops.RETURN: _return,
     }
 
     def __init__(self, module: Module) -> None:
@@ -124,6 +155,14 @@ class CheckedEmitter(CpuEmitter):
             if op.spec is ops.ADDRESS and not op.attrs.get("read_only")
         ]
         self._lost = {origin for pointer in pointers for origin in self._origins(pointer)}
+        self.reads_asynchronously = any(x.attrs.get("event") == "async_read" for x in module.walk())
+        self.spins |= plain_spins(module.entry, self._is_private)
+        self.is_coroutine = self.is_coroutine or bool(self.spins)
+
+    def _is_private(self, load: Op) -> bool:
+        """A loop can count in such memory; and hardware models wait in their own way."""
+        origins = [x for x in self._origins(load.args[0]) if isinstance(x, Op)]
+        return any(x.spec in (ops.LOCAL, ops.MODEL_STATE) or x.attrs.get("quiet") for x in origins)
 
     def spaces(self, op: Op) -> set[str]:
         """Where an access may go, of the memory that threads can race for."""
@@ -131,6 +170,8 @@ class CheckedEmitter(CpuEmitter):
         for origin in self._origins(op.args[0]):
             if isinstance(origin, Op) and origin.spec in _SHARED and not origin.attrs.get("quiet"):
                 found.add("shared")
+            elif isinstance(origin, Op) and _is_call_of(origin, "malloc"):
+                found.add("heap")
             elif origin in self.module.changing:
                 found.add("global")
         return found

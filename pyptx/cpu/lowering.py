@@ -7,9 +7,10 @@ from typing import ClassVar, NamedTuple
 
 from pyptx.cpu.abi import CLUSTER_STRIDE
 from pyptx.cpu.scheduler import WARP, WARP_BYTES
+from pyptx.cpu.spins import READS_ATOMICALLY, atomic_spins
 from pyptx.errors import CompileError, Span
 from pyptx.ir import ops
-from pyptx.ir.nodes import Module, Op, Region, Value
+from pyptx.ir.nodes import Module, Op, Value
 from pyptx.ir.shared_memory import lay_out_shared
 from pyptx.ir.types import F32, I64, NARROW_FLOATS
 from pyptx.llvm import arithmetic, memory
@@ -23,7 +24,6 @@ BLOCK_REGISTERS = [
 BLOCK_PARAMS = ["ptr %scratch", *(f"i32 %{name}" for name in BLOCK_REGISTERS)]
 THREAD_PARAMS = [*BLOCK_PARAMS, *(f"i32 %thread_idx.{axis}" for axis in AXES), "i32 %linear"]
 
-_READS_ATOMICALLY = (ops.ATOMIC, ops.ATOMIC_CAS, ops.ATOMIC_LOAD)
 _WARP_OPS = (ops.WARP_SYNC, ops.SHUFFLE, ops.BALLOT, ops.MATCH, ops.ACTIVE_MASK)
 _SCHEDULED = frozenset(
     {*_WARP_OPS, ops.BARRIER, ops.BARRIER_COUNT, ops.CLUSTER_BARRIER}
@@ -34,18 +34,6 @@ _SCHEDULED = frozenset(
 class Wait(NamedTuple):
     span: Span | None
     is_warp_op: bool
-
-
-def _possible_spins(region: Region, used: set[Value], in_loop: bool = False) -> set[Op]:
-    """The atomics that a thread might be repeating until another thread acts."""
-    spins = set()
-    for op in region.ops:
-        if in_loop and op.spec in _READS_ATOMICALLY and op.result in used:
-            if "lock_free" not in op.attrs and "private" not in op.attrs:
-                spins.add(op)
-        for inner in op.regions:
-            spins |= _possible_spins(inner, used, in_loop or op.spec is ops.LOOP)
-    return spins
 
 
 def _register(e: CpuEmitter, op: Op) -> str:
@@ -173,7 +161,7 @@ class CpuEmitter(Emitter):
     rules: ClassVar[dict[ops.OpSpec, Rule]] = {
         **arithmetic.RULES,
         **memory.RULES,
-        **{spec: _yielding(memory.RULES[spec]) for spec in _READS_ATOMICALLY},
+        **{spec: _yielding(memory.RULES[spec]) for spec in READS_ATOMICALLY},
         ops.LT: _compare,
         ops.LE: _compare,
         ops.MATH: _math,
@@ -213,7 +201,8 @@ class CpuEmitter(Emitter):
         super().__init__(module)
         self.shared = lay_out_shared(module)
         all_ops = list(module.walk())
-        self.spins = _possible_spins(module.entry.body, {x for op in all_ops for x in op.args})
+        self.used = {arg for op in all_ops for arg in op.args}
+        self.spins = atomic_spins(module.entry.body, self.used)
         self.has_warp_ops = any(op.spec in _WARP_OPS for op in all_ops)
         self.is_coroutine = bool(self.spins) or any(op.spec in _SCHEDULED for op in all_ops)
         # The blocks of a cluster run together only if they can tell.

@@ -107,6 +107,74 @@ def plain_read_of_a_counter(a, b, t, bug):
     b[t] = a[0]
 
 
+@case("race in shared memory: this writes what .* wrote", bugs=2)
+def clearing_a_histogram(a, b, t, bug):
+    bins = px.shared(8, px.i32)
+    if t == 0:
+        bins[:] = 0
+    sync_unless(bug == 1)
+    px.atomic.add(bins, t % 8, 1)
+    sync_unless(bug == 2)
+    if t == 63:
+        bins[7] = -1
+
+
+@case("race in global memory: this reads what .* wrote", bugs=2)
+def early_total(a, b, t, bug):
+    for _ in range(3):
+        px.atomic.add(a, 0, 1)
+        if bug == 2:
+            px.sync_warp()
+    sync_unless(bug)
+    if t == 63:
+        b[0] = a[0]
+
+
+@case("race in global memory", grid=3)
+def clearing_a_total_in_one_block(a, b, t, bug):
+    if bug and px.global_idx.x == 0:
+        a[0] = 5
+    px.sync_threads()
+    px.atomic.add(a, 0, 1)
+
+
+@case("race in global memory", grid=3)
+def last_ticket_resets_the_counter(a, b, t, bug):
+    if px.atomic.add(a, 0, 1) == 191 - 100 * bug:
+        a[0] = 0
+
+
+@case("(race|deadlock).*: this (writes what .* read|thread spins)", bugs=4)
+def waiting_on_a_plain_flag(a, b, t, bug):
+    flag, tries = px.shared(1, px.i32), 0
+    if t == 0:
+        flag[0] = 0
+    px.sync_threads()
+    if t == 40:
+        if bug:
+            flag[0] = a[0] = 1
+        else:
+            px.atomic.store(flag, 0, 1)
+    elif t == 0 and bug == 1:
+        while not flag[0]:
+            tries += 1
+    elif t == 0 and bug == 2:
+        seen = a[0]
+        while seen == 0:
+            seen = a[0]
+    elif t == 0 and bug == 3:
+        while True:
+            if b[0] > 0:
+                break
+    elif t == 0 and bug == 4:
+        while a[1] == 0:
+            px.nanosleep(10)
+    elif t == 0:
+        while not px.atomic.load(flag, 0):
+            tries += 1
+    a[t + 2] = tries
+
+
 @case("race in global memory", bugs=3, grid=3)
 def last_block_sums(a, b, t, bug):
     last = px.shared(1, px.bool)
@@ -292,9 +360,10 @@ def hopper(source, result, bug):
     px.sync_threads()
     if t == 0:
         cuda.tma_store(result, (0, 0), staging)
-        if bug != 4:
+        if bug not in (4, 5):
             cuda.tma_store_wait()
-        staging[0, 0] = 0.5
+        if bug != 5:
+            staging[0, 0] = 0.5
 
 
 @pytest.mark.parametrize(("function", "bug", "message", "settings"), CASES)
@@ -308,9 +377,13 @@ def test_seeded_bug(cpu, function, bug, message, settings):
 
 @pytest.mark.parametrize(
     ("bug", "message"),
-    list(
-        enumerate(["asynchronous write.*tma_load", "read.*wgmma", "no fence", "read.*tma_store"], 1)
-    ),
+    [
+        (1, "asynchronous write.*tma_load"),
+        (2, "read.*wgmma"),
+        (3, "no fence"),
+        (4, "read.*tma_store"),
+        (5, "ends before its TMA store"),
+    ],
 )
 def test_seeded_bug_on_hopper(cpu, bug, message):
     hopper[1, 128](*np.ones((2, 64, 64), np.float16), 0)
@@ -356,3 +429,56 @@ def test_threads_that_return_are_not_missed(cpu):
 
     run[1, 128](a := np.zeros(40))
     assert a.tolist() == [72] * 32 + [48] * 8
+
+
+def test_a_long_loop_over_one_word_is_no_spin(cpu):
+    @px.kernel(check=True)
+    def run(limit, out):
+        i, counter = 0, px.local(1, px.i64)
+        counter[0] = 0
+        while i < limit[0]:
+            i += 1
+        while counter[0] < limit[0]:
+            counter[0] += 1
+        out[0] = i + counter[0]
+
+    run[1, 1](np.array([5_000_000]), out := np.zeros(1, int))
+    assert out[0] == 10_000_000
+
+
+@px.kernel(check=True)
+def use_the_heap(out, bug, size):
+    for _ in range(3):
+        cells, other = px.malloc(size, px.i32), px.malloc(2, px.i32)
+        cells[: size - (bug == 1)] = 7
+        out[px.global_idx.x] = cells[size - 1]
+        px.free(cells if bug != 2 else out)
+        if bug == 3:
+            px.free(cells)
+        again = px.malloc(size, px.i32)
+        if bug == 4:
+            out[px.global_idx.x] = cells[0]
+        if bug == 5:
+            px.atomic.add(cells[1:], 0, 1)
+        px.free(again)
+        px.free(other)
+
+
+@pytest.mark.parametrize(
+    ("bug", "message"),
+    [
+        (1, "reads px.malloc memory that has not been written"),
+        (2, "frees memory that px.malloc did not give"),
+        (3, r"frees memory that block \(0, 0, 0\), thread \(0, 0, 0\) freed at .*`px.free"),
+        (4, "uses memory that .* freed"),
+        (5, "uses memory that .* freed"),
+    ],
+)
+def test_faults_on_the_heap(cpu, bug, message):
+    with pytest.raises(px.KernelError, match=message):
+        use_the_heap[2, 8](np.zeros(16, np.int32), bug, 5)
+
+
+def test_memory_that_the_heap_gives_again_is_as_new(cpu):
+    use_the_heap[2, 8](out := np.zeros(16, np.int32), 0, 100_000)
+    assert (out == 7).all()

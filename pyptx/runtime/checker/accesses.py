@@ -1,4 +1,4 @@
-"""The monitor's view of memory. For each granule it keeps the last write, and two reads."""
+"""The monitor's view of memory. For each granule it keeps a few of the latest accesses."""
 
 from __future__ import annotations
 
@@ -40,10 +40,10 @@ def plane(state: Any) -> Any:
 
 def _new_page(state: Any) -> Any:
     """Zeros, or 0. Those that the arena has no room for are chained, to be freed."""
-    if (page := state[State.arena]) + 24 * plane(state) <= state[State.arena_end]:
-        state[State.arena] += 24 * plane(state)
+    if (page := state[State.arena]) + 8 * s.PLANES * plane(state) <= state[State.arena_end]:
+        state[State.arena] += 8 * s.PLANES * plane(state)
         return page
-    if not (page := call_c(state[State.calloc], i64, i64(3 * plane(state) + 1), i64(8))):
+    if not (page := call_c(state[State.calloc], i64, i64(s.PLANES * plane(state) + 1), i64(8))):
         return 0
     words(page)[0], state[State.last_page] = state[State.last_page], page
     return page + 8
@@ -72,7 +72,7 @@ def cell_of(state: Any, address: Any) -> Any:
     return _cell_in(state, table[2 * at + 1], address)
 
 
-def _unit_of(state: Any, time: Any, thread: Any) -> Any:
+def unit_of(state: Any, time: Any, thread: Any) -> Any:
     if time >= (slot := slot_of(state, thread >> 10))[Slot.start]:
         return slot[Slot.unit]
     low, high = 0, state[State.started]
@@ -100,7 +100,7 @@ def _is_known(state: Any, earlier: Any, me: Any) -> Any:
     if s.leader_of(state, thread) != leader or time < theirs[Slot.start]:
         if time >= mine[Person.remote]:
             return False
-        block = s.block_of(state, _unit_of(state, time, thread), s.rank_of(state, thread))
+        block = s.block_of(state, unit_of(state, time, thread), s.rank_of(state, thread))
         is_its_own = block[Block.thread] == thread and time < block[Block.time]
         return time < block[Block.everyone] or is_its_own
     if kind == s.PENDING:
@@ -133,7 +133,7 @@ def _conflict(state: Any, address: Any, earlier: Any, new: Any, detail: Any) -> 
     if not (state[State.fault] or _are_compatible(state, earlier, new)):
         s.report(state, Fault.race, parts(new)[1], new & events.MAX_SITE, earlier, detail)
         state[State.address] = address
-        state[State.other_unit] = _unit_of(state, *parts(earlier)[:2])
+        state[State.other_unit] = unit_of(state, *parts(earlier)[:2])
 
 
 def is_shared(state: Any, address: Any, me: Any) -> Any:
@@ -156,12 +156,21 @@ def touch(state: Any, address: Any, flags: Any, new: Any) -> None:
             if not (cell_address := cell_of(state, place)):
                 return
         cell = words(cell_address)
-        if reads and is_own and cell[0] < oldest:
+        atomics = cell[s.ATOMIC_PLANE * step :]
+        has_atomics = state[State.has_atomics] != 0 and atomics[0] >= oldest
+        if reads and is_own and cell[0] < oldest and not has_atomics:
             s.report(state, Fault.unset_shared, me, new & events.MAX_SITE)
-        if oldest <= cell[0] != checked and not is_before(state, checked := cell[0], me):
+        if not is_own and parts(cell[0])[2] >= s.UNSET:
+            _touch_heap(state, cell, reads, new)
+        elif oldest <= cell[0] != checked and not is_before(state, checked := cell[0], me):
             is_harmless = flags & events.UNCHANGED and not reads and parts(checked)[2] == s.PLAIN
             if not is_harmless:
                 _conflict(state, place, checked, new, 2 + writes)
+        if has_atomics:
+            for earlier in (atomics[0], atomics[step]):
+                is_rival = earlier >= oldest and not _are_compatible(state, earlier, new)
+                if is_rival and not is_before(state, earlier, me):
+                    _conflict(state, place, earlier, new, 2 + writes)
         if writes:
             if flags & events.MAY_BE_READ and cell[step]:
                 for reader in (cell[step], cell[2 * step]):
@@ -169,10 +178,54 @@ def touch(state: Any, address: Any, flags: Any, new: Any) -> None:
                         _conflict(state, place, reader, new, 1)
                 if not flags & events.ATOMIC:
                     cell[step] = cell[2 * step] = 0
-            cell[0] = new
+            if flags & events.ATOMIC:
+                _note_atomic(state, atomics, flags, oldest, new)
+            else:
+                cell[0] = new
+                if has_atomics:
+                    atomics[0] = atomics[step] = 0
         else:
             _note_read(state, cell, step, new)
         place, cell_address = place + (1 << state[State.shift]), cell_address + 8
+
+
+@func(inline=False)
+def touch_range(state: Any, address: Any, flags: Any, new: Any) -> None:
+    """`touch`, for the rarer events, which share one copy of its code."""
+    touch(state, address, flags, new)
+
+
+def _touch_heap(state: Any, cell: Any, reads: Any, new: Any) -> None:
+    """An access to a granule that is freed, or that nothing has written yet."""
+    (time, thread, kind), me = parts(cell[0]), parts(new)[1]
+    if kind == s.FREED and not state[State.fault]:
+        s.report(state, Fault.use_after_free, me, new & events.MAX_SITE, cell[0])
+        state[State.other_unit] = unit_of(state, time, thread)
+    elif reads:
+        s.report(state, Fault.unset_heap, me, new & events.MAX_SITE)
+    else:
+        cell[0] = 0
+
+
+def _note_atomic(state: Any, atomics: Any, flags: Any, oldest: Any, new: Any) -> None:
+    """The other atomic that is kept is one that this thread cannot know to be over.
+
+    A thread that uses the result has seen all earlier atomics, as the last to take a ticket has.
+    """
+    step, me = plane(state), parts(new)[1]
+    if flags & events.OBSERVES:
+        atomics[step] = 0
+    elif atomics[step] < oldest or is_before(state, atomics[step], me):
+        atomics[step] = atomics[0]
+    atomics[0], state[State.has_atomics] = new, 1
+
+
+def _has_atomics(state: Any, cell: Any, count: Any) -> Any:
+    first = s.ATOMIC_PLANE * plane(state)
+    for i in unroll(range(count if state[State.has_atomics] else 0), by=1):
+        if cell[first + i]:
+            return True
+    return False
 
 
 def _note_read(state: Any, cell: Any, step: Any, new: Any) -> None:
@@ -221,13 +274,16 @@ def _is_routine(state: Any, address: Any, flags: Any, new: Any) -> Any:
         return False
     cell = words(_cell_in(state, entry[1], address))
     if size >> shift == 1:
+        if _has_atomics(state, cell, 1):
+            return False
         if flags & events.WRITES:
             return _is_first_write(state, cell, flags, new)
         return _is_settled_read(state, cell, 1, new)
     if flags & events.WRITES or (address | size) & size - 1:
         return False
-    is_settled = is_shared(state, address, parts(new)[1])
-    return is_settled and _is_settled_read(state, cell, size >> shift, new)
+    if not is_shared(state, address, parts(new)[1]) or _has_atomics(state, cell, size >> shift):
+        return False
+    return _is_settled_read(state, cell, size >> shift, new)
 
 
 def access(address_of_state: Any, address: Any, flags: Any, thread: Any, site: Any) -> Any:

@@ -25,7 +25,7 @@ from pyptx.runtime.checker.state import Fault, State
 Locate = Callable[[int, int], tuple[Any, Any]]  # a unit and a thread of it, as a block and a thread
 _LIBRARY = ctypes.CDLL("msvcrt" if sys.platform == "win32" else None)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", _LIBRARY))
-_HUGE_PAGE, _ARENA_BYTES = 2 << 20, 128 << 20
+_HUGE_PAGE, _ARENA_BYTES = 2 << 20, 256 << 20
 
 _BARRIER_HINT = "put a barrier between them, use atomics, or give each thread its own element"
 _MASK_HINT = "pass exactly the lanes that make the call, from px.warp.ballot"
@@ -54,11 +54,25 @@ _FAULTS = {
     ),
     Fault.endless_spin: (
         "deadlock: this thread spins, and no thread changes what it reads",
-        "blocks do not all run at once: wait only for one that has started",
+        "wait with px.atomic.load, and only for a block that has started: not all run at once",
     ),
     Fault.no_proxy_fence: (
         "this reads asynchronously what {other} wrote at {there}, with no fence between",
         "have the writer call px.cuda.fence_async() before the barrier",
+    ),
+    Fault.unset_heap: (
+        "this reads px.malloc memory that has not been written",
+        "fill it first",
+    ),
+    Fault.use_after_free: (
+        "this uses memory that {other} freed at {there}",
+        "call px.free after the last use",
+    ),
+    Fault.freed_twice: ("this frees memory that {other} freed at {there}", "free it only once"),
+    Fault.not_heap: ("this frees memory that px.malloc did not give", "pass what it returned"),
+    Fault.unfinished_store: (
+        "this thread ends before its TMA store has read the tile",
+        "call px.cuda.tma_store_wait() before the end",
     ),
     Fault.exhausted: ("the checker has run out of memory or of ticks", "check a smaller launch"),
 }
@@ -127,6 +141,7 @@ class Monitor:
             State.width: width,
             State.shared_bytes: shared_bytes,
             State.calloc: ctypes.cast(_LIBRARY.calloc, ctypes.c_void_p).value,
+            State.free: ctypes.cast(_LIBRARY.free, ctypes.c_void_p).value,
         }
         self._state = np.array([settings.get(name, 0) for name in State], np.int64)
 
@@ -140,11 +155,12 @@ class Monitor:
 
     def close(self) -> None:
         self._tables.pop(State.arena, None)
-        page, self._state[State.last_page] = int(self._state[State.last_page]), 0
-        while page:
-            earlier = ctypes.c_int64.from_address(page).value
-            _free(page)
-            page = earlier
+        for chain in (State.last_page, State.oldest_freed):  # each link's first word is the next
+            link, self._state[chain] = int(self._state[chain]), 0
+            while link:
+                following = ctypes.c_int64.from_address(link).value
+                _free(link)
+                link = following
 
     def failure(self, sites: Sequence[Span | None], locate: Locate) -> KernelError | None:
         found = dict(zip(State, self._state.tolist(), strict=True))

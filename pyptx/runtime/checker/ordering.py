@@ -10,7 +10,7 @@ from pyptx.cpu.events import Event
 from pyptx.lang.bits import ffs
 from pyptx.lang.compile_time import func
 from pyptx.lang.types import i64, u32
-from pyptx.runtime.checker import accesses, pending
+from pyptx.runtime.checker import accesses, heap, pending
 from pyptx.runtime.checker import state as s
 from pyptx.runtime.checker.state import Block, Fault, Person, Slot, State, person, slot_of, words
 
@@ -206,7 +206,7 @@ def _spin(state: Any, me: Any, site: Any, address: Any) -> Any:
         state[State.idle] = 0
     if state[State.idle] > _PATIENCE:
         s.report(state, Fault.endless_spin, me, site)
-    return state[State.idle] > _PATIENCE
+    return state[State.fault] != 0
 
 
 def _dispatch(state: Any, kind: Any, me: Any, site: Any, a: Any, b: Any, c: Any) -> Any:
@@ -217,8 +217,14 @@ def _dispatch(state: Any, kind: Any, me: Any, site: Any, a: Any, b: Any, c: Any)
         return _arrive(state, me, site, a)
     if kind == Event.spin:
         return int(_spin(state, me, site, a))
+    if kind == Event.allocate:
+        return heap.allocate(state, me, site, a)
     mine, slot = person(state, me), slot_of(state, me >> 10)
-    if kind == Event.resume:
+    if kind == Event.free:
+        heap.free(state, me, site, a)
+    elif kind == Event.finish:
+        pending.finish(state, me)
+    elif kind == Event.resume:
         _resume(state, me, site, a, b)
     elif kind == Event.warp:
         _meet(state, me, site, a, b, c)

@@ -11,6 +11,7 @@ from typing import Any
 from pyptx.cpu import events
 from pyptx.cpu.events import Event
 from pyptx.lang.compile_time import func
+from pyptx.lang.cuda.exchange import STORES
 from pyptx.lang.internal import call_c
 from pyptx.lang.types import i64
 from pyptx.runtime.checker import accesses
@@ -18,11 +19,6 @@ from pyptx.runtime.checker import state as s
 from pyptx.runtime.checker.state import Fault, Person, State, person, words
 
 _ADDRESS, _BYTES, _RECORD, _QUEUE, _GROUP, _WORDS = range(6)
-
-
-@func(inline=False)
-def _touch(state: Any, address: Any, flags: Any, new: Any) -> None:
-    accesses.touch(state, address, flags, new)
 
 
 def _entry(mine: Any, number: Any) -> Any:
@@ -59,12 +55,16 @@ def _begin(state: Any, me: Any, site: Any, address: Any, size: Any, queue: Any, 
     new = accesses.record(state, me, s.PENDING, site)
     entry[_ADDRESS], entry[_BYTES], entry[_RECORD] = address, size, new
     entry[_QUEUE], entry[_GROUP] = queue, mine[Person.copies + queue]
-    _touch(state, address, size << events.SIZE_SHIFT | flags, new)
+    accesses.touch_range(state, address, size << events.SIZE_SHIFT | flags, new)
 
 
 def _require_fence(state: Any, me: Any, site: Any, address: Any, size: Any) -> None:
     for place in range(address, address + size, 1 << state[State.shift]):
-        time, thread, kind = accesses.parts(write := words(accesses.cell_of(state, place))[0])
+        cell = words(accesses.cell_of(state, place))
+        write = cell[0]
+        if state[State.has_atomics]:
+            write = max(write, cell[s.ATOMIC_PLANE * accesses.plane(state)])
+        time, thread, kind = accesses.parts(write)
         if not 0 < kind <= s.OBJECTS and time >= person(state, thread)[Person.proxy_fence]:
             s.report(state, Fault.no_proxy_fence, me, site, write)
 
@@ -79,6 +79,15 @@ def _wait(state: Any, me: Any, queue: Any, allowed: Any) -> None:
             mine[Person.first_pending] += 1
 
 
+def finish(state: Any, me: Any) -> None:
+    """Only the thread that started a TMA store can wait for it, and this one is ending."""
+    mine = person(state, me)
+    for number in range(mine[Person.first_pending], mine[Person.end_pending]):
+        entry = _entry(mine, number)
+        if entry[_QUEUE] == STORES and entry[_BYTES]:
+            s.report(state, Fault.unfinished_store, me, entry[_RECORD] & events.MAX_SITE)
+
+
 def handle(state: Any, kind: Any, me: Any, site: Any, a: Any, b: Any, c: Any) -> None:
     """A queue is 0 for cp.async, 1 for wgmma and 2 for TMA's stores."""
     mine, writes = person(state, me), events.WRITES | events.MAY_BE_READ
@@ -88,7 +97,7 @@ def handle(state: Any, kind: Any, me: Any, site: Any, a: Any, b: Any, c: Any) ->
             _require_fence(state, me, site, a, b)
     elif kind == Event.tma_write:
         number = s.object_at(c)
-        _touch(
+        accesses.touch_range(
             state, a, b << events.SIZE_SHIFT | writes, accesses.record(state, me, number + 1, site)
         )
         s.vector_of(state, me, number)[number] = s.tick(state)

@@ -17,9 +17,9 @@ from pyptx.lang.types import i64, u32
 State = enum.IntEnum(
     "State",
     "now lock is_threaded shift ranks threads width shared_bytes idle started last_page "
-    "arena arena_end "
+    "arena arena_end has_atomics oldest_freed newest_freed freed_bytes "
     "fault address thread site other other_unit unit detail "
-    "calloc slots people knowledge objects remote blocks pages",
+    "calloc free slots people knowledge objects remote blocks pages",
     start=0,
 )
 # A slot. The first of a unit also has the unit's: `generation` to `barrier` are a barrier's, and
@@ -46,7 +46,8 @@ Block = enum.IntEnum("Block", "start everyone thread time", start=0)
 Fault = enum.IntEnum(
     "Fault",
     "race unset_shared unset_local split_barrier skipped_barrier not_in_mask absent_lanes "
-    "absent_source endless_spin no_proxy_fence exhausted failed_check",
+    "absent_source endless_spin no_proxy_fence exhausted failed_check "
+    "unset_heap use_after_free freed_twice not_heap unfinished_store",
 )
 
 OBJECTS = 64  # atomics and mbarriers share these by address, which can only hide a race
@@ -57,7 +58,10 @@ MAX_PENDING = 512
 # A record of an access: the time, the thread, the kind and the site. Kinds up to OBJECTS are TMA's.
 TIME, THREAD, KIND = 34, 18, 11
 MAX_TIME = (1 << 29) - 1024
-PLAIN, ATOMIC, BLOCK_ATOMIC, PENDING = 0, OBJECTS + 1, OBJECTS + 2, OBJECTS + 3
+PLAIN = 0
+ATOMIC, BLOCK_ATOMIC, PENDING, HEADER, UNSET, FREED = range(OBJECTS + 1, OBJECTS + 7)
+# A granule has a record in each plane: the last plain write, two reads, and two atomic writes.
+PLANES, ATOMIC_PLANE = 5, 3
 
 
 def words(address: Any) -> Any:
