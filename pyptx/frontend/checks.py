@@ -10,8 +10,11 @@ from pyptx.frontend.rules import rule
 from pyptx.frontend.values import Const, Number, Tuple, Value, View, integer
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
-from pyptx.ir.types import I64, U64
+from pyptx.ir.builder import Builder, constant
+from pyptx.ir.failures import may_fail_apart
+from pyptx.ir.types import I64, PTR, U32, U64
 from pyptx.lang import internal
+from pyptx.lang.types import u32
 
 SET = "?"  # after a variable's name: a hidden one that says whether this path has set it
 
@@ -76,18 +79,42 @@ def _can_fail(cx: Context) -> Value:
     return Const(cx.decisions.can_fail)
 
 
-def settle_failure(cx: Context) -> None:
+def settle_failure(cx: Context, module: ir.Module) -> None:
     """Compile again if `can_fail()` has turned out to be wrong."""
-    if cx.asked_about_failure and cx.has_failure and not cx.decisions.can_fail:
+    if cx.asked_about_failure and not cx.decisions.can_fail and may_fail_apart(module):
         cx.decisions.can_fail = True
         raise Restart
+    if buffer := cx.buffers.get(internal.meeting_words):
+        for kernel in (function for function in module.functions if function.options):
+            kernel.body.ops[:0] = _clearing(buffer).ops
+
+
+def _clearing(buffer: ir.Buffer) -> ir.Region:
+    b = Builder(ir.Region())
+    start = b.value(ops.SHARED, [], PTR, buffer=buffer)
+    b.emit(ops.STORE, [start, *[constant(0, U32)] * (buffer.size // U32.size)], align=buffer.align)
+    b.emit(ops.BARRIER)
+    return b.region
+
+
+@rule(internal.meeting_words)
+def _meeting_words(cx: Context, count: Const) -> Value:
+    from pyptx.frontend import views
+
+    buffer = cx.buffers.setdefault(internal.meeting_words, ir.Buffer(U32.size * count.value, 16))
+    start = cx.b.value(ops.SHARED, [], PTR, buffer=buffer)
+    return views.dense(cx, start, [constant(count.value, I64)], u32, "shared")
+
+
+@rule(internal.anyone_failed)
+def _anyone_failed(cx: Context) -> Number:
+    flag = cx.b.offset(cx.hidden[cx.function, "log"], messages.FAILED, 8)
+    settings = {"order": "relaxed", "scope": "system", "space": "global", "private": True}
+    cx.uses_log = True
+    return Number(cx.b.apply(ops.NE, cx.b.value(ops.ATOMIC_LOAD, [flag], U64, **settings), 0))
 
 
 @rule(internal.stop_after_failure)
 def stop_after_failure(cx: Context) -> None:
     """What this thread waits for may never come, if another thread has failed."""
-    flag = cx.b.offset(cx.hidden[cx.function, "log"], messages.FAILED, 8)
-    settings = {"order": "relaxed", "scope": "system", "space": "global", "private": True}
-    failed = cx.b.value(ops.ATOMIC_LOAD, [flag], U64, **settings)
-    cx.uses_log = True
-    flow.when(cx, cx.b.apply(ops.NE, failed, 0), lambda: reports.halt(cx))
+    flow.when(cx, _anyone_failed(cx).ir, lambda: reports.halt(cx))

@@ -166,7 +166,7 @@ class Context:
         self.sites: list[Site] = []
         self.buffers: dict[Any, ir.Buffer] = {}
         self.dynamic_shared_bytes = 0  # the least that a launch must ask for
-        self.needs_stack = self.uses_log = self.has_failure = self.asked_about_failure = False
+        self.needs_stack = self.uses_log = self.asked_about_failure = False
         self.array_parameters: dict[ir.Value, tuple[int, View]] = {}  # by base: number and view
         self.tensor_maps: list[TensorMap] = []
         self.noted_types: list[Any] = []

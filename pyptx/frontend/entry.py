@@ -130,7 +130,6 @@ def _translate(
             x.type
             for x in cx.b.emit(ops.RETURN, [result.ir] if isinstance(result, Number) else []).args
         ]
-    checks.settle_failure(cx)
     has_log = bool(cx.sites or cx.outlines or cx.uses_log) and not returns
     entry.body.params += hidden if has_log else ()
     entry.body.params += [cx.hidden[entry, "grid"]] if signature.cooperative else []
@@ -143,6 +142,7 @@ def _translate(
             narrow(each)
             remove_dead_code(each)
             flatten_branches(each)
+    checks.settle_failure(cx, module)
     verify(module)
     written, read = written_pointers(module), read_pointers(module)
     arrays = parameters.arrays

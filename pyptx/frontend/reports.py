@@ -197,13 +197,13 @@ def halt(cx: Context) -> NoReturn:
         )
     if cx.options.check and cx.target.kind == "cpu":
         cx.b.emit(ops.OBSERVE, event="fail")
-    cx.halts.append(cx.b.emit(ops.RETURN))
+    cx.halts.append(cx.b.emit(ops.RETURN, failed=True))
     raise Unreachable
 
 
 def fail(cx: Context, message: Value) -> NoReturn:
     """End this thread, and have the next synchronisation raise a KernelError."""
-    b, cx.has_failure = cx.b, True
+    b = cx.b
     registers = [f"{name}.{axis}" for name in ("block_idx", "thread_idx") for axis in "xyz"]
     words = _record(cx, message, [b.convert(threads.register(cx, name), U64) for name in registers])
     flag = [_word(cx, messages.FAILED), constant(1, U64)]

@@ -154,7 +154,17 @@ def is_checked() -> Any:
 
 @primitive
 def can_fail() -> Any:
-    """Whether the kernel has an `assert` or a check anywhere."""
+    """Whether an `assert` or a check may end some of a block's threads and not the others."""
+
+
+@primitive
+def anyone_failed() -> Any:
+    """Whether a thread of this launch has failed."""
+
+
+@primitive
+def meeting_words(count: int) -> Any:
+    """A shared array of u32, the same one at every call, that is zero when the block starts."""
 
 
 @primitive

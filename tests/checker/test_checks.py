@@ -5,7 +5,7 @@ import pytest
 from support import run_python
 
 import pyptx as px
-from pyptx import cuda
+from pyptx import cuda, tile
 
 
 @px.kernel(check=True)
@@ -88,6 +88,69 @@ def test_a_failure_hangs_no_barrier_and_no_lock(device):
 
     with pytest.raises(px.KernelError, match="out of bounds"):
         run[1, 128](np.zeros(3), np.ones(1, np.int32))
+
+
+@px.kernel
+def hand_over(out, first, last):
+    cells, t = px.shared(64, px.i32), px.thread_idx.x
+    for turn in range(50):
+        assert not (turn == 3 and first <= t <= last), "on purpose"
+        if t < 64:
+            cells[t] = t + turn
+            cuda.named_barrier(1, 128, wait=False)
+        else:
+            cuda.named_barrier(1, 128)
+            out[t - 64] += cells[127 - t]
+        cuda.named_barrier(2, 128)
+
+
+@px.kernel(max_threads=384, min_blocks=1)
+def products(out, first, last):
+    factor, sums, t = tile.shared((64, 64), px.f16), tile.zeros((64, 64), 4), px.thread_idx.x
+    for i in range(t, 64 * 64, 384):
+        factor[i // 64, i % 64] = 1
+    cuda.fence_async()
+    px.sync_threads()
+    if cuda.warpgroup_id() > 0:
+        assert not first <= t <= last, "on purpose"
+        cuda.set_max_registers(128)
+    else:
+        cuda.set_max_registers(240)
+        for turn in range(5):
+            assert not (turn == 3 and first <= t <= last), "on purpose"
+            cuda.wgmma(sums, factor, factor)
+            cuda.wgmma_wait(sums)
+        tile.store(out, (0, 0), sums)
+
+
+@pytest.mark.not_on_webgpu("named barriers")
+@pytest.mark.parametrize("failing", [(0, 31), (70, 70), (64, 127), (1, 127)])
+def test_a_failure_hangs_no_named_barrier(device, failing):
+    with pytest.raises(px.KernelError, match="on purpose"):
+        hand_over[3, 128](np.zeros(64, np.int32), *failing)
+    hand_over[1, 128](out := np.zeros(64, np.int32), 1, 0)
+    assert out.tolist() == [sum(63 - t + turn for turn in range(50)) for t in range(64)]
+
+
+@pytest.mark.needs(90, 90)
+@pytest.mark.parametrize("failing", [(0, 31), (70, 70), (32, 127), (130, 130), (256, 383)])
+def test_a_failure_hangs_no_wgmma(device, failing):
+    with pytest.raises(px.KernelError, match="on purpose"):
+        products[2, 384](np.zeros((64, 64), np.float32), *failing)
+    products[1, 384](out := np.zeros((64, 64), np.float32), 1, 0)
+    assert (out == 5 * 64).all()
+
+
+def test_checks_of_arguments_leave_barriers_to_the_hardware():
+    @px.kernel
+    def run(a, depends_on_thread: px.Const[bool]):
+        assert len(a) % 64 == 0 and px.block_dim.x == 64
+        assert px.thread_idx.x < len(a) or not depends_on_thread
+        cuda.named_barrier(1, 64)
+
+    for is_apart in (False, True):
+        ptx = run.compile(px.Array[px.f32, 1], is_apart, arch="sm_90").ptx
+        assert (".cas." in ptx) == is_apart
 
 
 @pytest.mark.thorough("webgpu")

@@ -9,6 +9,7 @@ from pyptx.lang import memory, warp
 from pyptx.lang.compile_time import Const, target
 from pyptx.lang.cuda.asm import asm
 from pyptx.lang.cuda.exchange import converge
+from pyptx.lang.cuda.meetings import TRIES_PER_LOOK, meet, reserve_registers
 from pyptx.lang.internal import (
     can_fail,
     is_known,
@@ -125,11 +126,10 @@ class Mbarriers:
 
 
 def _try_until(text: Const[str], address: Any, parity: Any) -> None:
-    """Looking for a failure reads the host's memory, so it is done only now and then."""
     tries = u32(0)
     while not asm(text, address, u32(parity) & 1, returns=bool_):
         tries = u32(tries + 1)
-        if tries % 64 == 0:
+        if tries % TRIES_PER_LOOK == 0:
             stop_after_failure()
 
 
@@ -169,6 +169,9 @@ def named_barrier(number: Any, threads: Const[int], wait: Const[bool] = True) ->
         require(0 < number < 16, f"there is no barrier {number}", "use 1 to 15; 0 is sync_threads")
     hint = "use a multiple of 32, up to 1024"
     require(threads % 32 == 0 and 0 < threads <= 1024, f"{threads} threads cannot meet", hint)
+    if target.kind == "cuda" and can_fail():
+        meet(number & 15, threads, wait, by_lanes=False)
+        return
     if target.kind == "cuda":
         asm(f"bar.{'sync' if wait else 'arrive'} $0, $1;", u32(number), threads)
         return
@@ -213,6 +216,8 @@ def set_max_registers(count: Const[int]) -> None:
     require(register_share() is not None, "set_max_registers needs launch bounds", hint)
     hint = "use a multiple of 8 from 24 to 256"
     require(count % 8 == 0 and 24 <= count <= 256, f"a thread cannot have {count} registers", hint)
+    if target.kind == "cuda" and can_fail():
+        reserve_registers(count - register_share())
     if target.kind == "cuda":
         asm(
             f"setmaxnreg.{'inc' if count > register_share() else 'dec'}.sync.aligned.u32 $0;", count

@@ -19,6 +19,7 @@ from pyptx.lang.cuda.exchange import (
     product_types,
     registers,
 )
+from pyptx.lang.cuda.meetings import gather_warpgroup
 from pyptx.lang.internal import is_known, observe, require, require_architecture, shared_at
 from pyptx.lang.memory import load
 from pyptx.lang.primitive import evaluated
@@ -115,6 +116,7 @@ def wgmma(accumulator: Accumulator, a: Any, b: SharedTile, add: Any = True) -> N
         _descriptors(b.T, b.shape[1]),
     )
     text = _text(accumulator.shape, len(right), size, types, transposed)
+    gather_warpgroup()
     if target.kind == "cuda" and is_known(add) and not add:
         values[:] = asm(text, 0, *right, *left, returns=(type(values[0]),) * len(values))
     elif target.kind == "cuda":
