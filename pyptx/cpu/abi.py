@@ -1,9 +1,10 @@
 """How Python calls a kernel compiled for the CPU.
 
-Each worker calls `run(parameters, launch, scratch, frames)`, which takes blocks from the shared
-`Launch` until none are left. `scratch` is its shared memory; `frames` has `frame_size()` bytes
-for each thread of a block. If the blocks of a cluster run together, `Launch` counts clusters, and
-both are for a whole one, with the blocks' shared memories CLUSTER_STRIDE apart.
+Each worker calls `run(parameters, launch, alarm, scratch, frames)`, which takes blocks from the
+shared `Launch` until none are left, or until its `Alarm` stops it. `scratch` is its shared memory;
+`frames` has `frame_size()` bytes for each thread of a block. If the blocks of a cluster run
+together, `Launch` counts clusters, and both are for a whole one, with the blocks' shared memories
+CLUSTER_STRIDE apart.
 """
 
 from __future__ import annotations
@@ -29,5 +30,14 @@ class Launch(ctypes.Structure):
     )
 
 
-Run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
+Answer = ctypes.CFUNCTYPE(ctypes.c_int32)
+
+
+class Alarm(ctypes.Structure):
+    """When it rings, the worker stops, unless it has an `answer` and that returns 0."""
+
+    _fields_ = (("rings", ctypes.c_int32), ("answer", Answer))
+
+
+Run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
 FrameSize = ctypes.CFUNCTYPE(ctypes.c_int64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -10,6 +11,7 @@ from pyptx.cpu.grid import module_text
 from pyptx.cpu.instrumented import CheckedEmitter
 from pyptx.cpu.loader import host_processor
 from pyptx.cpu.lowering import BareEmitter, CpuEmitter, Wait
+from pyptx.cpu.scheduler import BLOCK_BYTES
 from pyptx.errors import Span
 from pyptx.ir import ops
 from pyptx.ir.expand import expand_atomics, expand_narrow_floats
@@ -25,6 +27,7 @@ class HostCode(NamedTuple):
     llvm: str
     wait_sites: list[Wait]
     cluster: tuple[int, int, int]  # of the blocks that run together
+    stack_bytes: int  # roughly, and without recursion
     checked: tuple[int, list[Span | None]] | None  # the bytes in a granule, and the sites
 
 
@@ -49,7 +52,15 @@ def compile_kernel(module: Module, with_text: bool) -> HostCode:
         (emitter.granule, list(emitter.sites)) if isinstance(emitter, CheckedEmitter) else None
     )
     code = machine.emit_object(llvm_module)
-    return HostCode(code, text, emitter.wait_sites, emitter.cluster, checked)
+    return HostCode(code, text, emitter.wait_sites, emitter.cluster, _stack_bytes(emitter), checked)
+
+
+def _stack_bytes(emitter: CpuEmitter) -> int:
+    """Local arrays (twice, for the checker), a spill of every value, and the scheduler's state."""
+    total = BLOCK_BYTES * math.prod(emitter.cluster) if emitter.is_coroutine else 0
+    for op in emitter.module.walk():
+        total += 2 * op.attrs["buffer"].size if op.spec is ops.LOCAL else 8 * len(op.results)
+    return total
 
 
 def _function_text(emitter: BareEmitter, attributes: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 
-from pyptx.cpu import scheduler
+from pyptx.cpu import interruption, scheduler
 from pyptx.cpu.abi import CLUSTER_STRIDE, FRAME_ALIGN, Launch
 from pyptx.cpu.interior import build_probe
 from pyptx.cpu.lowering import AXES, BLOCK_PARAMS, THREAD_PARAMS, CpuEmitter
@@ -24,7 +24,8 @@ def module_text(e: CpuEmitter) -> str:
     if e.is_coroutine:
         warps = scheduler.WARP_FUNCTIONS if e.has_warp_ops else scheduler.NO_WARP_FUNCTIONS
         parts += [warps, scheduler.SCHEDULER]
-    parts += [_block(e, bool(probe)), _run(e), _frame_size(e), *e.globals.values()]
+    parts += [_block(e, bool(probe)), _run(e), _frame_size(e), interruption.FUNCTIONS]
+    parts += e.globals.values()
     # Tail calls would hide runaway recursion from the stack check.
     return "\n".join([*parts, 'attributes #0 = { nounwind "disable-tail-calls"="true" }\n'])
 
@@ -148,7 +149,7 @@ def _run(e: CpuEmitter) -> str:
     state_bytes = math.prod(e.cluster) * scheduler.BLOCK_BYTES * e.is_coroutine
     loads_text = "\n".join(loads)
     return f"""
-define void @run(ptr %parameters, ptr %launch, ptr %scratch, ptr %frames) #0 {{
+define void @run(ptr %parameters, ptr %launch, ptr %alarm, ptr %scratch, ptr %frames) #0 {{
 entry:
   %warps = alloca [{state_bytes} x i8], align 64
   call void @llvm.memset(ptr %warps, i8 0, i64 {state_bytes}, i1 0)
@@ -175,9 +176,9 @@ locate:
   %x.start = trunc i64 %first_column to i32
   br label %each
 each:
-  %number = phi i64 [%first, %locate], [%following, %next]
-  %cluster.x = phi i32 [%x.start, %locate], [%x.next, %next]
-  %row = phi i32 [%row.start, %locate], [%row.next, %next]
+  %number = phi i64 [%first, %locate], [%following, %go_on]
+  %cluster.x = phi i32 [%x.start, %locate], [%x.next, %go_on]
+  %row = phi i32 [%row.start, %locate], [%row.next, %go_on]
   %cluster.y = urem i32 %row, %down
   %cluster.z = udiv i32 %row, %down
 {_cluster(e)}
@@ -190,6 +191,9 @@ next:
   %step = zext i1 %carry to i32
   %row.next = add i32 %row, %step
   %following = add i64 %number, 1
+  %is_stopped = call i1 @must_stop(ptr %alarm)
+  br i1 %is_stopped, label %done, label %go_on
+go_on:
   %more = icmp ult i64 %following, %stop
   br i1 %more, label %each, label %take
 deadlock:
@@ -215,7 +219,13 @@ done:
 def _frame_size(e: CpuEmitter) -> str:
     if not e.is_coroutine:
         return "define i64 @frame_size() #0 { ret i64 0 }"
-    args = ["ptr %answer", *["i32 0"] * (len(THREAD_PARAMS) - 1), "ptr null", "ptr null"]
+    args = [
+        "ptr %answer",
+        "ptr null",
+        *["i32 0"] * (len(THREAD_PARAMS) - 2),
+        "ptr null",
+        "ptr null",
+    ]
     args += [f"{e.type(param.type)} poison" for param in e.module.entry.body.params]
     return f"""
 define i64 @frame_size() noinline #0 {{

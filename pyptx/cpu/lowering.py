@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from pyptx.cpu.abi import CLUSTER_STRIDE
+from pyptx.cpu.interruption import places_to_look
 from pyptx.cpu.scheduler import WARP, WARP_BYTES
 from pyptx.cpu.spins import READS_ATOMICALLY, atomic_spins
 from pyptx.errors import CompileError, Span
@@ -21,7 +22,7 @@ BLOCK_REGISTERS = [
     *(f"{name}.{axis}" for name in ("block_idx", "block_dim", "grid_dim") for axis in AXES),
     "dynamic_shared_bytes",
 ]
-BLOCK_PARAMS = ["ptr %scratch", *(f"i32 %{name}" for name in BLOCK_REGISTERS)]
+BLOCK_PARAMS = ["ptr %scratch", "ptr %alarm", *(f"i32 %{name}" for name in BLOCK_REGISTERS)]
 THREAD_PARAMS = [*BLOCK_PARAMS, *(f"i32 %thread_idx.{axis}" for axis in AXES), "i32 %linear"]
 
 _WARP_OPS = (ops.WARP_SYNC, ops.SHUFFLE, ops.BALLOT, ops.MATCH, ops.ACTIVE_MASK)
@@ -147,6 +148,12 @@ def _return(e: CpuEmitter, op: Op) -> None:
         memory.return_(e, op)
 
 
+def _call(e: CpuEmitter, op: Op) -> str | Sequence[str] | None:
+    results = memory.RULES[op.spec](e, op)
+    e.stop_if_asked()  # the callee may have stopped, and its results are then no good
+    return results
+
+
 def _call_address(e: CpuEmitter, op: Op) -> list[str]:
     callee = e.let(f"inttoptr {e.typed(op.args[0])} to ptr")
     return e.call([result.type for result in op.results], callee, e.typed(*op.args[1:]))
@@ -171,6 +178,7 @@ class CpuEmitter(Emitter):
         ops.DYNAMIC_SHARED: _shared,
         ops.ASM: _refuse_asm,
         ops.PURE_ASM: _refuse_asm,
+        ops.CALL: _call,
         ops.CALL_ADDRESS: _call_address,
         ops.RETURN: _return,
         ops.CLOCK: lambda e, op: e.call([I64], "@llvm.readcyclecounter", ""),
@@ -209,6 +217,7 @@ class CpuEmitter(Emitter):
         is_joint = any(op.spec in (ops.PEER, ops.CLUSTER_BARRIER) for op in all_ops)
         self.cluster = module.cluster if is_joint else (1, 1, 1)
         self.wait_sites: list[Wait] = []
+        self._places_to_look = places_to_look(module)
 
     def field(self, name: str, warp: str = "%warp") -> str:
         return f"ptr {self.let(f'getelementptr i8, ptr {warp}, i32 {WARP[name]}')}"
@@ -227,6 +236,23 @@ class CpuEmitter(Emitter):
                 "write the recursion as a loop, or give it a `px.Const` depth",
                 op.span,
             )
+        if op in self._places_to_look:
+            self.stop_if_asked()
+
+    def stop_if_asked(self) -> None:
+        """A coroutine that stops stays alive, so that no other thread passes a barrier."""
+        stop, go_on = self.fresh("stop"), self.fresh("go_on")
+        self.do(
+            f"br i1 {self.let('call i1 @must_stop(ptr %alarm)')}, label %{stop}, label %{go_on}"
+        )
+        self.start_block(stop)
+        if self.is_coroutine and self.function is self.module.entry:
+            self.do("br label %suspend")
+        elif results := self.function.results:
+            self.do(f"ret {self.tuple_type(results)} zeroinitializer")
+        else:
+            self.do("ret void")
+        self.start_block(go_on)
 
     def note_wait(self, op: Op) -> int:
         """Leave word of where this thread waits, in case it never goes on."""
@@ -286,6 +312,9 @@ class BareEmitter(CpuEmitter):
     def __init__(self, module: Module) -> None:
         super().__init__(module)
         self.is_coroutine, self.spins = False, set()
+
+    def stop_if_asked(self) -> None:
+        """These have no alarm."""
 
 
 # Only the coroutine can know its frame's size. Given no frame, it reports that in `%scratch`.

@@ -184,7 +184,7 @@ def _rolled(
     known = items.length.value if isinstance(items.length, ir.Constant) else None
 
     def unroll(op: ir.Op) -> None:
-        op.attrs["unroll"], op.attrs["copies"] = by, by
+        op.attrs["unroll"], op.attrs["copies"], op.attrs["turns"] = by, by, known
         is_short = known is not None and known <= _MAX_SHORT_LOOP
         if not by and is_short and cx.local_accesses > accesses:
             if _size(op.regions[0]) * (known or 0) <= _MAX_REGISTER_LOOP_OPS:

@@ -157,7 +157,7 @@ CALL_ADDRESS = _untyped("call_address", Effect.ORDER)  # a C function, at the fi
 # its results; REPEAT restarts the loop `target` with new parameters.
 BLOCK = _untyped("block", Effect.CONTROL)
 IF = OpSpec("if", Effect.CONTROL, lambda a, r: list(a) == [BOOL])
-LOOP = _untyped("loop", Effect.CONTROL)  # unroll, and how many copies that makes
+LOOP = _untyped("loop", Effect.CONTROL)  # of a `for`: turns, unroll, and the copies that makes
 EXIT = _untyped("exit", Effect.CONTROL)
 REPEAT = _untyped("repeat", Effect.CONTROL)
 RETURN = _untyped("return", Effect.CONTROL)

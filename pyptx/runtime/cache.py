@@ -16,7 +16,7 @@ from pyptx.frontend.dependencies import Dependencies
 from pyptx.ir.digest import digest
 from pyptx.ir.nodes import Options
 from pyptx.lang.signature import Signature
-from pyptx.runtime import locks, store
+from pyptx.runtime import locks, stacks, store
 from pyptx.runtime.binary import Binary, store_span
 from pyptx.runtime.devices.base import Compiler
 
@@ -142,7 +142,9 @@ def _compile(
     with entry.room_to_compile():
         result = entry.translate(roots, signature, options, compiler.target)
         texts = {"ir": to_text(result.module)} if with_texts else {}
-        output = compiler.compile(result.module, result.dependencies, with_texts)
+        output = stacks.call(
+            lambda: compiler.compile(result.module, result.dependencies, with_texts)
+        )
     binary = Binary(
         output.code,
         output.entry,

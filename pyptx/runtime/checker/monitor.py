@@ -17,7 +17,7 @@ from pyptx.cpu.loader import LoadedFunction, host_processor
 from pyptx.errors import KernelError, OutOfMemoryError, Span
 from pyptx.lang.signature import MAX_THREADS, NumberArg, Signature, Target
 from pyptx.lang.types import i64
-from pyptx.runtime import locks, log, store
+from pyptx.runtime import locks, log, stacks, store
 from pyptx.runtime.checker import accesses, ordering
 from pyptx.runtime.checker import state as s
 from pyptx.runtime.checker.state import Fault, State
@@ -91,9 +91,8 @@ def _function(function: Any) -> LoadedFunction:
             return compile_library(entry.translate((function,), signature, *settings, True).module)
 
     with locks.compiling:
-        return LoadedFunction(
-            store.memo(f"monitor {function.__name__} {host_processor()}", compile)
-        )
+        name = f"monitor {function.__name__} {host_processor()}"
+        return stacks.call(lambda: LoadedFunction(store.memo(name, compile)))
 
 
 def _new_arena() -> Any:

@@ -39,6 +39,7 @@ class CpuCompiler:
         code = compile_kernel(module, with_texts)
         waits = [(store_span(span, dependencies), in_warp) for span, in_warp in code.wait_sites]
         details: dict[str, Any] = {"waits": waits, "cluster": code.cluster}
+        details["stack_bytes"] = code.stack_bytes
         if code.checked:
             details["granule"] = code.checked[0]
             details["sites"] = [store_span(span, dependencies) for span in code.checked[1]]

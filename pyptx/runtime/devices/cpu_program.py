@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -21,8 +21,9 @@ from pyptx.errors import KernelError, OutOfMemoryError
 from pyptx.frontend import messages
 from pyptx.ir.shared_memory import round_up
 from pyptx.lang.signature import MAX_THREADS
-from pyptx.runtime import log
+from pyptx.runtime import log, stacks
 from pyptx.runtime.binary import Binary, load_span
+from pyptx.runtime.devices.cpu_signals import listener
 from pyptx.runtime.devices.host_queue import HostGraph, HostQueue
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 _WORTH_SHARING = 150e-6  # seconds of work, below which waking the other cores only costs time
 _CHUNKS_PER_WORKER = 16
+_SMALL_STACK = 16 << 10  # bytes that a kernel may take from any thread
 _MAX_COOPERATIVE_BLOCKS = 64
 _DEADLOCKS = {
     True: (
@@ -70,21 +72,25 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_workers.cache_clear)
 
 
-class _PerThread(threading.local):
+class _Scratch:
     size = -1
     address = 0
     owner: object = None
 
-    @cached_property
-    def log(self) -> log.Log:
-        return log.Log(np.zeros(messages.WORDS, np.uint64), lambda: None)
-
-    def scratch(self, size: int) -> int:
+    def reserve(self, size: int) -> int:
         """There is room for a checked kernel's header below it."""
         if size > self.size:
             self.address, self.owner = aligned(size + abi.SCRATCH_ALIGN, abi.SCRATCH_ALIGN)
             self.size = size
         return self.address + abi.SCRATCH_ALIGN
+
+
+class _PerThread(threading.local):
+    scratch: _Scratch | None = None  # None while in use: a signal's handler may launch too
+
+    @cached_property
+    def log(self) -> log.Log:
+        return log.Log(np.zeros(messages.WORDS, np.uint64), lambda: None)
 
 
 per_thread = _PerThread()
@@ -98,7 +104,8 @@ class CpuProgram:
         from pyptx.cpu.loader import LoadedKernel
 
         self._binary = binary
-        self._kernel = LoadedKernel(binary.code)
+        self._kernel = stacks.call(partial(LoadedKernel, binary.code))
+        self._is_deep = binary.needs_stack or binary.details["stack_bytes"] > _SMALL_STACK
         self._waits = [(load_span(x, dependencies), kind) for x, kind in binary.details["waits"]]
         self._cluster = binary.details["cluster"]
         self._sites = [load_span(span, dependencies) for span in binary.details.get("sites", ())]
@@ -143,20 +150,22 @@ class CpuProgram:
         state.dynamic_shared_bytes = geometry.shared
         frames = round_up(shared, abi.FRAME_ALIGN) + (together - 1) * abi.CLUSTER_STRIDE
 
-        def work() -> None:
-            size = frames + together * geometry.threads * self._kernel.frame_size
-            scratch = per_thread.scratch(size)
+        def work(alarm: abi.Alarm) -> None:
+            memory, per_thread.scratch = per_thread.scratch or _Scratch(), None
+            scratch = memory.reserve(frames + together * geometry.threads * self._kernel.frame_size)
             if monitor:
                 monitor.attach(scratch)
-            self._kernel.run(parameters, ctypes.addressof(state), scratch, scratch + frames)
+            pointers = ctypes.addressof(state), ctypes.addressof(alarm), scratch, scratch + frames
+            self._kernel.run(parameters, *pointers)
+            per_thread.scratch = memory
 
         try:
-            seconds = _spread(work, workers, geometry.cooperative)
+            seconds = _spread(work, workers, geometry.cooperative, self._is_deep)
         finally:
             if monitor:
                 monitor.close()
+            failure = output.drain() if output else None
         self._seconds_per_thread = seconds / (geometry.blocks * geometry.threads)
-        failure = output.drain() if output else None
         if monitor:
             failure = monitor.failure(self._sites, partial(self._locate, geometry)) or failure
         if not failures and (failure or state.stuck_site):
@@ -178,23 +187,33 @@ class CpuProgram:
         return log.failure(*_DEADLOCKS[is_warp_op], span, *place)
 
 
-def _spread(work: Callable[[], None], workers: int, all_at_once: bool) -> float:
+def _spread(
+    work: Callable[[abi.Alarm], None], workers: int, all_at_once: bool, is_deep: bool
+) -> float:
     """Run `work` here and in other threads. Returns the seconds that all spent."""
     pool = ThreadPoolExecutor(workers) if all_at_once else _workers()[0]
-    start, helpers = time.perf_counter(), list[Any]()
+    start, helpers, alarm = time.perf_counter(), list[Future[None]](), abi.Alarm()
     try:
         with suppress(RuntimeError):  # the interpreter is shutting down
-            helpers.extend(pool.submit(work) for _ in range(workers - 1))
-        work()
-    finally:
+            helpers.extend(stacks.submit(pool, partial(work, alarm)) for _ in range(workers - 1))
+        if stacks.is_main_thread():
+            with listener() as own_alarm:
+                work(own_alarm)
+        elif is_deep:
+            stacks.call(partial(work, alarm))
+        else:
+            work(alarm)
         started = [helper for helper in helpers if not helper.cancel()]
-        _wait_without_interruption(started)
-    for helper in started:
-        helper.result()
+        for helper in started:
+            helper.result()
+    except BaseException:
+        alarm.rings = True
+        _wait_without_interruption([helper for helper in helpers if not helper.cancel()])
+        raise
     return (time.perf_counter() - start) * (1 + len(started))
 
 
-def _wait_without_interruption(futures: list[Any]) -> None:
+def _wait_without_interruption(futures: list[Future[None]]) -> None:
     """The workers use the launch's arrays, so not even Ctrl-C may let go of those early."""
     try:
         if futures:

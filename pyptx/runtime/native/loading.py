@@ -12,7 +12,7 @@ import sysconfig
 from collections.abc import Callable
 from typing import Any
 
-from pyptx.runtime import locks, store
+from pyptx.runtime import locks, stacks, store
 from pyptx.runtime.native.format import Api
 
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
@@ -85,7 +85,8 @@ def load(functions: dict[str, int], objects: dict[str, object]) -> Callable[...,
         table
     )
     with locks.compiling:
-        code = store.memo(f"launcher {platform.machine()} {offset}", lambda: _compile(offset))
+        name = f"launcher {platform.machine()} {offset}"
+        code = store.memo(name, lambda: stacks.call(lambda: _compile(offset)))
     if not code or not (address := _executable(code)):
         return None
     definition = _MethodDefinition(b"launch", address, _FASTCALL_WITH_KEYWORDS, None)
