@@ -13,6 +13,7 @@ import numpy as np
 
 from pyptx.errors import CompileError
 from pyptx.frontend import calls, operators, promotion, reports, structs
+from pyptx.frontend.aggregates import leaves
 from pyptx.frontend.builtin_rules import to_integer
 from pyptx.frontend.context import Context
 from pyptx.frontend.promotion import FLOAT, INT, coerce, is_complex, kind_of, to_ir, unify
@@ -21,6 +22,7 @@ from pyptx.frontend.values import (
     Complex,
     Const,
     Number,
+    Tuple,
     Value,
     constant_element,
     describe,
@@ -32,7 +34,7 @@ from pyptx.frontend.values import (
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.types import BOOL, F32, F64, U32, U64, UNSIGNED
-from pyptx.lang import bits, complex_numbers, internal, numeric
+from pyptx.lang import bits, complex_numbers, extremes, internal, numeric
 from pyptx.lang.layout import Struct
 
 _ONE_ARGUMENT = (
@@ -248,6 +250,12 @@ def _like(cx: Context, value: Value, model: Value) -> Value:
         parts = promotion.parts_of(model)
         return Complex(*(coerce(cx, x, kind_of(parts[0])) for x in promotion.parts_of(value)))
     return coerce(cx, value, kind_of(model))
+
+
+@rule(extremes.nan_flags)
+def _nan_flags(cx: Context, value: Value) -> Value:
+    floats = [Number(leaf) for leaf in leaves(cx.state, value) if leaf.type.is_float]
+    return Tuple(tuple(calls.call_function(cx, numeric.isnan, x) for x in floats))
 
 
 def _require_integer(cx: Context, value: Value, what: str) -> Number:

@@ -12,6 +12,7 @@ from typing import Any
 from pyptx.lang import atomic, warp
 from pyptx.lang.bits import ffs
 from pyptx.lang.compile_time import Const, unroll
+from pyptx.lang.extremes import Combine, associative
 from pyptx.lang.internal import block_word, choose, stash, unstash, zero_like
 from pyptx.lang.threads import block_dim, lane_id, sync_count, sync_threads, warp_id
 from pyptx.lang.types import u32
@@ -35,23 +36,23 @@ def sum(value: Any) -> Any:
 
 
 def min(value: Any) -> Any:
-    """The smallest `value`, in every thread."""
+    """The smallest `value`, in every thread. A NaN loses to a number."""
     return reduce(value, builtins.min)
 
 
 def max(value: Any) -> Any:
-    """The largest `value`, in every thread."""
+    """The largest `value`, in every thread. A NaN loses to a number."""
     return reduce(value, builtins.max)
 
 
-def reduce(value: Any, op: warp._Combine) -> Any:
+def reduce(value: Any, op: Combine) -> Any:
     """All threads' values combined in thread order, in every thread. `op` must be associative."""
-    return _combine_warps(warp.reduce(value, op), op)
+    return _combine_warps(warp.reduce(value, op), associative(op))
 
 
 def scan(
     value: Any,
-    op: warp._Combine = operator.add,
+    op: Combine = operator.add,
     exclusive: Const[bool] = False,
     initial: Any = None,
 ) -> Any:
@@ -59,6 +60,7 @@ def scan(
 
     An `exclusive` scan leaves this thread out; the first then gets `initial`, or else zero.
     """
+    op = associative(op)
     lanes = warp.ballot(True)
     result = warp._scan(value, op, lanes)
     earlier = _publish(result, lanes) & u32((1 << warp_id()) - 1)
@@ -77,7 +79,7 @@ def scan(
     return choose(is_empty, initial, op(initial, result))
 
 
-def _combine_warps(value: Any, op: warp._Combine) -> Any:
+def _combine_warps(value: Any, op: Combine) -> Any:
     total = _fold(_publish(value, warp.ballot(True)), op, value)
     sync_threads()  # the next call reuses the slots
     return total
@@ -99,7 +101,7 @@ def _publish(value: Any, lanes: Any) -> Any:
     return present[0]
 
 
-def _fold(warps: Any, op: warp._Combine, model: Any) -> Any:
+def _fold(warps: Any, op: Combine, model: Any) -> Any:
     first = ffs(warps) - 1
     total = unstash(first, model)
     for slot in unroll(range(first + 1, warp._highest_lane(warps) + 1), by=1):

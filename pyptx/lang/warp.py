@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from pyptx.lang.bits import clz
 from pyptx.lang.compile_time import Const, unroll
+from pyptx.lang.extremes import Combine, associative
 from pyptx.lang.internal import choose, shuffle_words, zero_like
 from pyptx.lang.primitive import primitive
 from pyptx.lang.threads import lane_id
@@ -35,7 +35,6 @@ __all__ = [
     "sum",
 ]
 
-_Combine = Callable[[Any, Any], Any]
 _ALL_LANES = 0xFFFFFFFF
 _DISTANCES = (1, 2, 4, 8, 16)
 
@@ -91,23 +90,23 @@ def sum(value: Any, mask: Any = None) -> Any:
 
 
 def min(value: Any, mask: Any = None) -> Any:
-    """The smallest `value`, in every lane."""
+    """The smallest `value`, in every lane. A NaN loses to a number."""
     return reduce(value, builtins.min, mask)
 
 
 def max(value: Any, mask: Any = None) -> Any:
-    """The largest `value`, in every lane."""
+    """The largest `value`, in every lane. A NaN loses to a number."""
     return reduce(value, builtins.max, mask)
 
 
-def reduce(value: Any, op: _Combine, mask: Any = None) -> Any:
+def reduce(value: Any, op: Combine, mask: Any = None) -> Any:
     """All lanes' values combined in lane order, in every lane. `op` must be associative."""
-    return _reduce(value, op, mask, False)
+    return _reduce(value, associative(op), mask, False)
 
 
 def scan(
     value: Any,
-    op: _Combine = operator.add,
+    op: Combine = operator.add,
     exclusive: Const[bool] = False,
     mask: Any = None,
     initial: Any = None,
@@ -116,6 +115,7 @@ def scan(
 
     An `exclusive` scan leaves this lane out; the first lane then gets `initial`, or else zero.
     """
+    op = associative(op)
     lanes = ballot(True, mask)
     result = _scan(value, op, lanes)
     if initial is not None:
@@ -136,7 +136,7 @@ def _lane_below(lanes: Any) -> Any:
     return i32(_highest_lane(lanes & u32((1 << lane_id()) - 1)))
 
 
-def _reduce(value: Any, op: _Combine, mask: Any, commutes: Const[bool]) -> Any:
+def _reduce(value: Any, op: Combine, mask: Any, commutes: Const[bool]) -> Any:
     lanes = ballot(True, mask)
     if lanes != _ALL_LANES:
         return shuffle(_scan_with_gaps(value, op, lanes), _highest_lane(lanes), lanes)
@@ -148,7 +148,7 @@ def _reduce(value: Any, op: _Combine, mask: Any, commutes: Const[bool]) -> Any:
     return total
 
 
-def _scan(value: Any, op: _Combine, lanes: Any) -> Any:
+def _scan(value: Any, op: Combine, lanes: Any) -> Any:
     if lanes != _ALL_LANES:
         return _scan_with_gaps(value, op, lanes)
     total = choose(True, value, value)
@@ -159,7 +159,7 @@ def _scan(value: Any, op: _Combine, lanes: Any) -> Any:
     return total
 
 
-def _scan_with_gaps(value: Any, op: _Combine, lanes: Any) -> Any:
+def _scan_with_gaps(value: Any, op: Combine, lanes: Any) -> Any:
     """Each lane holds the values after lane `source`, and doubles its reach at every step."""
     total = choose(True, value, value)
     source = _lane_below(lanes)

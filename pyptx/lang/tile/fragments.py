@@ -15,6 +15,7 @@ from pyptx.errors import CompileError
 from pyptx.lang import warp
 from pyptx.lang.compile_time import Const
 from pyptx.lang.cuda.packed import pack_pairs
+from pyptx.lang.extremes import associative
 from pyptx.lang.internal import require
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.threads import lane_id, warp_id
@@ -84,6 +85,7 @@ class Accumulator:
 
         With `whole=False`, only this thread's are; `px.tile.across_row` combines those results.
         """
+        op = associative(op)
         values, results = self.values, []
         for places in _row_places(self.shape, self.warps):
             even, odd = values[places[0]], values[places[0] + 1]
@@ -126,6 +128,7 @@ def first_row(warps: Const[int]) -> int:
 
 def across_row(value: Any, op: Callable[[Any, Any], Any]) -> Any:
     """`value`, combined over the four lanes that share a row of an accumulator."""
+    op = associative(op)
     value = op(value, warp.shuffle_xor(value, 1))
     return op(value, warp.shuffle_xor(value, 2))
 
