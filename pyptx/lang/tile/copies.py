@@ -9,7 +9,7 @@ from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.cp_async import cp_async
 from pyptx.lang.internal import require, space_of
 from pyptx.lang.threads import thread_idx
-from pyptx.lang.tile.fragments import Accumulator, require_accumulator
+from pyptx.lang.tile.fragments import Accumulator, require_accumulator, row_places
 from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile
 
 
@@ -23,7 +23,7 @@ def copy_async(
 ) -> None:
     """Start filling `tile` from `matrix` at `corner`, by the block's first `threads` along x.
 
-    Rows and `corner` must be aligned to 16 bytes. What lies beyond the matrix becomes zero;
+    Rows and `corner` must be aligned to 16 bytes. What lies outside the matrix becomes zero;
     `edge=False` promises that nothing does. Finish with `cp_async_commit` and `cp_async_wait`.
     """
     require_tile(tile, "the target")
@@ -35,12 +35,13 @@ def copy_async(
     hint = f"use a multiple of {across}, the number of 16-byte runs in a row"
     require(threads % across == 0, f"{threads} threads cannot share this copy evenly", hint)
     first, column = thread_idx.x // across, thread_idx.x % across * width
-    left = corner[1] + column
+    start, left = int(corner[0]) + first, int(corner[1]) + column
+    is_within_row = 0 <= left < matrix.shape[1]
     for i in unroll(range(0, tile.shape[0], threads // across)):
         if i + threads // across <= tile.shape[0] or first + i < tile.shape[0]:
-            top = corner[0] + first + i
+            top = start + i
             if edge:
-                is_inside = top < matrix.shape[0] and left < matrix.shape[1]
+                is_inside = 0 <= top < matrix.shape[0] and is_within_row
                 place = (top if is_inside else 0, left if is_inside else 0)
                 count = matrix.shape[1] - left if is_inside else 0
                 cp_async(tile, (first + i, column), matrix, place, width, count)
@@ -51,12 +52,21 @@ def copy_async(
 def store(matrix: Any, corner: Any, accumulator: Accumulator, edge: Const[bool] = True) -> None:
     """Write an accumulator into `matrix` at `corner`, straight from the registers.
 
-    What lies beyond the matrix is dropped; `edge=False` promises that nothing does.
+    What lies outside the matrix is dropped; `edge=False` promises that nothing does.
     """
     _require_matrix(matrix)
     require_accumulator(accumulator)
-    values, positions = accumulator.values, accumulator.positions
-    for i in unroll(range(0, len(values), 2)):
-        row, column = corner[0] + positions[i][0], corner[1] + positions[i][1]
-        count = None if not edge else matrix.shape[1] - column if row < matrix.shape[0] else 0
-        memory.store(matrix, (row, column), values[i : i + 2], count)
+    values, (height, width) = accumulator.values, matrix.shape
+    left = int(corner[1]) + accumulator._origin()[1]
+    columns = [left + j for j in range(0, accumulator.shape[1], 8)]
+    counts = [width - j if j >= 0 else 0 for j in columns] if edge else [None] * len(columns)
+    places_by_row = row_places(accumulator.shape, accumulator.warps)
+    for i, places in zip(accumulator.rows, places_by_row, strict=True):
+        row = int(corner[0]) + i
+        if not edge or 0 <= row < height:
+            for column, count, k in zip(columns, counts, places, strict=True):
+                memory.store(matrix, (row, column), values[k : k + 2], count)
+            if edge and left < 0 and width > 0:
+                pair, gap = divmod(-1 - left, 8)
+                if gap == 0 and pair < len(places):  # the left edge cuts this pair in two
+                    matrix[row, 0] = [values[k + 1] for k in places][pair]

@@ -87,7 +87,7 @@ class Accumulator:
         """
         op = associative(op)
         values, results = self.values, []
-        for places in _row_places(self.shape, self.warps):
+        for places in row_places(self.shape, self.warps):
             even, odd = values[places[0]], values[places[0] + 1]
             for i in places[1:]:
                 even, odd = op(even, values[i]), op(odd, values[i + 1])
@@ -175,7 +175,7 @@ def _row_numbers(shape: Any, warps: int) -> tuple[int, ...]:
 
 
 @evaluated
-def _row_places(shape: Any, warps: int) -> tuple[tuple[int, ...], ...]:
+def row_places(shape: Any, warps: int) -> tuple[tuple[int, ...], ...]:
     """For each row, where its pairs of values start."""
     numbers = _row_numbers(shape, warps)
     return tuple(
