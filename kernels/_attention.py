@@ -17,11 +17,12 @@ from pyptx import cuda, tile
 from . import _hopper
 from ._arguments import Call, Layout, capability, interned, is_integer, layout_of, multiprocessors
 from ._indexing import blocks, unravel
-from ._softmax_steps import OnlineSoftmax, masked
+from ._softmax_steps import OnlineSoftmax, Scales, masked, scales_for
 
 _QUERIES = 128  # for a block
 _MMA_KEYS, _MMA_THREADS = 64, 256
 _MAX_LENGTH = 1 << 30
+_MAX_SCALE = 2.0**127
 
 
 class _Plan(NamedTuple):
@@ -52,7 +53,7 @@ def _locate(number: int, q: Any, k: Any, offset: Any, keys: px.Const[int]) -> _W
 
 @px.kernel(max_threads=_hopper.THREADS, min_blocks=1)
 def _by_wgmma(
-    q: Any, k: Any, v: Any, out: Any, scale: float, offset: Any, count: int, plan: px.Const[_Plan]
+    q: Any, k: Any, v: Any, out: Any, scales: Scales, offset: Any, count: int, plan: px.Const[_Plan]
 ) -> None:
     queries = tile.shared((_QUERIES, plan.head), q.dtype)
     keys, values = (tile.shared((2, plan.keys, plan.head), q.dtype) for _ in range(2))
@@ -91,7 +92,7 @@ def _by_wgmma(
 
     def compute(work: _Work) -> None:
         top, mine = work.top + 64 * (group - 1), queries.part((64, plan.head), group - 1)
-        softmax, sums = OnlineSoftmax.start(scale), tile.zeros((64, plan.head), warps=4)
+        softmax, sums = OnlineSoftmax.start(scales), tile.zeros((64, plan.head), warps=4)
         scores, last = tile.zeros((64, plan.keys), warps=4), work.steps - 1
         q_pipe.wait()
         cuda.wgmma(scores, mine, keys[k_pipe.wait()].T, add=False)
@@ -148,7 +149,7 @@ def _by_wgmma(
 
 @px.kernel(max_threads=_MMA_THREADS)
 def _by_mma(
-    q: Any, k: Any, v: Any, out: Any, scale: float, offset: Any, head: px.Const[int]
+    q: Any, k: Any, v: Any, out: Any, scales: Scales, offset: Any, head: px.Const[int]
 ) -> None:
     """Each warp has 16 queries. The next keys and values arrive while it works on these."""
     work, queries = (
@@ -169,7 +170,7 @@ def _by_mma(
     px.sync_threads()
     top, mine = work.top + 16 * px.warp_id(), queries.part((16, head), px.warp_id())
     factors = [cuda.ldmatrix(mine.part((16, 32), 0, j), "a") for j in range(head // 32)]
-    softmax, sums = OnlineSoftmax.start(scale), tile.zeros((16, head))
+    softmax, sums = OnlineSoftmax.start(scales), tile.zeros((16, head))
     for step in px.unroll(range(work.steps), by=1):
         if step + 1 < work.steps:
             fetch(step + 1)
@@ -230,20 +231,25 @@ def attention(
     is_offset = is_integer(offset, 0, 1 << 63) and (causal or not offset)
     call.require(is_offset, f"`offset` cannot be {offset!r}", "use 0 or more, with `causal=True`")
     scale = head**-0.5 if scale is None else float(scale)
-    call.require(0 < scale < math.inf, f"`scale` cannot be {scale}", "use a positive number")
+    call.require(0 < scale < _MAX_SCALE, f"`scale` cannot be {scale}", "use a positive f32")
     call.require(length or not x.size, "there are no keys", "pass at least one")
     generation, processors = capability(call.device), multiprocessors(call.device)
     call.require(generation >= 80, "this GPU lacks the instructions", "it needs sm_80")
     result = call.output(x.shape, x.dtype, Layout.has_vectors)
     if not x.size:
         return call.finish(result)
-    arrays = [a if layout_of(a).has_vectors() else call.with_vectors(a) for a in call.arrays]
-    shift = min(int(offset), length) if causal else None
+    q, k, v = call.arrays
+    if causal and queries + int(offset) < length:
+        # No query sees the rest. A mask would not do: a weight of 0 times a NaN value is NaN.
+        length = queries + int(offset)
+        k, v = k[..., :length, :], v[..., :length, :]
+    arrays = [a if layout_of(a).has_vectors() else call.with_vectors(a) for a in (q, k, v)]
+    scales, shift = scales_for(scale), min(int(offset), length) if causal else None
     count = math.prod(batch) * blocks(queries, _QUERIES)
     if generation == 90:
         plan = _plan(head, length, shift, count, processors)
         grid = min(blocks(count, plan.run), processors)
-        _by_wgmma[grid, _hopper.THREADS](*arrays, result, scale, shift, count, plan)
+        _by_wgmma[grid, _hopper.THREADS](*arrays, result, scales, shift, count, plan)
     else:
-        _by_mma[count, _MMA_THREADS](*arrays, result, scale, shift, head)
+        _by_mma[count, _MMA_THREADS](*arrays, result, scales, shift, head)
     return call.finish(result)
