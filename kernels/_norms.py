@@ -9,14 +9,11 @@ import pyptx as px
 from pyptx import cuda
 
 from ._arguments import FLOATS, Call, is_contiguous, multiprocessors
+from ._moments import moments
 from ._reduce import reduce
 from ._rows import Plan, Row, as_rows, plan_for, row_kernel, wide
 
 _RESIDENT_THREADS = 512  # on a multiprocessor, in the backward pass
-
-
-def _total(row: Row) -> Any:
-    return row.reduce(lambda x, *_: (x,), operator.add, (0,))[0]
 
 
 def _forward(
@@ -29,12 +26,15 @@ def _forward(
     plan: px.Const[Plan],
 ) -> None:
     row = Row.of(plan, number := px.global_idx.x // plan.group, x)
-    mean = _total(row) / x.shape[1] if is_centred else wide(x.dtype)(0)
-    (squares,) = row.reduce(lambda value: ((value - mean) * (value - mean),), operator.add, (0,))
-    scale = px.rsqrt(squares / x.shape[1] + eps)
+
+    def terms(value: Any) -> Any:
+        return (value * value, value) if is_centred else (value * value,)
+
+    row, scale, means = moments(row, wide(x.dtype)(1) / x.shape[1], eps, is_centred, terms)
+    shift = means[1] * scale if is_centred else 0.0
 
     def result(value: Any, *column: Any) -> Any:
-        value = (value - mean) * scale
+        value = value * scale - shift
         value = value if weight is None else value * column[0]
         return value if bias is None else value + column[-1]
 
@@ -57,23 +57,28 @@ def _backward(
     sums = [[[dtype(0)] * plan.width for _ in range(1 + is_centred)] for _ in range(plan.runs)]
     share = dtype(1) / length  # a division would be a long step between the loads and the stores
 
+    def terms(value: Any, slope: Any, factor: Any = 1) -> Any:
+        if is_centred:
+            return value * value, value, slope * factor, slope * factor * value
+        return value * value, slope * factor * value
+
     def take_row(number: int) -> None:
         row = Row.of(plan, number, x, dy)
         for start in row.starts():
             if number + groups < rows and start < length:
                 cuda.prefetch(x, (number + groups, start))
                 cuda.prefetch(dy, (number + groups, start))
-        mean = _total(row) * share if is_centred else dtype(0)
-
-        def terms(value: Any, slope: Any, factor: Any = 1) -> Any:
-            return (value - mean) * (value - mean), slope * factor * (value - mean), slope * factor
-
-        squares, dot, total = row.reduce(terms, operator.add, (0, 0, 0), *vectors)
-        scale = px.rsqrt(squares * share + eps)
-        tilt, shift = dot * share * scale * scale * scale, total * share * scale
+        row, scale, means = moments(row, share, eps, is_centred, terms, *vectors)
+        gain = scale * row.factor  # the scale of the values as they were given
+        if is_centred:
+            _, mean, mean_slope, dot = means
+            shift, drift, dot = mean * scale, mean_slope * gain, dot - mean * mean_slope
+        else:
+            shift, dot = 0.0, means[1]
+        tilt = dot * scale * gain  # in this order, no product is much smaller than the result
 
         def add(i: Any, start: int, runs: Any, _: Any) -> None:
-            shares = [s * (v - mean) * scale for v, s in zip(*runs, strict=True)], runs[1]
+            shares = [s * (v * scale - shift) for v, s in zip(*runs, strict=True)], runs[1]
             for n in px.unroll(range(1 + is_centred)):
                 before = px.load(mine[n], start, plan.width) if i is None else sums[i][n]
                 after = list(map(operator.add, before, shares[n]))
@@ -83,14 +88,12 @@ def _backward(
                     sums[i][n][:] = after
 
         def result(value: Any, slope: Any, factor: Any = 1) -> Any:
-            along = (value - mean) * tilt
-            return slope * factor * scale - (along + shift if is_centred else along)
+            along = (value * scale - shift) * tilt
+            return slope * factor * gain - (along + drift if is_centred else along)
 
         if number < rows:
             row.visit(add)
         row.write(dx, number, result, *vectors)
-        if not is_centred and plan.group > 32:  # else each reduction has the other's barrier
-            px.sync_threads()
 
     first = px.block_idx.x * (plan.block // plan.group)
     for base in px.unroll(range(first, rows, groups), by=1):

@@ -77,6 +77,16 @@ def combine(plan: px.Const[Plan], value: Any, op: Any) -> Any:
     return value
 
 
+def any_row(plan: px.Const[Plan], condition: Any) -> Any:
+    """Whether it holds for any of the rows that must `combine` together.
+
+    This is also the barrier that a loop needs between two turns.
+    """
+    if plan.group > 32:
+        condition = px.block.any(condition)
+    return px.warp.any(condition)  # from a vote, ptxas knows that the lanes stay together
+
+
 @dataclass(frozen=True)
 class Row:
     """The same row of several matrices. Functions get an element of each, as f32 or f64."""
@@ -84,6 +94,8 @@ class Row:
     plan: px.Const[Plan]
     sources: Any
     held: Any
+    factor: Any = None  # see `moved`
+    origin: Any = None
 
     @staticmethod
     def of(plan: px.Const[Plan], number: int, *matrices: Any) -> Row:
@@ -93,6 +105,14 @@ class Row:
         last = len(sources[0]) - plan.width
         starts = [x if plan.is_whole else min(x, last) for x in row.starts()]
         return Row(plan, sources, tuple([row.read(x, *sources) for x in starts]))
+
+    def first_runs(self) -> Any:
+        return tuple([runs[0] for runs in self.held])
+
+    def moved(self, first_runs: Any, factor: Any, origin: Any) -> Row:
+        """With `x * factor - origin` in the first matrix. `first_runs` must already be so."""
+        held = [[first, *runs[1:]] for first, runs in zip(first_runs, self.held, strict=True)]
+        return Row(self.plan, self.sources, held, factor, origin)
 
     def starts(self) -> Any:
         group, width, runs, _ = self.plan
@@ -109,7 +129,10 @@ class Row:
             take(i, start, self.held[i], is_whole or start < length)
         if not self.plan.runs:
             for run in px.unroll(range(px.thread_idx.x, length // width, group), by=4):
-                take(None, run * width, self.read(run * width, *self.sources), True)
+                runs = self.read(run * width, *self.sources)
+                if self.factor is not None:
+                    runs[0] = [x * self.factor - self.origin for x in runs[0]]
+                take(None, run * width, runs, True)
 
     def reduce(self, function: Any, op: Any, identity: Any, *vectors: Any) -> Any:
         """`function` also gets the column's element of each of `vectors`, and gives a tuple."""
@@ -118,7 +141,7 @@ class Row:
 
         def take(_: Any, start: int, runs: Any, exists: Any) -> None:
             others = self.read(start if self.plan.is_whole else min(start, last), *vectors)
-            results = [function(*column) for column in zip(*runs, *others, strict=True)]
+            results = tuple(map(function, *runs, *others))
             for i, parts in px.unroll(enumerate(zip(*results, strict=True))):
                 total = op(totals[i], reduce(op, parts))  # a chain, so that products fuse
                 totals[i] = total if exists else totals[i]
@@ -129,7 +152,7 @@ class Row:
     def write(self, target: Any, number: int, function: Any, *vectors: Any) -> None:
         def take(_: Any, start: int, runs: Any, exists: Any) -> None:
             if exists and number < len(target):
-                columns = zip(*runs, *self.read(start, *vectors), strict=True)
-                px.store(target[number], start, [function(*column) for column in columns])
+                results = map(function, *runs, *self.read(start, *vectors))
+                px.store(target[number], start, tuple(results))
 
         self.visit(take)

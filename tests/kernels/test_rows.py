@@ -28,9 +28,9 @@ def softmax(x):
     return weights / weights.sum(-1, keepdims=True)
 
 
-def norm(x, is_centred):
+def norm(x, is_centred, eps=1e-5):
     x = x - x.mean(-1, keepdims=True) * is_centred
-    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps)
 
 
 def pulled_back(function, x, slope):
@@ -74,11 +74,29 @@ def test_many_rows_views_and_no_weights(device):
     x, dy = normal(2600, 41) + 1000, normal(2600, 40)
     view, plain = px.asarray(x)[:, 1:], norm(x[:, 1:].astype(float), True)
     dx, weight, bias = kernels.layer_norm_backward(dy, view)
-    assert_rounded(dx, pulled_back(lambda z: norm(z, True), x[:, 1:], dy), 1e-3)
-    assert_rounded(weight, (dy * plain).sum(0), 2e-2)
+    assert_rounded(dx, pulled_back(lambda z: norm(z, True), x[:, 1:], dy), unit(px.f32))
+    assert_rounded(weight, (dy * plain).sum(0), 1e-3)
     assert_rounded(bias, dy.astype(float).sum(0), 1e-3)
     assert kernels.layer_norm(view, out=view) is view
-    assert_rounded(view, plain, 3e-4)  # the mean's own rounding, at 1000
+    assert_rounded(view, plain, unit(px.f32))
+
+
+@pytest.mark.parametrize(
+    "length", [5, costly(40, on=["webgpu"]), costly(1000, on=["webgpu"]), costly(33_000)]
+)
+def test_hard_rows_beside_ordinary_ones(device, length):
+    """Rows that share a warp or a block take extra turns together, which must not harm them."""
+    x, dy = normal(16, length), normal(16, length, seed=1)
+    x[1:12:2] = np.array([[12345.678], [0.1], [-1e-7], [7e18], [-3.4e38], [np.nan]])
+    x[13], x[15] = x[13] * 2.0**100, x[15] + 1e6
+    varied = [*range(0, 16, 2), 13, 15]
+    dx = pulled_back(lambda z: norm(z, True), x[varied], dy[varied].astype(float))
+    slack = unit(px.f32) * abs(dx).max(-1, keepdims=True)
+    assert_rounded(kernels.layer_norm_backward(dy, x)[0].numpy()[varied], dx, slack)
+    for eps in (1e-5, 1e-30):
+        y = kernels.layer_norm(x, eps=eps).numpy()
+        assert (y[1:10:2] == 0).all() and np.isnan(y[11]).all()
+        assert_rounded(y[varied], norm(x[varied].astype(float), True, eps), unit(px.f32))
 
 
 def test_bad_arguments(cpu):
