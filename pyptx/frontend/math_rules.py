@@ -34,7 +34,7 @@ from pyptx.frontend.values import (
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.types import BOOL, F32, F64, U32, U64, UNSIGNED
-from pyptx.lang import bits, complex_numbers, extremes, internal, numeric
+from pyptx.lang import bits, complex_functions, complex_numbers, extremes, internal, numeric
 from pyptx.lang.layout import Struct
 
 _ONE_ARGUMENT = (
@@ -56,6 +56,23 @@ _NUMPY_IN_LIBRARY = (
     "logical_xor modf radians reciprocal sign signbit square where"
 )
 _NUMPY_UNIFIED = "fmod gcd lcm maximum minimum"
+_CMATH = "acos acosh asin asinh atan atanh cos cosh exp log10 phase polar sin sinh sqrt tan tanh"
+_NUMPY_COMPLEX_FUNCTIONS = (
+    "acos acosh asin asinh atan atanh cos cosh exp exp2 expm1 log log10 log1p log2 sin sinh sqrt "
+    "tan tanh"
+)
+_NUMPY_COMPLEX_ARITHMETIC = (
+    "float_power fmax fmin greater greater_equal less less_equal maximum minimum reciprocal rint "
+    "sign"
+)
+_ON_COMPLEX = {
+    getattr(np, name): getattr(module, name)
+    for module, names in (
+        (complex_functions, _NUMPY_COMPLEX_FUNCTIONS),
+        (complex_numbers, _NUMPY_COMPLEX_ARITHMETIC),
+    )
+    for name in names.split()
+}
 _NUMPY_OPERATORS = {
     **{"subtract": operator.sub, "divide": operator.truediv, "floor_divide": operator.floordiv},
     **{
@@ -72,7 +89,7 @@ _NUMPY_OPERATORS = {
     **{
         "rad2deg": math.degrees,
         "conjugate": complex_numbers.conjugate,
-        "angle": complex_numbers.phase,
+        "angle": complex_functions.phase,
     },
     **{"bitwise_count": numeric.bit_count},
 }
@@ -130,11 +147,8 @@ def _define(function: Any, translate: Rule, arity: int | None = None) -> None:
             )
             raise CompileError(problem, "check the arguments of the call")
         literals = [arg.value for arg in args if isinstance(arg, Const) and is_literal(arg)]
-        is_modest = all(abs(x) < 1e4 for x in literals) or function not in (
-            math.factorial,
-            math.comb,
-            math.perm,
-        )
+        can_explode = function in (math.factorial, math.comb, math.perm)
+        is_modest = not can_explode or all(abs(x.real) < 1e4 for x in literals)
         if (
             len(literals) == len(args)
             and not keywords
@@ -161,14 +175,20 @@ def _integer_fold(function: object, empty: int, cx: Context, /, *args: Value) ->
     )
 
 
-def _real_or_complex(name: str, cx: Context, /, *args: Value) -> Value:
-    if any(map(is_complex, args)) and hasattr(complex_numbers, name):
-        return calls.call_function(cx, getattr(complex_numbers, name), *args)
-    return _c_function(name, cx, *args)
+def _real_or_complex(
+    on_reals: Rule, on_complex: object, cx: Context, /, *args: Value
+) -> Value | None:
+    if any(map(is_complex, args)):
+        return _of_complex(on_complex, cx, *args)
+    return on_reals(cx, *args)
 
 
-def _of_complex(function: object, cx: Context, z: Value, /) -> Value:
-    return calls.call_function(cx, function, promotion.make_complex(cx, *promotion.parts_of(z)))
+def _of_complex(function: object, cx: Context, /, *args: Value, **keywords: Value) -> Value:
+    """Call `function` with `args` as complex numbers of one type."""
+    pairs = [promotion.parts_of(structs.as_number(cx, arg)) for arg in args]
+    parts = [part for pair in pairs for part in pair]
+    numbers: list[Value] = [promotion.make_complex(cx, *pair, parts) for pair in pairs]
+    return calls.call(cx, Const(function), numbers, keywords)
 
 
 def _unified(function: object, least: Any, cx: Context, /, *args: Value) -> Value:
@@ -206,20 +226,24 @@ def _define_math() -> None:
     _define(math.factorial, _library(numeric.perm), 1)
     _define(math.gcd, partial(_integer_fold, numeric.gcd, 0))
     _define(math.lcm, partial(_integer_fold, numeric.lcm, 1))
-    for name in "cos cosh exp log log10 phase polar sin sinh sqrt tan tanh".split():
-        _define(getattr(cmath, name), partial(_of_complex, getattr(complex_numbers, name)), 1)
+    for name in _CMATH.split():
+        _define(getattr(cmath, name), partial(_of_complex, getattr(complex_functions, name)), 1)
+    _define(cmath.log, partial(_of_complex, complex_functions.log))
+    _define(cmath.isclose, partial(_of_complex, complex_numbers.isclose))
     for name in ("isfinite", "isinf", "isnan"):
         _define(getattr(cmath, name), _library(getattr(numeric, name)), 1)
-    _define(cmath.rect, _library(complex_numbers.rect), 2)
+    _define(cmath.rect, partial(_unified, complex_functions.rect, FLOAT), 2)
 
 
 def _define_numpy() -> None:
     def define(name: str, translate: Rule) -> None:
         function = getattr(np, name, None)
+        if function in _ON_COMPLEX:
+            translate = partial(_real_or_complex, translate, _ON_COMPLEX[function])
         _define(function, translate, getattr(function, "nin", None))
 
     for name in (*_ONE_ARGUMENT.split(), "atan2", "copysign", "nextafter", "log"):
-        define(f"arc{name[1:]}" if name[0] == "a" else name, partial(_real_or_complex, name))
+        define(f"arc{name[1:]}" if name[0] == "a" else name, partial(_c_function, name))
     for name in _NUMPY_IN_LIBRARY.split():
         define(name, _library(getattr(numeric, name)))
     for name in _NUMPY_UNIFIED.split():

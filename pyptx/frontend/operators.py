@@ -224,7 +224,11 @@ def _complexes(cx: Context, name: str, a: Value, b: Value) -> Value:
         -_MAX_INLINE_POWER, _MAX_INLINE_POWER
     ):
         product = _repeated_product(cx, x, abs(int(exponent.real)))
-        return product if exponent.real >= 0 else binary(cx, "truediv", Const(1), product)
+        if exponent.real >= 0:
+            return product
+        return calls.call_function(cx, complex_numbers.inverse_power, x, product)
+    if name == "pow" and is_integer(b) and abs(known_number(b) or 0) < 2**63:
+        return calls.call_function(cx, complex_numbers.pow, x, b)  # a float would round it
     if name == "mul" and is_real(a):
         x, y, b = y, x, a
     if name in ("mul", "truediv") and is_real(b):

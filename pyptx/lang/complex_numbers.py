@@ -1,13 +1,20 @@
-"""Complex arithmetic and `cmath`, on the real and imaginary parts."""
+"""Complex arithmetic and comparisons, on the real and imaginary parts."""
 
 from __future__ import annotations
 
-import math
+from cmath import isfinite, isinf, isnan
+from math import copysign, nan
 from typing import Any
 
 import numpy as np
 
+from pyptx.lang.bits import clz
+from pyptx.lang.complex_functions import exp, log, rescaled
 from pyptx.lang.internal import like
+from pyptx.lang.types import c128, u64
+
+_UNDEFINED = complex(nan, nan)
+_PLAIN_POWERS = 100  # below this, Python and NumPy multiply and take what comes
 
 
 def add(a: Any, b: Any) -> Any:
@@ -35,72 +42,105 @@ def truediv(a: Any, b: Any) -> Any:
     return complex((a.real * ratio + a.imag) / scale, (a.imag * ratio - a.real) / scale)
 
 
-def pow(a: Any, b: Any) -> Any:
-    if a == 0:
-        return like(b == 0, a)
-    return exp(b * log(a))
+def reciprocal(z: Any) -> Any:
+    """NumPy's, which differs from `1 / z` at zero and in the sign of a zero part."""
+    if abs(z.real) >= abs(z.imag):
+        ratio = z.imag / z.real
+        scale = z.real + z.imag * ratio
+        return complex(1 / scale, -ratio / scale)
+    ratio = z.real / z.imag
+    scale = z.real * ratio + z.imag
+    return complex(ratio / scale, -1 / scale)
+
+
+def pow(z: Any, w: Any) -> Any:
+    """`w` is a complex number of the same type, or an integer, which may have more digits."""
+    if isinstance(w, (int, np.integer)):
+        is_whole, count = True, u64(abs(int(w))) if w < 0 else u64(w)
+    else:
+        count = u64(abs(w.real))
+        is_whole = w.imag == 0 and abs(w.real) < 2.0**63 and count == abs(w.real)
+    if is_whole:
+        product = _repeated_product(z, count)
+        if count < _PLAIN_POWERS or (isfinite(product) and product != 0):
+            return inverse_power(z, product) if w.real < 0 else product
+    if z == 0:
+        return like(0, z) if w.real > 0 else like(_UNDEFINED, z)
+    return exp(like(w, z) * log(z))
+
+
+def _repeated_product(z: Any, count: Any) -> Any:
+    product = z if count else like(1, z)
+    for bit in range(62 - clz(count), -1, -1):
+        product = product * product
+        if count >> bit & 1:
+            product = product * z
+    return product
+
+
+def inverse_power(z: Any, product: Any) -> Any:
+    """`z ** -n`, given `z ** n`, whose parts may be NaN where it has overflowed."""
+    if z == 0 or not isfinite(z):
+        return like(_UNDEFINED, z)
+    return 1 / product if isfinite(product) else like(0, z)
+
+
+def float_power(z: Any, w: Any) -> Any:
+    return c128(z) ** c128(w)
 
 
 def conjugate(z: Any) -> Any:
     return complex(z.real, -z.imag) if isinstance(z, (complex, np.complexfloating)) else z
 
 
-def phase(z: Any) -> Any:
-    return math.atan2(z.imag, z.real)
+def rint(z: Any) -> Any:
+    return complex(np.rint(z.real), np.rint(z.imag))
 
 
-def polar(z: Any) -> Any:
-    return math.hypot(z.real, z.imag), phase(z)
+def sign(z: Any) -> Any:
+    if z == 0:
+        return like(0, z)
+    if isinf(z.real) and not isinf(z.imag):
+        return complex(copysign(1, z.real), 0)
+    if isinf(z.imag) and not isinf(z.real):
+        return complex(0, copysign(1, z.imag))
+    w = rescaled(z)[0]
+    return w / abs(w)
 
 
-def rect(r: Any, phi: Any) -> Any:
-    return complex(r * math.cos(phi), r * math.sin(phi))
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    tolerance = max(abs(a * rel_tol), abs(b * rel_tol), abs_tol)
+    return a == b or (isfinite(a) and isfinite(b) and abs(a - b) <= tolerance)
 
 
-def exp(z: Any) -> Any:
-    return rect(math.exp(z.real), z.imag)
+def less(a: Any, b: Any) -> Any:
+    """NumPy orders by the real parts, and then by the imaginary ones."""
+    return not isnan(a) and not isnan(b) and (a.real, a.imag) < (b.real, b.imag)
 
 
-def log(z: Any) -> Any:
-    length, angle = polar(z)
-    return complex(math.log(length), angle)
+def less_equal(a: Any, b: Any) -> Any:
+    return less(a, b) or a == b
 
 
-def log10(z: Any) -> Any:
-    return log(z) * (1 / math.log(10))
+def greater(a: Any, b: Any) -> Any:
+    return less(b, a)
 
 
-def sqrt(z: Any) -> Any:
-    x, y = z.real * 1.0, z.imag * 1.0
-    large = math.sqrt(0.5 * abs(x) + 0.5 * math.hypot(x, y))
-    small = abs(y) / (2 * large) if large != 0 else large
-    real, imag = (large, small) if x >= 0 else (small, large)
-    return complex(real, math.copysign(imag, y))
+def greater_equal(a: Any, b: Any) -> Any:
+    return less_equal(b, a)
 
 
-def sinh(z: Any) -> Any:
-    return complex(math.sinh(z.real) * math.cos(z.imag), math.cosh(z.real) * math.sin(z.imag))
+def minimum(a: Any, b: Any) -> Any:
+    return a if isnan(a) or less_equal(a, b) else b
 
 
-def cosh(z: Any) -> Any:
-    return complex(math.cosh(z.real) * math.cos(z.imag), math.sinh(z.real) * math.sin(z.imag))
+def maximum(a: Any, b: Any) -> Any:
+    return a if isnan(a) or less_equal(b, a) else b
 
 
-def tanh(z: Any) -> Any:
-    t, u, c = math.tanh(z.real), math.tan(z.imag), 1 / math.cosh(z.real)
-    scale = 1 + t * t * u * u
-    return complex(t * (1 + u * u) / scale, u / scale * c * c)
+def fmin(a: Any, b: Any) -> Any:
+    return a if isnan(b) or less_equal(a, b) else b
 
 
-def sin(z: Any) -> Any:
-    w = sinh(complex(-z.imag, z.real))
-    return complex(w.imag, -w.real)
-
-
-def cos(z: Any) -> Any:
-    return cosh(complex(-z.imag, z.real))
-
-
-def tan(z: Any) -> Any:
-    w = tanh(complex(-z.imag, z.real))
-    return complex(w.imag, -w.real)
+def fmax(a: Any, b: Any) -> Any:
+    return a if isnan(b) or less_equal(b, a) else b
