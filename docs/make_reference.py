@@ -5,11 +5,9 @@ import inspect
 import sys
 from functools import cached_property
 from pathlib import Path
-from unittest.mock import MagicMock
 
 import pyptx as px
 
-sys.modules["torch"] = MagicMock()  # reading docstrings should not take installing PyTorch
 MODULES = {"px": px} | {
     f"px.{name}": getattr(px, name) for name in "atomic warp block cuda tile random".split()
 }

@@ -16,7 +16,7 @@ from pyptx.frontend import calls, operators, promotion, reports, structs
 from pyptx.frontend.aggregates import leaves
 from pyptx.frontend.builtin_rules import to_integer
 from pyptx.frontend.context import Context
-from pyptx.frontend.promotion import FLOAT, INT, coerce, is_complex, kind_of, to_ir, unify
+from pyptx.frontend.promotion import FLOAT, INT, coerce, is_complex, kind_of, operands, to_ir, unify
 from pyptx.frontend.rules import Rule, rule
 from pyptx.frontend.values import (
     Complex,
@@ -101,8 +101,7 @@ def c_math(cx: Context, name: Any, args: Any) -> Value:
 
 
 def _c_function(name: str, cx: Context, /, *args: Value) -> Number:
-    numbers = unify(cx, [structs.as_number(cx, arg) for arg in args], FLOAT)
-    kind = kind_of(numbers[0])
+    numbers, kind = operands(cx, [structs.as_number(cx, arg) for arg in args], FLOAT)
     if kind.type.is_narrow_float and name == "nextafter":
         raise CompileError(
             f"nextafter() cannot take {kind.type}", "step its bits with px.bitcast()"

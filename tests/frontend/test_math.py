@@ -177,3 +177,11 @@ def test_storing_the_low_bits_of_a_computed_float(device, source, bits, target):
     np.testing.assert_array_equal(
         apply(lambda x: px.bitcast(x + x, bits), target, a), (a + a).view(bits).astype(target)
     )
+
+
+def test_a_python_float_is_not_rounded_to_a_half_before_a_function(device):
+    x = np.array([60000, 3, -20000], np.float16)
+    found = apply(lambda x: (math.atan2(x, 1e5), math.fmod(x, 0.1)), px.f16, x, width=2)
+    wide = x.astype(np.float32)
+    expected = np.stack([np.arctan2(wide, np.float32(1e5)), np.fmod(wide, np.float32(0.1))], 1)
+    assert np.array_equal(found, expected.astype(np.float16))
