@@ -3,12 +3,13 @@
 import subprocess
 import sys
 
-import jedi
 import pytest
 from support import ROOT, run_python
 
 import pyptx as px
 from pyptx import kernels
+
+jedi = pytest.importorskip("jedi")
 
 
 def test_the_reference_is_current(tmp_path):

@@ -38,4 +38,6 @@ def test_page(device, page, tmp_path):
     usable = [block for block in blocks if device.kind == "cuda" or not block.startswith("# GPU")]
     for module in set(re.findall(r"^import (torch|jax|cupy)", "".join(usable), re.MULTILINE)):
         pytest.importorskip(module)
+    if page.name == "translate.md":
+        pytest.importorskip("clang")
     assert "Traceback" not in run_python("page.py", source="\n".join(usable), cwd=tmp_path).stderr

@@ -30,7 +30,16 @@ class Array(ArrayBase):
     As an annotation, `px.Array[px.f32, 2]` asks for that element type and rank.
     """
 
-    __slots__ = ("__weakref__", "_address", "_device", "_layout", "_memory", "_readonly", "_record")
+    __slots__ = (
+        "__weakref__",
+        "_address",
+        "_device",
+        "_layout",
+        "_memory",
+        "_readonly",
+        "_record",
+        "_tensor",
+    )
 
     _address: int
     _device: Device
@@ -38,6 +47,7 @@ class Array(ArrayBase):
     _memory: Any
     _readonly: bool
     _record: bytes | None  # what the native launcher reads
+    _tensor: object  # set with the record, if the memory is a PyTorch tensor's
 
     def __init__(self, *_: object) -> None:
         raise Error(
@@ -118,11 +128,6 @@ class Array(ArrayBase):
         return foreign.Buffer(
             self._address, self._layout, self._device, self._readonly, self, memory=self._memory
         )
-
-    @property
-    def _tensor(self) -> Any:
-        """For the native launcher: the tensor that it shares memory with."""
-        return self._memory.tensor
 
     def transpose(self, *axes: Any) -> Array:
         """A view with its axes in this order."""

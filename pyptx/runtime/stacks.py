@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -12,12 +12,13 @@ _STACK_BYTES = 16 << 20
 _setting_the_size = threading.Lock()
 
 
-def submit(pool: ThreadPoolExecutor, work: Callable[[], T]) -> Future[T]:
-    """If `pool` starts a thread for this, it gets a large stack."""
+@contextmanager
+def large() -> Iterator[None]:
+    """Threads that start inside get a large stack."""
     with _setting_the_size:
         usual = threading.stack_size(_STACK_BYTES)
         try:
-            return pool.submit(work)
+            yield
         finally:
             threading.stack_size(usual)
 
@@ -30,9 +31,12 @@ def call(work: Callable[[], T]) -> T:
     """`work()`, on the main thread's stack or on a new one."""
     if is_main_thread():
         return work()
-    with ThreadPoolExecutor(1, "pyptx") as pool:
-        try:
-            future = submit(pool, work)
-        except RuntimeError:  # the interpreter is shutting down
-            return work()
+    try:
+        from concurrent.futures import ThreadPoolExecutor  # which is slow to import
+
+        with large():
+            future = (pool := ThreadPoolExecutor(1, "pyptx")).submit(work)
+    except RuntimeError:  # the interpreter is shutting down
+        return work()
+    pool.shutdown()
     return future.result()

@@ -150,6 +150,8 @@ def test_parts_and_tests(device, dtype):
     expected = np.array([size, angle, size, angle, np.isnan(z), np.isinf(z), np.isfinite(z)]).T
     limits = np.finfo(dtype)
     found = apply(facts, size.dtype, z, width=7)
+    assert np.isinf(found[np.isinf(z), 0]).all()
+    found, expected = (np.minimum(x, limits.max) for x in (found, expected))  # an ulp may overflow
     np.testing.assert_allclose(found, expected, 4 * limits.eps, limits.tiny)
 
 

@@ -194,8 +194,9 @@ def _spread(
     pool = ThreadPoolExecutor(workers) if all_at_once else _workers()[0]
     start, helpers, alarm = time.perf_counter(), list[Future[None]](), abi.Alarm()
     try:
-        with suppress(RuntimeError):  # the interpreter is shutting down
-            helpers.extend(stacks.submit(pool, partial(work, alarm)) for _ in range(workers - 1))
+        if workers > 1:
+            with stacks.large(), suppress(RuntimeError):  # the interpreter is shutting down
+                helpers.extend(pool.submit(work, alarm) for _ in range(workers - 1))
         if stacks.is_main_thread():
             with listener() as own_alarm:
                 work(own_alarm)

@@ -75,6 +75,7 @@ def _record(key: int, streams: int, address: int, found: Facts) -> bytes:
 def make_record(array: Array) -> bytes:
     found = facts(array._layout, array._address % VECTOR_BYTES)
     is_of_tensor = isinstance(array._memory, foreign.TensorMemory)
+    array._tensor = array._memory.tensor if is_of_tensor else None
     key = _record_key((found.argument, array._device, array._readonly, is_of_tensor))
     array._record = _record(key, array._memory.known_streams(), array._address, found)
     return array._record
