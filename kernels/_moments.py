@@ -19,8 +19,8 @@ _MAX_TURNS = 10  # the hardest row is scaled down twice, moved up to three times
 _MOST_FROM_MEAN = 0.8  # of the mean square; taking that off to get the variance costs 2.3 bits
 # The mean square may lie this far from 1, either way. That leaves half of the exponents to the
 # slopes that the values are multiplied with.
-_REACH = {px.f32: 2.0**64, px.f64: 2.0**512}
-_STEP = {px.f32: 2.0**48, px.f64: 2.0**384}  # two of them bring any number within reach
+_REACH = {4: 2.0**64, 8: 2.0**512}  # by item size
+_STEP = {4: 2.0**48, 8: 2.0**384}  # two of them bring any number within reach
 
 
 class Moments(NamedTuple):
@@ -47,15 +47,19 @@ def moments(
         means = [x * share for x in moved.reduce(terms, operator.add, zeros, *vectors)]
         square, mean = means[0], means[1] if is_centred else dtype(0)
         spread = square + dtype(eps) * factor * factor
-        is_large, is_small = spread > _REACH[dtype], spread < 1 / _REACH[dtype]
+        is_large, is_small = spread > _REACH[dtype.itemsize], spread < 1 / _REACH[dtype.itemsize]
         is_off_centre = is_centred and mean * mean > _MOST_FROM_MEAN * square
         if not any_row(row.plan, (is_large | is_small | is_off_centre) & (turn < _MAX_TURNS)):
             return Moments(moved, px.rsqrt(spread - mean * mean), means)
         step, centre = dtype(1), origin
-        if is_large and factor >= 1 / _STEP[dtype]:
-            step = dtype(1 / _STEP[dtype])
-        elif is_small and factor <= _STEP[dtype] and math.isfinite(origin * _STEP[dtype]):
-            step = dtype(_STEP[dtype])
+        if is_large and factor >= 1 / _STEP[dtype.itemsize]:
+            step = dtype(1 / _STEP[dtype.itemsize])
+        elif (
+            is_small
+            and factor <= _STEP[dtype.itemsize]
+            and math.isfinite(origin * _STEP[dtype.itemsize])
+        ):
+            step = dtype(_STEP[dtype.itemsize])
         elif is_off_centre:
             centre = origin + mean
         shift = centre - origin if is_centred else 0.0

@@ -1,7 +1,7 @@
 """Where a kernel looks whether it should stop, as after Ctrl-C.
 
-A look is one load. It would keep LLVM from vectorising a loop, so loops that are sure to end within
-a few seconds have none inside.
+A look is one load. It would keep LLVM from vectorising a loop, so short loops and simple passes
+over arrays have none inside.
 """
 
 from __future__ import annotations
@@ -46,20 +46,20 @@ def places_to_look(module: Module) -> set[Op]:
     """The ops before which a thread looks; it also does so after each call."""
     places: set[Op] = set()
     for function in module.functions:
-        _choose(function.body, places)
+        _choose(function.body, places, module.options.check)
     return places
 
 
-def _choose(region: Region, places: set[Op]) -> int:
+def _choose(region: Region, places: set[Op], is_checked: bool) -> int:
     """Returns how many turns of loops may pass in `region` without a look."""
     total = 0
     for op in region.ops:
-        inner = sum(_choose(each, places) for each in op.regions)
+        inner = sum(_choose(each, places, is_checked) for each in op.regions)
         if op.spec is not ops.LOOP:
             total += inner
         elif op.attrs.get("turns") is not None and op.attrs["turns"] * (inner + 1) <= _FEW_TURNS:
             total += op.attrs["turns"] * (inner + 1)
-        elif _is_quick(op):
+        elif _is_quick(op) and not is_checked:
             places.add(op)
         else:
             places.update(
@@ -69,9 +69,12 @@ def _choose(region: Region, places: set[Op]) -> int:
 
 
 def _is_quick(loop: Op) -> bool:
-    """Whether it is a `for` loop that counts in 32 bits, over plain arithmetic."""
+    """Whether it is a `for` loop that counts in 32 bits, and may be vectorised."""
     body = list(loop.regions[0].walk())
     tests = [op for op in body if op.spec in ops.COMPARISONS]
     if "turns" not in loop.attrs or not tests or tests[0].args[0].type.bits > 32:
+        return False
+    carries_a_float = any(param.type.is_float for param in loop.regions[0].params)
+    if carries_a_float or not any(op.spec is ops.OFFSET for op in body):
         return False
     return not any(op.spec in _SLOW or op.spec.effect is ops.Effect.COLLECTIVE for op in body)

@@ -46,6 +46,7 @@ from pyptx.frontend.values import (
     View,
     describe,
     integer,
+    is_a,
     is_integer,
     is_literal,
     is_none,
@@ -256,8 +257,11 @@ def _slice(cx: Context, first: Value, stop: Value | None = None, step: Value = N
     return Compound("slice", (first, stop, step) if stop else (NONE, first, step))
 
 
-@rule(type)
+@rule(type, takes_optionals=True)
 def _type(cx: Context, value: Value, /) -> Value:
+    if is_a(value, "optional"):
+        hint = "use isinstance(), or test it with `is None`"
+        raise CompileError(f"the type of {describe(value)} is only known at run time", hint)
     if (cls := type_of(value)) is None:
         raise CompileError(
             f"{describe(value)} has no class in a kernel", "use isinstance(), or `.dtype`"

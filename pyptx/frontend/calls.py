@@ -53,7 +53,7 @@ def call(cx: Context, callee: Value, args: list[Value], keywords: dict[str, Valu
     hint = "write it as a plain Python function, or run it while compiling with px.static(...)"
     if not (isinstance(callee, Const) and callable(callee.value)):
         hint = "only functions and types can be called"
-    elif isinstance(callee.value, type):
+    elif isinstance(callee.value, type) and not is_library(callee.value):
         hint = "of a user's classes, kernels can make dataclasses and NamedTuples"
     raise CompileError(f"a kernel cannot call {describe(callee)}", hint)
 

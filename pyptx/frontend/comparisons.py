@@ -184,7 +184,11 @@ def _compare_reals(cx: Context, name: str, a: Value, b: Value) -> ir.Value:
     if (is_literal(a) and is_literal(b)) or (integers and None not in (x, y)):
         return constant(python_operator(name)(x, y), BOOL)
     if not integers:
-        return cx.b.apply(spec, *(number.ir for number in unify(cx, [a, b])))
+        # As in NumPy, a Python float takes a narrow float's type, though a variable holds it.
+        pair = [
+            dataclasses.replace(x, variable=False) if isinstance(x, Number) else x for x in (a, b)
+        ]
+        return cx.b.apply(spec, *(number.ir for number in unify(cx, pair)))
     types = [kind_of(value).type for value, known in ((a, x), (b, y)) if known is None]
     if len(types) == 1:  # a constant outside the other's range decides the matter
         type, known = I64 if types[0] is BOOL else types[0], y if x is None else x

@@ -22,8 +22,14 @@ from pyptx.frontend import (
     statements,
 )
 from pyptx.frontend.context import Context, Label, LoopSite
-from pyptx.frontend.scope import bound_names, has_lambda, mentioned_names, walrus_targets
-from pyptx.frontend.values import UNSET, Conflict, Const, Value, is_a
+from pyptx.frontend.scope import (
+    bound_names,
+    has_lambda,
+    loop_names,
+    mentioned_names,
+    walrus_targets,
+)
+from pyptx.frontend.values import UNSET, Conflict, Const, Tuple, Value, is_a
 from pyptx.ir import nodes as ir
 
 Comprehension = ast.ListComp | ast.GeneratorExp
@@ -33,6 +39,23 @@ _MAX_UNROLLED_FOLD = 64
 def collect(cx: Context, node: Comprehension) -> list[Value]:
     """Every item. How many there are must be known at compile time."""
     return iteration.gather(cx, lambda visit: _walk(cx, node, visit, is_static=True))
+
+
+def generate(cx: Context, node: ast.GeneratorExp) -> Value:
+    """A generator expression as an iterator, which computes each element when it is asked for."""
+    if (element := cx.frame.code.scope.deferred.get(node)) is None or cx.static_depth:
+        return iteration.new_iterator("iter", Tuple(tuple(collect(cx, node))))
+    first, function = node.generators[0], inlining.make_closure(cx, element)
+    if len(node.generators) == 1 and not first.ifs and isinstance(first.target, ast.Name):
+        source = iteration.source_of(cx, expressions.evaluate(cx, first.iter))
+        if iteration.as_generator(source):
+            return calls.call_function(cx, map, function, source)
+        return iteration.new_iterator("generator expression", function, source)
+    loads = [ast.copy_location(ast.Name(name, ast.Load()), node) for name in loop_names(node)]
+    row = ast.copy_location(ast.Tuple([*loads], ast.Load()), node)
+    rows = collect(cx, ast.copy_location(ast.GeneratorExp(row, node.generators), node))
+    columns = zip(*(iteration.all_items(cx, row) for row in rows), strict=True)
+    return iteration.new_iterator("generator expression", function, *map(Tuple, columns))
 
 
 def try_fold(cx: Context, callee: Value, call: ast.Call) -> Value | None:
@@ -121,7 +144,7 @@ def _accumulate(cx: Context, node: Comprehension, operator: str, start: Value) -
 
 def _walk(cx: Context, node: Comprehension, visit: loops.Visit, is_static: bool) -> None:
     frame, outer = cx.frame, cx.frame.overlay
-    first = expressions.consumed(cx, node.generators[0].iter)
+    first = expressions.evaluate(cx, node.generators[0].iter)
     cells = {name: inlining.new_cell() for name in bound_names(g.target for g in node.generators)}
 
     def level(depth: int) -> None:
@@ -129,7 +152,7 @@ def _walk(cx: Context, node: Comprehension, visit: loops.Visit, is_static: bool)
             visit(expressions.evaluate(cx, node.elt))
             return
         generator = node.generators[depth]
-        iterable = expressions.consumed(cx, generator.iter) if depth else first
+        iterable = expressions.evaluate(cx, generator.iter) if depth else first
 
         def each(item: Value) -> None:
             statements.assign(cx, generator.target, item, names.bind)

@@ -182,11 +182,6 @@ def consumed(cx: Context, node: ast.expr) -> Value:
     return evaluate(cx, node)
 
 
-def _generator(cx: Context, node: ast.GeneratorExp) -> Value:
-    hint = "pass it straight to sum(), tuple() or the like, or write a list comprehension"
-    raise CompileError("a generator expression cannot be kept for later", hint)
-
-
 def _call(cx: Context, node: ast.Call) -> Value:
     callee = evaluate(cx, node.func)
     if (
@@ -200,12 +195,10 @@ def _call(cx: Context, node: ast.Call) -> Value:
         return result
     args: list[Value] = []
     for arg in node.args:
-        if not isinstance(arg, ast.GeneratorExp):
-            args += evaluate_all(cx, [arg])
-        elif _is_users(callee) and not cx.static_depth:
-            args.append(iteration.new_iterator("iter", consumed(cx, arg)))
-        else:
+        if isinstance(arg, ast.GeneratorExp) and (cx.static_depth or _consumes_at_once(callee)):
             args.append(consumed(cx, arg))
+        else:
+            args += evaluate_all(cx, [arg])
     keywords: dict[str, Value] = {}
     for keyword in node.keywords:
         value = evaluate(cx, keyword.value)
@@ -216,11 +209,13 @@ def _call(cx: Context, node: ast.Call) -> Value:
     return calls.call(cx, callee, args, keywords)
 
 
-def _is_users(callee: Value) -> bool:
-    """The library goes through an iterable only once."""
+def _consumes_at_once(callee: Value) -> bool:
+    """Whether it goes through an iterable once, before it does anything else."""
     if is_a(callee, "method"):
-        return _is_users(callee.items[0])
-    return not (isinstance(callee, Const) and (is_library(callee.value) or rule_for(callee.value)))
+        return _consumes_at_once(callee.items[0])
+    if not isinstance(callee, Const) or any(callee.value is x for x in (enumerate, iter, map, zip)):
+        return False
+    return bool(is_library(callee.value) or rule_for(callee.value))
 
 
 def _mapping(cx: Context, value: Value) -> dict[str, Value]:
@@ -299,7 +294,7 @@ _RULES: dict[type, Callable[[Context, Any], Value]] = {
     ast.Set: _constant_display,
     ast.Dict: _constant_display,
     ast.ListComp: lambda cx, node: structs.new_list(comprehensions.collect(cx, node)),
-    ast.GeneratorExp: _generator,
+    ast.GeneratorExp: lambda cx, node: comprehensions.generate(cx, node),
     ast.JoinedStr: lambda cx, node: reports.text(evaluate_all(cx, node.values)),
     ast.FormattedValue: _formatted,
     ast.Yield: lambda cx, node: generators.yield_(cx, node),

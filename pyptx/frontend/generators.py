@@ -67,6 +67,6 @@ def yield_(cx: Context, node: ast.Yield) -> Value:
 
 
 def yield_from(cx: Context, node: ast.YieldFrom) -> Value:
-    iterable = expressions.consumed(cx, node.value)
+    iterable = expressions.evaluate(cx, node.value)
     loops.repeat(cx, iterable, lambda item: _hand_over(cx, item), LoopSite(node))
     return NONE

@@ -6,11 +6,11 @@ import enum
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from pyptx.errors import CompileError
-from pyptx.frontend import calls, loops, operators, optionals, places, reports, structs, views
+from pyptx.frontend import calls, flow, loops, operators, optionals, places, reports, structs, views
 from pyptx.frontend.context import MAX_UNROLL, Context
 from pyptx.frontend.promotion import to_int
 from pyptx.frontend.rules import rule
@@ -36,7 +36,7 @@ from pyptx.frontend.values import (
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import constant
-from pyptx.ir.types import I64, U64
+from pyptx.ir.types import BOOL, I64, U64
 from pyptx.lang import sequences
 from pyptx.lang.compile_time import unroll
 
@@ -57,6 +57,8 @@ class Items(NamedTuple):
     length: ir.Value
     get: Callable[[ir.Value], Value]
     unrolled: int | None = None  # if `get` needs a constant index: the most items there can be
+    computes: bool = False  # whether `get` runs the kernel's own code
+    finish: Callable[[], None] = lambda: None  # what happens as they run out
 
 
 def _fixed(values: Sequence[Value]) -> Items:
@@ -159,6 +161,7 @@ def all_items(cx: Context, value: Value) -> list[Value]:
         items = items_of(cx, value)
         check_unroll(cx, count := static_length(items))
         found = [items.get(constant(i)) for i in range(count)]
+        items.finish()
     for item in found:
         if isinstance(item, Iterator):  # as in `zip(*[iter(x)] * 2)`
             note_named(cx, item)
@@ -202,7 +205,29 @@ def _zip_items(cx: Context, strict: Value, *iterables: Value) -> Items:
             )
     length = reduce(lambda a, b: cx.b.apply(ops.MIN, a, b), [items.length for items in every])
     bound = min((items.unrolled for items in every if items.unrolled is not None), default=None)
-    return Items(length, lambda i: Tuple(tuple(items.get(i) for items in every)), bound)
+
+    def finish() -> None:
+        """Python takes one more item from each iterable before the one that has run out."""
+        has_more: ir.Value = constant(True, BOOL)
+        for items in every[:-1]:
+            has_more = cx.b.apply(ops.AND, has_more, cx.b.apply(ops.LT, length, items.length))
+            if items.computes:
+                flow.when(cx, has_more, partial(_take_one, cx, items, length))
+
+    def get(index: ir.Value) -> Value:
+        return Tuple(tuple(items.get(index) for items in every))
+
+    return Items(length, get, bound, any(items.computes for items in every), finish)
+
+
+def _take_one(cx: Context, items: Items, index: ir.Value) -> None:
+    def take(at: ir.Value) -> None:
+        items.get(at)
+
+    if items.unrolled is None:
+        take(index)
+    for i in range(items.unrolled or 0):
+        flow.when(cx, cx.b.apply(ops.EQ, index, i), partial(take, constant(i)))
 
 
 def _enumerate_items(cx: Context, iterable: Value, start: Value) -> Items:
@@ -222,7 +247,20 @@ def _reversed_items(cx: Context, iterable: Value) -> Items:
 
 def _map_items(cx: Context, function: Value, *iterables: Value) -> Items:
     items = _zip_items(cx, NONE, *iterables)
-    return items._replace(get=lambda i: calls.call(cx, function, all_items(cx, items.get(i)), {}))
+    return items._replace(
+        get=lambda i: calls.call(cx, function, all_items(cx, items.get(i)), {}), computes=True
+    )
+
+
+def _generated_items(cx: Context, function: Value, *columns: Value) -> Items:
+    """Like a comprehension, it is unrolled if it can be."""
+    items = _map_items(cx, function, *columns)
+    if (
+        isinstance(items.length, ir.Constant)
+        and items.length.value * cx.unroll_factor <= MAX_UNROLL
+    ):
+        return items._replace(unrolled=items.length.value)
+    return items
 
 
 def _unrolled_items(cx: Context, iterable: Value, by: Value) -> Items:
@@ -236,6 +274,7 @@ _ADAPTERS: dict[str, Callable[..., Items]] = {
     "enumerate": _enumerate_items,
     "reversed": _reversed_items,
     "map": _map_items,
+    "generator expression": _generated_items,
     "iter": items_of,
     "unroll": _unrolled_items,
 }

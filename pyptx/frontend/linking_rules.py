@@ -96,6 +96,9 @@ def _free(cx: Context, array: Value) -> None:
         raise CompileError(
             f"px.free cannot take {view.space} memory", "pass what px.malloc returned"
         )
+    if cx.options.check:
+        is_whole = cx.b.apply(ops.EQ, view.offset, 0)
+        reports.check(cx, is_whole, ["this frees a part of an array, which px.malloc did not give"])
     cx.b.emit(ops.EXTERN, [view.base], symbol="free", private=True)
 
 

@@ -132,6 +132,7 @@ def repeat(
             )
         else:
             rolled()
+        items.finish()
 
 
 def _is_short(cx: Context, count: int) -> bool:

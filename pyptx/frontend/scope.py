@@ -11,6 +11,7 @@ from pyptx.frontend.source import FunctionNode
 
 Names = frozenset[str]
 _NOTHING: Names = frozenset()
+_CONSUMERS = frozenset("all any list max min prod sorted static sum tuple".split())
 
 
 def parameter_names(args: ast.arguments) -> list[str]:
@@ -64,12 +65,41 @@ def has_lambda(node: ast.AST) -> bool:
     return any(isinstance(inner, ast.Lambda) for inner in _walk(node))
 
 
+def _deferred_elements(nodes: list[ast.AST]) -> dict[ast.AST, ast.Lambda]:
+    """For each generator expression that may be run item by item: its element, as a function."""
+    generators = [node for node in nodes if isinstance(node, ast.GeneratorExp)]
+    at_once: set[ast.AST] = set()
+    for node in nodes if generators else ():
+        if isinstance(node, ast.Call):
+            name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+            at_once.update(node.args if name in _CONSUMERS else ())
+        elif isinstance(node, ast.Starred):
+            at_once.add(node.value)
+        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple | ast.List):
+            at_once.update([node.value] if len(node.targets) == 1 else ())
+    return {x: _element_function(x) for x in generators if not (x in at_once or walrus_targets(x))}
+
+
+def loop_names(node: ast.GeneratorExp) -> list[str]:
+    return sorted(set(bound_names(generator.target for generator in node.generators)))
+
+
+@lru_cache(maxsize=1024)
+def _element_function(node: ast.GeneratorExp) -> ast.Lambda:
+    names = [ast.arg(name) for name in loop_names(node)]
+    return ast.copy_location(
+        ast.Lambda(ast.arguments([], names, None, [], [], None, []), node.elt), node
+    )
+
+
 class Scope:
     def __init__(self, node: FunctionNode) -> None:
         body: list[ast.AST] = [*node.body] if isinstance(node.body, list) else [node.body]
         inner = [n for statement in body for n in _walk(statement)]
         declared = {name for n in body if isinstance(n, ast.Nonlocal) for name in n.names}
         nested = [n for n in inner if isinstance(n, FunctionNode)]
+        self.deferred = _deferred_elements(inner)
+        nested += self.deferred.values()
         self.bindings = Counter([*parameter_names(node.args), *bound_names(body)])
         for function in nested:
             for n in _walk(function):

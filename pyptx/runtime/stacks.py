@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,12 +32,30 @@ def call(work: Callable[[], T]) -> T:
     """`work()`, on the main thread's stack or on a new one."""
     if is_main_thread():
         return work()
-    try:
-        from concurrent.futures import ThreadPoolExecutor  # which is slow to import
+    results: list[T] = []
+    errors: list[BaseException] = []
 
+    def run() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+
+    try:
         with large():
-            future = (pool := ThreadPoolExecutor(1, "pyptx")).submit(work)
+            (thread := threading.Thread(target=run, name="pyptx")).start()
     except RuntimeError:  # the interpreter is shutting down
         return work()
-    pool.shutdown()
-    return future.result()
+    thread.join()
+    if errors:
+        raise errors.pop()
+    return results[0]
+
+
+def _unlock_in_child() -> None:
+    global _setting_the_size
+    _setting_the_size = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)

@@ -20,6 +20,8 @@ var<workgroup> votes: array<atomic<u32>, 64>;
 var<workgroup> awaited: array<atomic<u32>, 64>;
 var<workgroup> last_attended: array<atomic<u32>, 2>;
 
+// Naga can abort the process after it has folded an override into a vector.
+fn unfolded(x: u32) -> u32 { return x; }
 fn my_word() -> u32 { return linear / 32u * 2u + turn % 2u; }
 fn my_bit() -> u32 { return 1u << (linear % 32u); }
 // No compiler can see through this. Some specialise a shader on parameters at fixed places.

@@ -28,7 +28,9 @@ _SOURCES = {
 
 def _register(e: Emitter, op: Op) -> str:
     name = op.attrs["name"]
-    return e.let(I32, _REGISTERS.get(name, name.replace("block_dim.", "block_")))
+    text = _REGISTERS.get(name, name.replace("block_dim.", "block_"))
+    is_override = name.startswith(("block_dim", "dynamic"))
+    return e.let(I32, f"unfolded({text})" if is_override else text)
 
 
 def _site(e: Emitter, op: Op) -> str:

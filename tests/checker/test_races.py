@@ -94,6 +94,14 @@ def stencil_in_place(a, b, t, bug):
     a[i] = value + 1
 
 
+@case("race in global memory: this writes what block .0", bugs=2, grid=2)
+def scaling_by_the_last_item(a, b, t, bug):
+    i = px.global_idx.x
+    last = a[127] if bug == 1 or (bug == 2 and t == 63) else b[127]
+    px.sync_threads()
+    a[i] += last + 1
+
+
 @case("race in global memory")
 def halves_of_a_word(a, b, t, bug):
     a.view(px.u8)[t * 4 + 3 * bug + 1] = 1
@@ -452,7 +460,7 @@ def use_the_heap(out, bug, size):
         cells, other = px.malloc(size, px.i32), px.malloc(2, px.i32)
         cells[: size - (bug == 1)] = 7
         out[px.global_idx.x] = cells[size - 1]
-        px.free(cells if bug != 2 else out)
+        px.free(out if bug == 2 else cells[int(bug == 6) :])
         if bug == 3:
             px.free(cells)
         again = px.malloc(size, px.i32)
@@ -472,6 +480,7 @@ def use_the_heap(out, bug, size):
         (3, r"frees memory that block \(0, 0, 0\), thread \(0, 0, 0\) freed at .*`px.free"),
         (4, "uses memory that .* freed"),
         (5, "uses memory that .* freed"),
+        (6, "frees a part of an array"),
     ],
 )
 def test_faults_on_the_heap(cpu, bug, message):

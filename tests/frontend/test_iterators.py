@@ -222,3 +222,39 @@ def test_a_loop_is_typed_anew_for_other_types(device):
 
     run[1, 1](out := np.zeros(3), np.float64(1), np.float32(1))
     assert out.tolist() == [8, 4, 8]
+
+
+@like_python(0, 2, 5)
+def test_a_generator_expression_runs_item_by_item(n):
+    cells, log = [1, 1, 1, 1], [0]
+
+    def note(x):
+        log[0] = log[0] * 3 + x
+        return log[0]
+
+    def total(items):
+        return sum(note(item) for item in items)
+
+    for i, value in enumerate(cells[j] * 2 for j in range(3)):
+        cells[i + 1] = value
+    for i, value in zip(range(2), (note(x + y) for x, y in ((1, 2), (3, 4)) if y), strict=False):
+        note(i + value)
+    step = 1
+    kept = (note(j * step) for j in range(n))
+    step += n
+    for value in kept:
+        note(-value)
+    return *cells, total(note(j) for j in range(3)), log[0]
+
+
+@like_python(0, 2, 5, 7)
+def test_zip_takes_an_item_before_it_finds_the_end(n):
+    calls = [0]
+
+    def count(x):
+        calls[0] += 1
+        return x
+
+    for _ in zip(map(count, range(5)), range(n), strict=False):
+        pass
+    return calls[0], len(tuple(zip(map(count, (1, 2, 3)), (1,), strict=False))), calls[0]

@@ -340,3 +340,9 @@ def test_fill_normal(device, dtype):
 def test_every_function_is_covered():
     covered = {name.split(",")[0] for name in CASES | ON_TENSOR_CORES} | {"fill_normal"}
     assert set(kernels.__all__) - covered == {"fill_uniform", "fill_integers"}  # take no floats
+
+
+def test_a_number_meets_halves_in_a_comparison_as_in_numpy(device):
+    x = np.array([0.1, 0.2, 0.05], np.float16)
+    found = px.elementwise(lambda x, limit: x >= limit)(x, 0.1)
+    assert np.asarray(found).tolist() == (x >= 0.1).tolist() == [True, True, False]

@@ -184,7 +184,7 @@ def touch(state: Any, address: Any, flags: Any, new: Any) -> None:
                 cell[0] = new
                 if has_atomics:
                     atomics[0] = atomics[step] = 0
-        else:
+        elif is_own or not _keeps_a_stranger(state, cell, step, new):
             _note_read(state, cell, step, new)
         place, cell_address = place + (1 << state[State.shift]), cell_address + 8
 
@@ -237,6 +237,20 @@ def _note_read(state: Any, cell: Any, step: Any, new: Any) -> None:
         if not (is_fresh and parts(last)[1] >> 5 == me >> 5):
             cell[2 * step] = last
     cell[step] = new
+
+
+def _keeps_a_stranger(state: Any, cell: Any, step: Any, new: Any) -> Any:
+    """Record a read beside another block's, which any write by this block would race with."""
+    me = parts(new)[1]
+    if person(state, me)[Person.remote] or state[State.ranks] > 1:
+        return False
+    for earlier in (cell[2 * step], cell[step]):
+        time, thread, kind = parts(earlier)
+        is_stranger = thread >> 10 != me >> 10 or time < slot_of(state, me >> 10)[Slot.start]
+        if earlier and kind == s.PLAIN and is_stranger:
+            cell[step], cell[2 * step] = new, earlier
+            return True
+    return False
 
 
 def _is_settled_read(state: Any, cell: Any, count: Any, new: Any) -> Any:
