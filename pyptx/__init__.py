@@ -6,6 +6,25 @@ Importing it never touches the driver, and loads neither LLVM nor the compiler.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from pyptx.abi.types import (
+    bf16,
+    bool,
+    c64,
+    c128,
+    f8e4m3,
+    f8e5m2,
+    f16,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from pyptx.errors import (
     CompileError,
     DriverError,
@@ -51,61 +70,43 @@ from pyptx.lang.threads import (
     thread_idx,
     warp_id,
 )
-from pyptx.lang.types import (
-    bf16,
-    bool,
-    c64,
-    c128,
-    f8e4m3,
-    f8e5m2,
-    f16,
-    f32,
-    f64,
-    i8,
-    i16,
-    i32,
-    i64,
-    u8,
-    u16,
-    u32,
-    u64,
-)
-from pyptx.runtime.array import Array
-from pyptx.runtime.compiled import Compiled
-from pyptx.runtime.copying import copy
-from pyptx.runtime.creation import asarray, empty, full, zeros
-from pyptx.runtime.device import Device, devices, is_available, synchronize
-from pyptx.runtime.kernel import Kernel, kernel
-from pyptx.runtime.streams import Event, Stream, current_stream
+from pyptx.moved import register as _register_moved_modules
+from pyptx.runtime.arrays.array import Array
+from pyptx.runtime.arrays.copying import copy
+from pyptx.runtime.arrays.creation import asarray, empty, full, zeros
+from pyptx.runtime.devices.device import Device, devices, is_available, synchronize
+from pyptx.runtime.devices.streams import Event, Stream, current_stream
+from pyptx.runtime.jit.compiled import Compiled
+from pyptx.runtime.launch.kernel import Kernel, kernel
 
 # What few programs need is imported at its first use.
 _MODULES = ("cuda", "random", "tile")
 _ELSEWHERE = {
     "Bundle": "pyptx.runtime.bundles.loading",
     "load_bundle": "pyptx.runtime.bundles.loading",
-    "Graph": "pyptx.runtime.graph",
-    **dict.fromkeys(("Module", "load_module"), "pyptx.runtime.modules"),
-    **dict.fromkeys(("mapped", "pinned"), "pyptx.runtime.special_memory"),
-    "Texture": "pyptx.runtime.texture",
-    "Timing": "pyptx.runtime.bench",
-    "autotune": "pyptx.runtime.autotune",
-    "bench": "pyptx.runtime.bench",
+    "Graph": "pyptx.runtime.launch.graph",
+    **dict.fromkeys(("Module", "load_module"), "pyptx.runtime.foreign.modules"),
+    **dict.fromkeys(("mapped", "pinned"), "pyptx.runtime.arrays.creation"),
+    "Texture": "pyptx.runtime.arrays.texture",
+    "Timing": "pyptx.runtime.tools.bench",
+    "autotune": "pyptx.runtime.tools.autotune",
+    "bench": "pyptx.runtime.tools.bench",
     "elementwise": "pyptx.kernels",
     "reduce": "pyptx.kernels",
-    "result_type": "pyptx.runtime.result_type",
+    "result_type": "pyptx.runtime.jit.result_type",
 }
 
 if TYPE_CHECKING:
     from pyptx import cuda, random, tile
     from pyptx.kernels import elementwise, reduce
-    from pyptx.runtime.autotune import autotune
-    from pyptx.runtime.bench import Timing, bench
+    from pyptx.runtime.arrays.creation import mapped, pinned
+    from pyptx.runtime.arrays.texture import Texture
     from pyptx.runtime.bundles.loading import Bundle, load_bundle
-    from pyptx.runtime.graph import Graph
-    from pyptx.runtime.modules import Module, load_module
-    from pyptx.runtime.result_type import result_type
-    from pyptx.runtime.special_memory import mapped, pinned
-    from pyptx.runtime.texture import Texture
+    from pyptx.runtime.foreign.modules import Module, load_module
+    from pyptx.runtime.jit.result_type import result_type
+    from pyptx.runtime.launch.graph import Graph
+    from pyptx.runtime.tools.autotune import autotune
+    from pyptx.runtime.tools.bench import Timing, bench
 else:
 
     def __getattr__(name: str) -> Any:
@@ -118,6 +119,8 @@ else:
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
 
+
+_register_moved_modules()
 
 __version__ = "0.1.0"
 

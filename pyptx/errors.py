@@ -105,3 +105,7 @@ def locate(error: Error, span: Span | None) -> None:
     """Give `error` a position, unless a more precise one was already attached."""
     if error._span is None:
         error._span = span
+
+
+def have_same_place(first: Error, second: Error) -> bool:
+    return first._span == second._span

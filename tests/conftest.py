@@ -10,8 +10,8 @@ import pytest
 from support import ARCHITECTURES, assemble
 
 import pyptx as px
-from pyptx.runtime import cache
-from pyptx.runtime.devices.cuda_compiler import CudaCompiler
+from pyptx.runtime.devices.cuda.linking import CudaPlatform
+from pyptx.runtime.jit import cache
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -99,12 +99,12 @@ def device(request, monkeypatch):
     if request.param == "webgpu" and (lack := request.node.get_closest_marker("not_on_webgpu")):
         pytest.skip(f"WebGPU's limits: {lack.args[0]}")
 
-    def obtain_and_assemble(roots, signature, options, compiler, with_texts=False):
-        found = obtain(roots, signature, options, compiler, with_texts)
-        other = CudaCompiler(arch)
-        is_new = found.was_compiled and compiler.target.kind == "cpu"
+    def obtain_and_assemble(job, platform):
+        found, other = obtain(job, platform), CudaPlatform(arch)
+        is_new = found.was_compiled and job.target.kind == "cpu"
         if is_new and found.binary.shared_bytes <= other.target.shared_limit:
-            assemble(obtain(roots, signature, options, other).binary.texts["ptx"], arch)
+            for_a_gpu = other.job(job.roots, job.signature, job.options)
+            assemble(obtain(for_a_gpu, other).binary.texts["ptx"], arch)
         return found
 
     if request.param == "cpu" and not px.is_available():

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import pyptx as px
-from pyptx.nvptx import tools
+from pyptx.driver import tools
 
 ROOT = Path(__file__).parent.parent
 ARCHITECTURES = ["sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120"]

@@ -6,13 +6,14 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from pyptx.abi import architectures
 from pyptx.cli import kernels
 from pyptx.cli.files import write_whole
+from pyptx.driver import tools
 from pyptx.errors import Error
-from pyptx.nvptx import architectures, tools
 from pyptx.runtime.bundles import building, format
 from pyptx.runtime.bundles.header import header_text
-from pyptx.runtime.devices.cuda_compiler import CudaCompiler
+from pyptx.runtime.devices.cuda.linking import CudaPlatform
 
 _MARKS = {"bundle": b"pyptx bundle ", "header": b"/* Written by `pyptx build`."}
 
@@ -28,8 +29,8 @@ def run(args: Namespace) -> None:
     if args.header:
         _require_replaceable(Path(args.header), "header")
     wanted = {name for text in args.arch or ["sm_80,sm_90"] for name in text.split(",")}
-    compilers = [
-        CudaCompiler(x) for x in sorted(wanted, key=lambda x: (architectures.capability(x), x))
+    platforms = [
+        CudaPlatform(x) for x in sorted(wanted, key=lambda x: (architectures.capability(x), x))
     ]
     module, examples = kernels.load(args.file), dict[str, list[building.Example]]()
     for text in args.kernel or kernels.kernels_in(module):
@@ -47,7 +48,7 @@ def run(args: Namespace) -> None:
     if not tools.find("ptxas"):
         print(f"without ptxas, the bundle has only PTX; {tools.INSTALL_HINT}", file=sys.stderr)
     entries = {
-        name: building.entry_for(getattr(module, name), each, compilers)
+        name: building.entry_for(getattr(module, name), each, platforms)
         for name, each in examples.items()
     }
     header = args.header and header_text(Path(args.header).stem, entries)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from pyptx.errors import Error
-from pyptx.runtime import store
+from pyptx.runtime.support import store
 
 
 def _amount(entries: list[tuple[int, int, str]]) -> str:

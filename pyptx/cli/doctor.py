@@ -13,10 +13,9 @@ from typing import Any
 
 import pyptx as px
 from pyptx.cli import cache
-from pyptx.driver import api
+from pyptx.driver import api, tools
 from pyptx.ir.digest import digest
-from pyptx.nvptx import tools
-from pyptx.runtime import store
+from pyptx.runtime.support import store
 
 
 @px.kernel

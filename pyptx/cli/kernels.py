@@ -17,7 +17,7 @@ import pyptx
 from pyptx.errors import Error
 from pyptx.lang.compile_time import ConstAnnotation
 from pyptx.runtime.bundles.building import Example
-from pyptx.runtime.kernel import Kernel
+from pyptx.runtime.launch.kernel import Kernel, jit_of
 
 
 def load(file: str) -> ModuleType:
@@ -47,18 +47,18 @@ def kernels_in(module: ModuleType) -> dict[str, Kernel]:
 
 
 def annotated(kernel: Kernel) -> Example:
-    parameters, types = kernel._current_parameters(), {}
+    parameters, types = jit_of(kernel).parameters, {}
     for name, declared in inspect.signature(
-        kernel._function, follow_wrapped=False
+        jit_of(kernel).function, follow_wrapped=False
     ).parameters.items():
-        annotation = parameters._annotation(name)
+        annotation = parameters.annotation(name)
         is_type = annotation not in (None, Any) and not isinstance(annotation, ConstAnnotation)
         if not is_type and declared.default is declared.empty:
             hint = f'annotate it, or give types as in "{kernel.__name__}(f32, Array[f32, 1], 16)"'
             raise Error(f"parameter `{name}` of {kernel.__name__} has no type or value", hint)
         types[name] = annotation if is_type else declared.default
     leading = tuple(types.pop(x) for x in parameters.names[: parameters.code.co_posonlyargcount])
-    return kernel._specialize(leading, types, 1, False)
+    return jit_of(kernel).specialize(leading, types, 1, False)
 
 
 def find(module: ModuleType, text: str) -> tuple[str, Kernel, Example | None]:
@@ -75,7 +75,7 @@ def find(module: ModuleType, text: str) -> tuple[str, Kernel, Example | None]:
     def specialize(
         *args: Any, cluster: Any = 1, cooperative: bool = False, **keywords: Any
     ) -> Example:
-        return kernels[name]._specialize(args, keywords, cluster, cooperative)
+        return jit_of(kernels[name]).specialize(args, keywords, cluster, cooperative)
 
     types = {key: x for key, x in vars(pyptx).items() if isinstance(x, type) and key != "bool"}
     try:

@@ -10,10 +10,10 @@ from contextlib import redirect_stdout
 
 from pyptx.cli import kernels
 from pyptx.errors import Error
-from pyptx.runtime import variants
-from pyptx.runtime.device import Device, is_available
-from pyptx.runtime.kernel import compiler_for
-from pyptx.runtime.listing.stages import listing
+from pyptx.runtime.devices.device import Device, is_available, platform_for
+from pyptx.runtime.jit.listing.render import text_of
+from pyptx.runtime.jit.listing.stages import listing
+from pyptx.runtime.launch.kernel import jit_of
 
 
 def run(args: Namespace) -> None:
@@ -25,15 +25,15 @@ def run(args: Namespace) -> None:
         hint = f"write {args.kernel}:NAME, with one of {', '.join(names)}" if names else "add one"
         raise Error(f"{args.kernel} has {len(names)} kernels", hint)
     _, kernel, example = kernels.find(module, names[0])
-    if example is None and (launched := kernel._variants.latest()):
+    if example is None and (launched := jit_of(kernel).variants.latest()):
         roots, signature = launched
     else:
         reflection, signature = example or kernels.annotated(kernel)
-        roots = variants.roots_of(kernel._function, reflection)
+        roots = jit_of(kernel).roots(reflection)
     arch = args.arch or (Device("cuda").arch if is_available() else "sm_90")
-    compiler = compiler_for(arch)
+    job = platform_for(arch).job(roots, signature, jit_of(kernel).options)
     is_watched = (
         sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     )
-    result = listing((roots, signature, kernel._options), compiler, args.stage)
-    print(result._text(in_colour=is_watched if args.color == "auto" else args.color == "always"))
+    result = listing(job, args.stage, args.after)
+    print(text_of(result, in_colour=is_watched if args.color == "auto" else args.color == "always"))

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+from pyptx.abi.machine import Machine
 from pyptx.cpu.grid import module_text
 from pyptx.cpu.instrumented import CheckedEmitter
-from pyptx.cpu.loader import host_processor
 from pyptx.cpu.lowering import BareEmitter, CpuEmitter, Wait
 from pyptx.cpu.scheduler import BLOCK_BYTES
 from pyptx.errors import Span
 from pyptx.ir import ops
-from pyptx.ir.expand import expand_atomics, expand_narrow_floats
 from pyptx.ir.nodes import Module
-from pyptx.ir.splitting import LOOP_COST, split_large_kernel
+from pyptx.ir.passes.expand import expand_atomics, expand_narrow_floats
+from pyptx.ir.passes.splitting import LOOP_COST, split_large_kernel
 from pyptx.llvm import toolchain
 
 _COSTS = {ops.LOAD: 1, ops.STORE: 1, ops.IF: 1, ops.LOOP: LOOP_COST}
@@ -38,13 +38,13 @@ def _machine(cpu: str, features: str) -> Any:
     return toolchain.target_machine(triple, cpu, features, reloc="pic", codemodel="small")
 
 
-def compile_kernel(module: Module, with_text: bool) -> HostCode:
+def compile_kernel(module: Module, host: Machine, with_text: bool) -> HostCode:
     if not module.options.check:
         split_large_kernel(module, lambda op: _COSTS.get(op.spec, 0))
     expand_atomics(module, lambda name, type: type.is_int)
     expand_narrow_floats(module, CpuEmitter.soft_floats)
     emitter = CheckedEmitter(module) if module.options.check else CpuEmitter(module)
-    machine = _machine(*host_processor())
+    machine = _machine(*host.processor)
     llvm_module = toolchain.parse(module_text(emitter), machine)
     toolchain.optimize(llvm_module, machine, True, 3 if module.options.optimize else 0)
     text = str(llvm_module) if with_text else ""
@@ -70,16 +70,16 @@ def _function_text(emitter: BareEmitter, attributes: str) -> str:
     return "\n".join([*parts, *map(emitter.define_callee, callees), *emitter.globals.values()])
 
 
-def compile_library(module: Module) -> bytes:
+def compile_library(module: Module, host: Machine) -> bytes:
     """An object file for this processor, with the entry function as a C function named `entry`."""
-    machine = _machine(*host_processor())
+    machine = _machine(*host.processor)
     llvm_module = toolchain.parse(_function_text(BareEmitter(module), ""), machine)
     toolchain.optimize(llvm_module, machine, vectorize=True, level=2)
     return bytes(machine.emit_object(llvm_module))
 
 
-def compile_function(module: Module) -> bytes | None:
-    """The entry function as bare machine code that runs at any address, if it can be had."""
+def compile_function(module: Module) -> bytes:
+    """The entry function as bare machine code that runs at any address, or else nothing."""
     machine = _machine("", "")
     text = _function_text(BareEmitter(module), '"no-builtins" "no-jump-tables"="true"')
     llvm_module = toolchain.parse(text, machine)
@@ -87,4 +87,4 @@ def compile_function(module: Module) -> bytes | None:
     object_file = llvm.ObjectFileRef.from_data(machine.emit_object(llvm_module))
     sections = {section.name(): section.data() for section in object_file.sections()}
     needs_linking = b".rela.text" in sections or b".rel.text" in sections
-    return None if needs_linking else sections.get(b".text")
+    return b"" if needs_linking else bytes(sections.get(b".text", b""))

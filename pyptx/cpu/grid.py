@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 
+from pyptx.abi import slots
+from pyptx.abi.host import CLUSTER_STRIDE, FRAME_ALIGN, Launch
 from pyptx.cpu import interruption, scheduler
-from pyptx.cpu.abi import CLUSTER_STRIDE, FRAME_ALIGN, Launch
 from pyptx.cpu.interior import build_probe
 from pyptx.cpu.lowering import AXES, BLOCK_PARAMS, THREAD_PARAMS, CpuEmitter
-from pyptx.ir.dead_code import remove_dead_code
-from pyptx.ir.shared_memory import round_up
+from pyptx.ir.passes.dead_code import sweep_function
 
 
 def module_text(e: CpuEmitter) -> str:
@@ -18,7 +18,7 @@ def module_text(e: CpuEmitter) -> str:
     probe = None if e.is_coroutine else build_probe(entry)
     parts = [e.define_thread(), *(e.define_callee(f, "#0") for f in e.module.functions[1:])]
     if probe:
-        remove_dead_code(probe)
+        sweep_function(probe)
         params = ", ".join([*THREAD_PARAMS, *e.parameters(probe)])
         parts.append(e.define(probe, f"define internal i1 @probe({params}) alwaysinline #0"))
     if e.is_coroutine:
@@ -132,11 +132,12 @@ def _cluster(e: CpuEmitter) -> str:
 
 
 def _run(e: CpuEmitter) -> str:
-    loads, offset = [], 0
-    for param in e.module.entry.body.params:
-        offset = round_up(offset, param.type.size)
-        loads.append(_load(e.name(param), e.type(param.type), "%parameters", offset))
-        offset += param.type.size
+    params = e.module.entry.body.params
+    offsets = slots.offsets(param.type for param in params)[0]
+    loads = [
+        _load(e.name(param), e.type(param.type), "%parameters", offset)
+        for param, offset in zip(params, offsets, strict=True)
+    ]
     for i, axis in enumerate(AXES):
         loads.append(_load(f"%grid_dim.{axis}", "i32", "%launch", Launch.grid.offset + 4 * i))
         loads.append(_load(f"%block_dim.{axis}", "i32", "%launch", Launch.block.offset + 4 * i))

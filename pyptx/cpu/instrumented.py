@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from pyptx.cpu import events
-from pyptx.cpu.events import Event
+from pyptx.abi import events
+from pyptx.abi.events import Event
 from pyptx.cpu.lowering import CpuEmitter
 from pyptx.cpu.spins import plain_spins
 from pyptx.errors import Span
 from pyptx.ir import ops
-from pyptx.ir.effects import origins_of
+from pyptx.ir.analysis.effects import changing_arrays, origins_of
 from pyptx.ir.nodes import Buffer, Module, Op, Value
 from pyptx.llvm import memory
 from pyptx.llvm.emitter import Rule
@@ -140,7 +140,7 @@ class CheckedEmitter(CpuEmitter):
     def __init__(self, module: Module) -> None:
         super().__init__(module)
         self.sites: dict[Span | None, int] = {}
-        self._origins = origins_of(module)
+        self._origins, self._changing = origins_of(module), changing_arrays(module)
         accesses = [op for op in module.walk() if op.spec in (ops.LOAD, ops.STORE, *_ATOMICS)]
         watched = [op for op in accesses if self.spaces(op)]
         sizes = (min(_bytes_of(op)[0], op.attrs.get("align", 8)) for op in watched)
@@ -172,7 +172,7 @@ class CheckedEmitter(CpuEmitter):
                 found.add("shared")
             elif isinstance(origin, Op) and _is_call_of(origin, "malloc"):
                 found.add("heap")
-            elif origin in self.module.changing:
+            elif origin in self._changing:
                 found.add("global")
         return found
 

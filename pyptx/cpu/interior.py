@@ -7,7 +7,8 @@ of every guard, so is each thread between, and a copy of the kernel without the 
 
 from __future__ import annotations
 
-from pyptx.ir import intervals, ops
+from pyptx.ir import ops
+from pyptx.ir.analysis import intervals
 from pyptx.ir.builder import Builder, constant
 from pyptx.ir.nodes import Constant, Function, Op, Value
 from pyptx.ir.types import BOOL, I32, I64

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
-from pyptx.cpu.abi import CLUSTER_STRIDE
+from pyptx.abi.host import CLUSTER_STRIDE
 from pyptx.cpu.interruption import places_to_look
 from pyptx.cpu.scheduler import WARP, WARP_BYTES
 from pyptx.cpu.spins import READS_ATOMICALLY, atomic_spins
 from pyptx.errors import CompileError, Span
 from pyptx.ir import ops
+from pyptx.ir.analysis.shared_memory import lay_out_shared
 from pyptx.ir.nodes import Module, Op, Value
-from pyptx.ir.shared_memory import lay_out_shared
 from pyptx.ir.types import F32, I64, NARROW_FLOATS
 from pyptx.llvm import arithmetic, memory
 from pyptx.llvm.emitter import Emitter, Rule

@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from pyptx.ir import ops
-from pyptx.ir.dead_code import receivers
-from pyptx.ir.nodes import Function, Op, Region, Value
+from pyptx.ir.nodes import Function, Op, Region, Value, receivers
 from pyptx.ir.types import BOOL
 
 READS_ATOMICALLY = (ops.ATOMIC, ops.ATOMIC_CAS, ops.ATOMIC_LOAD)

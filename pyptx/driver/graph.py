@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,8 @@ def _destroy(
 
 class Graph(Resource):
     """Captures `stream` from now until `finish()`. It keeps alive all that the work uses."""
+
+    on_launch: Callable[..., None]  # for whoever owns it
 
     def __init__(self, stream: Stream) -> None:
         self._origin = stream

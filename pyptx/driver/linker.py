@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pyptx.driver.context import Context
 
 _LOG_BYTES = 1 << 15
-_SPECIFIC_TARGETS = 0x10000  # plus the compute capability; older bindings lack the later names
+_VARIANTS = {"a": 0x10000, "f": 0x20000}  # what the driver adds to an architecture's number
 _BAD_INPUT = frozenset({1, 200, 209, 218, 222, 300, 500, 999})
 
 
@@ -37,8 +37,8 @@ class Linker(Resource):
             "LOG_VERBOSE": int(verbose),
             "GENERATE_LINE_INFO": int(line_info),
         }
-        if arch and arch.endswith("a"):
-            options["TARGET"] = _SPECIFIC_TARGETS + int(arch.removeprefix("sm_").removesuffix("a"))
+        if arch and arch[-1] in _VARIANTS:
+            options["TARGET"] = _VARIANTS[arch[-1]] + int(arch[:-1].removeprefix("sm_"))
         names = [api.enum("CUjit_option", f"CU_JIT_{name}") for name in options]
         state = context.call("cuLinkCreate", len(names), names, list(options.values()))
         super().__init__(context, state, "cuLinkDestroy")

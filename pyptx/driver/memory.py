@@ -44,6 +44,7 @@ class Memory:
     def __init__(self, address: int, nbytes: int, home: Stream, owner: object) -> None:
         self.address = address
         self.nbytes = nbytes
+        self.is_exported = False  # to another library, which may be using it
         self._home: Stream | None = home  # where its contents were made; None once closed
         self._others: dict[tuple[int, int], Stream] | None = None
         self._known: Any = None

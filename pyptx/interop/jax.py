@@ -15,8 +15,9 @@ import jax
 import numpy as np
 
 import pyptx as px
-from pyptx.interop import _xla
-from pyptx.interop._launching import Configure, as_list, launch
+from pyptx.interop import xla
+from pyptx.interop.launching import Configure, as_list, launch
+from pyptx.runtime.jit.compiled import arrays_read
 
 __all__ = ["function"]
 
@@ -96,7 +97,7 @@ def _on_cpu(address: int, shape: tuple[int, ...], dtype: Any, readonly: bool) ->
     return array
 
 
-def _run(call: _xla.Call) -> None:
+def _run(call: xla.Call) -> None:
     site, buffers = _sites[call.number], iter(call.buffers)
     wrap = _on_cpu if call.stream is None else _OnGpu
 
@@ -118,13 +119,13 @@ def _run(call: _xla.Call) -> None:
 
 
 def _results_read(site: _Site, args: tuple[Any, ...]) -> list[int]:
-    reads = site.kernel.compile(*args)._reads
+    reads = arrays_read(site.kernel.compile(*args))
     return [i for i, is_read in enumerate(reads[-site.results :]) if is_read]
 
 
 @cache
 def _register() -> list[Any]:
-    handlers = [_xla.handler(_run, on_gpu) for on_gpu in (False, True)]
+    handlers = [xla.handler(_run, on_gpu) for on_gpu in (False, True)]
     for handler, platform in zip(handlers, ("cpu", "CUDA"), strict=True):
         jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(handler), platform=platform)
     return handlers

@@ -10,7 +10,7 @@ import torch
 from torch.autograd import forward_ad
 
 import pyptx as px
-from pyptx.interop._launching import Configure, as_list, launch
+from pyptx.interop.launching import Configure, as_list, launch
 
 __all__ = ["custom_op"]
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pyptx.errors import Span
+from pyptx.ir import ops
 from pyptx.ir.ops import OpSpec
 from pyptx.ir.types import Type
 
@@ -144,7 +145,7 @@ class Module:
         self.functions = [entry, *callees]
         self.options = options
         self.cluster = (1, 1, 1)
-        self.changing: set[Value] = set()  # the array parameters whose memory may be written
+        self.arrays: list[Value] = []  # the parameters that are the addresses of arguments
         self.overlaps: list[tuple[Value, Value]] = []  # array parameters that share memory
         self.span: Span | None = None  # of the kernel's definition
         self.tensor_maps = 0  # how many follow the entry's parameters
@@ -152,3 +153,12 @@ class Module:
     def walk(self) -> Iterator[Op]:
         for function in self.functions:
             yield from function.body.walk()
+
+
+def receivers(op: Op) -> list[Value] | None:
+    """The values that a jump's (or a loop's) operands flow into; None for other ops."""
+    if op.spec is ops.EXIT:
+        return op.target.results
+    if op.spec is ops.REPEAT:
+        return op.target.regions[0].params
+    return op.regions[0].params if op.spec is ops.LOOP else None

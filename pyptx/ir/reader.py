@@ -86,7 +86,9 @@ class _Reader:
             elif line:
                 self._function(*_match(_HEADER, line).groups())
         entry, *callees = functions.values()
-        return Module(entry, callees, Options())
+        module = Module(entry, callees, Options())
+        module.arrays = [param for param in entry.body.params if param.type is types.PTR]
+        return module
 
     def _function(self, kind: str, number: str, _: str, params: str, results: str | None) -> None:
         function, self._local = self._named[number], {}

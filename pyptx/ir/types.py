@@ -107,3 +107,7 @@ def _int_to_float(value: int, exact_rounding: bool) -> float:
         sticky = bool(value & (1 << excess) - 1)
         value = (value >> excess | sticky) << excess
     return float(value)
+
+
+def round_up(n: int, multiple: int) -> int:
+    return -(-n // multiple) * multiple

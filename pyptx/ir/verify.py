@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pyptx.errors import InternalError
-from pyptx.ir import ops
+from pyptx.ir import attributes, ops
 from pyptx.ir.nodes import Constant, Function, Module, Op, Region, Value
 from pyptx.ir.scoped import PathMap
 from pyptx.ir.types import Type
@@ -44,6 +44,8 @@ class _Verifier:
                     _require(isinstance(arg, Constant), op, "uses a value not defined here")
             args = _types(op.args)
             _require(op.spec.rule(args, _types(op.results)), op, f"cannot take {args}")
+            if problem := attributes.problem_with(op):
+                _require(False, op, problem)
             is_last = op is region.ops[-1]
             _require((op.spec in ops.TERMINATORS) == is_last, op, "is misplaced in its region")
             if op.spec.effect is ops.Effect.CONTROL or op.spec is ops.CALL:

@@ -9,13 +9,13 @@ import builtins
 import operator
 from typing import Any
 
+from pyptx.abi.types import u32
 from pyptx.lang import atomic, warp
 from pyptx.lang.bits import ffs
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.extremes import Combine, associative
 from pyptx.lang.internal import block_word, choose, stash, unstash, zero_like
 from pyptx.lang.threads import block_dim, lane_id, sync_count, sync_threads, warp_id
-from pyptx.lang.types import u32
 
 __all__ = ["all", "any", "max", "min", "reduce", "scan", "sum"]
 

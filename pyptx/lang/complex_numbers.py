@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from pyptx.abi.types import c128, u64
 from pyptx.lang.bits import clz
 from pyptx.lang.complex_functions import exp, log, rescaled
 from pyptx.lang.internal import like
-from pyptx.lang.types import c128, u64
 
 _UNDEFINED = complex(nan, nan)
 _PLAIN_POWERS = 100  # below this, Python and NumPy multiply and take what comes

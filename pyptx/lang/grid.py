@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from pyptx.abi.types import u32
 from pyptx.lang import atomic
 from pyptx.lang.internal import block_word, give_way, grid_words
 from pyptx.lang.threads import block_idx, fence, grid_dim, sync_count, sync_threads, thread_idx
-from pyptx.lang.types import u32
 
 ARRIVALS, FAILED = 0, 1  # the words of `grid_words()`
 _PHASE = 1 << 31

@@ -83,6 +83,11 @@ def require_architecture(what: str, first: int, last: int | None = None) -> None
 
 
 @primitive
+def has_ptx() -> Any:
+    """Whether the target runs inline PTX. If not, an instruction's model stands in."""
+
+
+@primitive
 def has_architecture(first: int) -> Any:
     """Whether the target is a GPU of at least this compute capability."""
 

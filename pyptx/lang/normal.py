@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from pyptx.abi.types import f32, f64, i32, i64
 from pyptx.lang.bits import bitcast, fma
 from pyptx.lang.compile_time import Const
-from pyptx.lang.types import f32, f64, i32, i64
 
 # log((1 + s) / (1 - s)) / s, sin(x) / x and cos(x), in powers of the square.
 _LOG = tuple(2 / (2 * n + 1) for n in range(11))

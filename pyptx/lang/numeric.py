@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from pyptx.abi.types import bf16, f16, f32, f64, u64
 from pyptx.lang.bits import clz, popcount
 from pyptx.lang.internal import c_math, like
-from pyptx.lang.types import bf16, f16, f32, f64, u64
 
 
 def float_mod(a: Any, b: Any) -> Any:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from pyptx.abi.types import f32, f64, i64, u32, u64
 from pyptx.lang.bits import mul_hi
 from pyptx.lang.compile_time import unroll
 from pyptx.lang.internal import require
 from pyptx.lang.normal import normal_pair
-from pyptx.lang.types import f32, f64, i64, u32, u64
 
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85

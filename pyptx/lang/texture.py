@@ -7,10 +7,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from pyptx.abi.types import f16, f32, i8, i16, i32, u8, u16, u32, u64
 from pyptx.lang.bits import bitcast
 from pyptx.lang.compile_time import Const, static, unroll
 from pyptx.lang.cuda.asm import asm
-from pyptx.lang.types import f16, f32, i8, i16, i32, u8, u16, u32, u64
 
 _WEIGHT_STEPS = 256  # the hardware's interpolation weights have eight bits
 _FAR = float(1 << 30)

@@ -97,3 +97,7 @@ def clock() -> Any:
 @primitive
 def nanosleep(nanoseconds: Any) -> None:
     """Pause this thread for up to twice `nanoseconds`. It is a hint; the CPU does not pause."""
+
+
+def name_of(coordinates: Dim3) -> str:
+    return coordinates._name

@@ -10,13 +10,13 @@ import builtins
 import operator
 from typing import Any
 
+from pyptx.abi.types import i32, u32
 from pyptx.lang.bits import clz
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.extremes import Combine, associative
 from pyptx.lang.internal import choose, shuffle_words, zero_like
 from pyptx.lang.primitive import primitive
 from pyptx.lang.threads import lane_id
-from pyptx.lang.types import i32, u32
 
 __all__ = [
     "active_mask",

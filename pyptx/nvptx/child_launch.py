@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyptx.ir.nodes import Op
-from pyptx.ir.shared_memory import round_up
+from pyptx.ir.types import round_up
 from pyptx.llvm.emitter import Emitter
 
 _DIM3 = "{i32, i32, i32}"

@@ -5,15 +5,16 @@ from __future__ import annotations
 from functools import partial
 from typing import NamedTuple
 
+from pyptx.abi.machine import Machine
+from pyptx.abi.target import Target
 from pyptx.errors import Span
 from pyptx.ir import ops
-from pyptx.ir.effects import origins_of
-from pyptx.ir.expand import expand_atomics, expand_narrow_floats
+from pyptx.ir.analysis.effects import origins_of
 from pyptx.ir.nodes import Module, Op
-from pyptx.ir.splitting import LOOP_COST, split_large_kernel
+from pyptx.ir.passes.expand import expand_atomics, expand_narrow_floats
+from pyptx.ir.passes.splitting import LOOP_COST, split_large_kernel
 from pyptx.llvm import toolchain
 from pyptx.nvptx import instructions, libdevice, workarounds
-from pyptx.nvptx.architectures import capability
 from pyptx.nvptx.lowering import ASM_MARKER, NvptxEmitter, entry_name, has_native_atomic
 
 
@@ -26,8 +27,10 @@ class Ptx(NamedTuple):
     libdevice: str | None  # the file that was linked
     asm_spans: list[Span | None]
 
-    def asm_at(self, line: int) -> Span | None:
-        """The `asm` call that wrote this line of the PTX, if one did."""
+    def asm_at(self, line: int | None) -> Span | None:
+        """The `asm` call that wrote this line of the PTX, if one did. For no line, the first."""
+        if line is None:
+            return next(iter(self.asm_spans), None)
         for text in reversed(self.text.splitlines()[:line]):
             if ASM_MARKER in text:
                 return self.asm_spans[int(text.partition(ASM_MARKER)[2])]
@@ -49,20 +52,19 @@ def _split_if_large(module: Module) -> None:
 
 def compile_ptx(
     module: Module,
-    arch: str,
-    driver_version: int | None,
+    target: Target,
+    host: Machine,
     memo: libdevice.Memo,
     with_text: bool,
-    line_info: bool,
 ) -> Ptx:
-    arch, ptx_version = instructions.dialect_for(module, arch, driver_version)
+    arch, ptx_version = instructions.dialect_for(module, target, host.driver_version)
     _split_if_large(module)
-    expand_atomics(module, partial(has_native_atomic, capability=capability(arch)))
+    expand_atomics(module, partial(has_native_atomic, capability=target.capability))
     expand_narrow_floats(module, NvptxEmitter.soft_floats)
-    emitter = NvptxEmitter(module, capability(arch), line_info)
+    emitter = NvptxEmitter(module, target.capability, host.line_info)
     machine = toolchain.target_machine("nvptx64-nvidia-cuda", arch, f"+ptx{ptx_version}")
-    if line_info:  # with it, LLVM aborts on invalid IR instead of raising
-        toolchain.parse(NvptxEmitter(module, capability(arch)).text(), machine)
+    if host.line_info:  # with it, LLVM aborts on invalid IR instead of raising
+        toolchain.parse(NvptxEmitter(module, target.capability).text(), machine)
     llvm_module = toolchain.parse(emitter.text(), machine)
     library = None
     if emitter.libdevice:

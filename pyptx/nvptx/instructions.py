@@ -9,9 +9,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pyptx.abi import architectures
+from pyptx.abi.target import Target
 from pyptx.errors import CompileError, Span
 from pyptx.ir.nodes import Module
-from pyptx.nvptx import architectures
 
 
 class Need(NamedTuple):
@@ -69,13 +70,13 @@ def _needs_of(opcode: str, capability: int) -> Iterator[Need]:
             yield need
 
 
-def dialect_for(module: Module, arch: str, driver_version: int | None) -> Dialect:
+def dialect_for(module: Module, target: Target, driver_version: int | None) -> Dialect:
     """With a driver, its own PTX version. Without one, the oldest that serves."""
-    capability = architectures.capability(arch)
+    arch, capability = target.arch, target.capability
     version = architectures.ptx_version(arch, driver_version)
     for opcode, span in _opcodes(module).items():
         needs = list(_needs_of(opcode, capability))
-        if any(need.is_specific for need in needs):
+        if not target.variant and any(need.is_specific for need in needs):
             arch = f"sm_{capability}a"  # which every GPU of just that architecture runs
         wanted = max((need.ptx for need in needs), default=0)
         if driver_version and wanted > version:

@@ -12,15 +12,15 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import ClassVar
 
+from pyptx.abi.architectures import MAX_STATIC_SHARED
 from pyptx.errors import CompileError, Span
 from pyptx.ir import ops
+from pyptx.ir.analysis.shared_memory import lay_out_shared
 from pyptx.ir.nodes import Constant, Function, Module, Op, Value
-from pyptx.ir.shared_memory import lay_out_shared
 from pyptx.ir.types import BF16, BOOL, F8E4M3, F8E5M2, F16, F32, F64, Type
 from pyptx.llvm import arithmetic, memory
 from pyptx.llvm.emitter import Emitter, Rule, escape
 from pyptx.nvptx import child_launch
-from pyptx.nvptx.architectures import MAX_STATIC_SHARED
 from pyptx.nvptx.line_info import MODULE_FLAG, LineTable
 
 _REGISTERS = {"thread_idx": "tid", "block_idx": "ctaid", "block_dim": "ntid", "grid_dim": "nctaid"}

@@ -7,21 +7,17 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pyptx.abi import messages, slots
+from pyptx.abi.machine import Adapter
 from pyptx.errors import CompileError, InternalError, Span
 from pyptx.ir import ops
-from pyptx.ir.dead_code import remove_dead_code
 from pyptx.ir.nodes import Function, Module, Op, Value
-from pyptx.ir.shared_memory import round_up
-from pyptx.ir.types import F64, PTR
+from pyptx.ir.passes.dead_code import remove_dead_code
+from pyptx.ir.types import F64, PTR, round_up
 from pyptx.webgpu import arithmetic, floats, lockstep, memory, threads
 from pyptx.webgpu.control import Control
 from pyptx.webgpu.emitter import Emitter, word
-from pyptx.webgpu.features import (
-    Features,
-    called_functions,
-    refuse_deep_nests,
-    refuse_what_is_missing,
-)
+from pyptx.webgpu.features import called_functions, refuse_deep_nests, refuse_what_is_missing
 from pyptx.webgpu.simplify import simplify
 from pyptx.webgpu.spaces import Memory, Spaces
 
@@ -67,11 +63,8 @@ def _needed(text: str, definitions: dict[str, str]) -> dict[str, str]:
 
 
 def _offsets(entry: Function) -> tuple[dict[Value, int], int]:
-    offsets, end = {}, HEADER_BYTES
-    for value in entry.body.params:
-        offsets[value] = round_up(end, value.type.size)
-        end = offsets[value] + value.type.size
-    return offsets, round_up(end, 16)
+    offsets, end = slots.offsets((param.type for param in entry.body.params), HEADER_BYTES)
+    return dict(zip(entry.body.params, offsets, strict=True)), round_up(end, 16)
 
 
 def _word_at(offset: int) -> str:
@@ -129,7 +122,8 @@ def _binding(each: Memory, module: Module) -> dict[str, Any]:
     if each.buffer and each.buffer.data is not None:
         data = each.buffer.data + bytes(-len(each.buffer.data) % 4)
         return found | {"name": "<constants>", "data": data.hex()}
-    return found | {"name": module.entry.names[each.parameters[0]]}
+    found["name"] = module.entry.names[each.parameters[0]]
+    return found | {"bytes": 8 * messages.WORDS} if found["name"] == "<log>" else found
 
 
 def _described(value: Value, offset: int, entry: Function) -> dict[str, Any]:
@@ -140,12 +134,11 @@ def _described(value: Value, offset: int, entry: Function) -> dict[str, Any]:
     return found
 
 
-def compile_shader(module: Module, features: Features) -> Shader:
+def compile_shader(module: Module, features: Adapter) -> Shader:
     refuse_what_is_missing(module, features)
     simplify(module)
     module.functions = called_functions(module)[::-1]
-    for function in module.functions:
-        remove_dead_code(function)
+    remove_dead_code(module)
     spaces, (offsets, size) = Spaces(module), _offsets(module.entry)
     args = {arg for op in module.entry.body.walk() for arg in op.args}
     used = {x: at for x, at in offsets.items() if x in args and (features.f64 or x.type is not F64)}
@@ -193,7 +186,7 @@ def compile_shader(module: Module, features: Features) -> Shader:
     return Shader("\n".join([uniform, *ordered, "", code, ""]), layout, e.fault_sites)
 
 
-def _main(needed: dict[str, str], code: str, features: Features) -> str:
+def _main(needed: dict[str, str], code: str, features: Adapter) -> str:
     before = [
         f"if linear % 32u == 0u {{ atomicStore(&{name}[{at}], 0u); }}"
         for name, words in _CLEARED.items()

@@ -7,8 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from pyptx.ir import ops
-from pyptx.ir.dead_code import receivers
-from pyptx.ir.nodes import Function, Op, Region
+from pyptx.ir.nodes import Function, Op, Region, receivers
 
 if TYPE_CHECKING:
     from pyptx.webgpu.emitter import Emitter

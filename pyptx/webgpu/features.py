@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from pyptx.abi.machine import Adapter
 from pyptx.errors import CompileError
 from pyptx.ir import ops
 from pyptx.ir.nodes import Function, Module, Op, Region
@@ -24,25 +23,13 @@ _MISSING = {
 }
 
 
-class Features(NamedTuple):
-    """The defaults are those of a browser."""
-
-    f64: bool = False
-    wide_atomics: bool = False
-    storage_buffers: int = 8
-    cuts_loops: bool = False  # an old llvmpipe ends all loops after 65,535 iterations
-    # Of loops and branches. From 14 on, NVIDIA's driver 580 gives wrong results in threads that
-    # left a loop early; the functions in library.wgsl may add two.
-    max_nesting: int = 11
-
-
 def is_wide_atomic(op: Op) -> bool:
     """The log's atomics do not count: they need only their low word."""
     sizes = {value.type.bits for value in (*op.args[1:], *op.results)}
     return op.spec in ATOMICS and sizes == {64} and "private" not in op.attrs
 
 
-def _problem(op: Op, features: Features) -> tuple[str, str] | None:
+def _problem(op: Op, features: Adapter) -> tuple[str, str] | None:
     if op.spec in _MISSING:
         return f"WebGPU has no {_MISSING[op.spec]}", _BRANCH
     if op.spec is ops.FENCE or (op.spec in ATOMICS and op.attrs["order"] != "relaxed"):
@@ -73,7 +60,7 @@ def called_functions(module: Module) -> list[Function]:
     return list(done)
 
 
-def refuse_what_is_missing(module: Module, features: Features) -> None:
+def refuse_what_is_missing(module: Module, features: Adapter) -> None:
     if module.cluster != (1, 1, 1):
         raise CompileError("WebGPU has no clusters", "leave out `cluster=`", module.span)
     for function in reversed(called_functions(module)):
@@ -112,7 +99,7 @@ def _deepest_nest(module: Module) -> list[Op]:
     return nests[module.entry]
 
 
-def refuse_deep_nests(module: Module, features: Features) -> None:
+def refuse_deep_nests(module: Module, features: Adapter) -> None:
     if len(nest := _deepest_nest(module)) > (most := features.max_nesting):
         problem = f"WebGPU has no nests of {len(nest)} loops and branches on this adapter"
         hint = "merge some of the loops, or split the kernel"

@@ -10,11 +10,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pyptx.ir import ops
+from pyptx.ir.analysis.uniformity import Construct, Uniformity
 from pyptx.ir.builder import Builder
-from pyptx.ir.dead_code import receivers
-from pyptx.ir.nodes import Function, Op, Region
+from pyptx.ir.nodes import Function, Op, Region, receivers
 from pyptx.ir.types import BOOL
-from pyptx.webgpu.uniformity import Construct, Uniformity
 
 
 class _OwnSpec(ops.OpSpec):

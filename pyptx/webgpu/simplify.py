@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pyptx.ir import ops
 from pyptx.ir.builder import Builder, constant
-from pyptx.ir.expand import expand, expand_atomics, expand_narrow_floats
 from pyptx.ir.nodes import Module, Op, Value
+from pyptx.ir.passes.expand import expand_atomics, expand_narrow_floats
+from pyptx.ir.rewriting import rewrite
 from pyptx.ir.types import I64, NARROW_FLOATS, U32, U64, Type
 from pyptx.webgpu.features import is_wide_atomic
 
@@ -67,5 +68,4 @@ def simplify(module: Module) -> None:
 
     expand_atomics(module, is_native)
     expand_narrow_floats(module, NARROW_FLOATS)
-    for function in module.functions:
-        expand(function.body, _simpler)
+    rewrite(module, _simpler)

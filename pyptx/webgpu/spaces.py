@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from pyptx.ir import ops
-from pyptx.ir.effects import origins_of
+from pyptx.ir.analysis.effects import origins_of
 from pyptx.ir.nodes import Buffer, Constant, Module, Op, Value
 from pyptx.ir.types import PTR
 from pyptx.webgpu.features import ATOMICS, is_wide_atomic

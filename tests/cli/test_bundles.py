@@ -13,10 +13,12 @@ import pytest
 from support import assemble, run_python
 
 import pyptx as px
-from pyptx.frontend.dependencies import Dependencies
-from pyptx.runtime import geometry, log
-from pyptx.runtime.binary import Binary
+from pyptx.abi.binary import Binary
+from pyptx.capture.dependencies import Dependencies
 from pyptx.runtime.bundles import building, format, loading, schema
+from pyptx.runtime.devices.device import platform_for
+from pyptx.runtime.launch.kernel import jit_of
+from pyptx.runtime.support import geometry, log
 
 pytestmark = pytest.mark.not_on_webgpu("bundles")
 
@@ -62,9 +64,9 @@ def bundled(device, monkeypatch):
         monkeypatch.setitem(schema._CODE, "arch", str)
 
     def bundled(kernel, *signatures):
-        examples = [kernel._specialize(args, {}, 1, False) for args in signatures]
-        compiler = device._backend.compiler.before_linking()
-        data = format.encode({"k": building.entry_for(kernel, examples, [compiler])})
+        examples = [jit_of(kernel).specialize(args, {}, 1, False) for args in signatures]
+        platform = platform_for(device.arch)
+        data = format.encode({"k": building.entry_for(kernel, examples, [platform])})
         return loading.BundledKernel("k", format.decode(data, "")["k"])
 
     return bundled

@@ -5,8 +5,9 @@ import pytest
 from support import run_python
 
 import pyptx as px
+from pyptx.abi import architectures
 from pyptx.cli.main import main
-from pyptx.nvptx import architectures, tools
+from pyptx.driver import tools
 
 SOURCE = """\
 import pyptx as px

@@ -12,11 +12,11 @@ import pytest
 from support import ROOT
 
 import pyptx as px
+from pyptx.abi.layout import Layout
 from pyptx.cli.main import main
-from pyptx.runtime import geometry
 from pyptx.runtime.bundles import c_spelling
-from pyptx.runtime.foreign import Buffer
-from pyptx.runtime.layout import Layout
+from pyptx.runtime.memory.buffers import Buffer
+from pyptx.runtime.support import geometry
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 

@@ -34,8 +34,8 @@ def test_copies_between_gpus():
 
 def test_peer_access():
     run("""
-        from pyptx.runtime.launch import device_for
-        from pyptx.runtime.reflection import reflect
+        from pyptx.runtime.launch.requests import device_for
+        from pyptx.runtime.jit.reflection import reflect
         arrays = reflect([px.empty(1), px.empty(1, device="cuda:1")], [None] * 2, "ab").arrays
         with pytest.raises(px.LaunchError, match="`a` is on cuda:0, but `b` is on cuda:1"):
             device_for(arrays, [], None)

@@ -11,7 +11,8 @@ from support import run_python
 import pyptx as px
 from pyptx.ir.reader import from_text
 from pyptx.ir.text import to_text
-from pyptx.runtime import cache, store
+from pyptx.runtime.jit import cache
+from pyptx.runtime.support import store
 
 from .mutations import HEADER, SAMPLES
 

@@ -6,7 +6,8 @@ import random
 import pytest
 
 from pyptx.errors import InternalError
-from pyptx.ir import intervals, nodes, ops
+from pyptx.ir import nodes, ops
+from pyptx.ir.analysis import intervals
 from pyptx.ir.builder import Builder
 from pyptx.ir.fold import fold
 from pyptx.ir.types import BOOL, I8, I32, U8

@@ -4,8 +4,8 @@ from support import costly
 
 import pyptx as px
 from pyptx import kernels
-from pyptx.frontend.dependencies import CALL_GUARD
-from pyptx.runtime import cache
+from pyptx.capture.dependencies import CALL_GUARD
+from pyptx.runtime.jit import cache
 
 
 def random(*shape, dtype=np.float32):

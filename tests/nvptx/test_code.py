@@ -7,7 +7,7 @@ import pytest
 from support import assemble
 
 import pyptx as px
-from pyptx.nvptx import architectures
+from pyptx.abi import architectures
 
 VECTOR, MATRIX = px.Array[px.f32, 1], px.Array[px.f32, 2]
 

@@ -8,8 +8,11 @@ from support import assemble
 
 import pyptx as px
 from pyptx import cuda, tile
-from pyptx.nvptx import architectures, instructions, tools
-from pyptx.runtime.devices.cuda_compiler import CudaCompiler
+from pyptx.abi import architectures, target
+from pyptx.abi.machine import Machine
+from pyptx.driver import tools
+from pyptx.nvptx import instructions
+from pyptx.runtime.devices.platform import Platform
 
 pytestmark = pytest.mark.skipif(not tools.find("ptxas"), reason="needs ptxas")
 MATRIX = px.Array[px.f32, 2]
@@ -112,11 +115,10 @@ def test_every_word_is_used():
 
 def ptx_for(kernel, arch, *args, driver=None, cluster=1):
     """It is written as for that driver, or else in the oldest PTX, whatever GPU is here."""
-    compiler = CudaCompiler(arch)
-    compiler._driver_version, compiler.key = driver, f"{compiler.key} {driver}"
+    platform = Platform(target.cuda(arch), Machine(driver_version=driver))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pyptx.runtime.kernel._device_with", lambda arch: None)
-        patch.setattr("pyptx.runtime.kernel.compiler_for", lambda arch: compiler)
+        patch.setattr("pyptx.runtime.launch.kernel._device_with", lambda arch: None)
+        patch.setattr("pyptx.runtime.launch.kernel.platform_for", lambda arch: platform)
         return kernel.compile(*args, arch=arch, cluster=cluster).ptx
 
 

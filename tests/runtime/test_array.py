@@ -7,7 +7,7 @@ import pytest
 from support import FLOATS, INTEGERS
 
 import pyptx as px
-from pyptx.runtime import dlpack
+from pyptx.runtime.memory import dlpack
 
 INDICES = [
     1,

@@ -5,7 +5,7 @@ import pytest
 from support import run_python
 
 import pyptx as px
-from pyptx.runtime import cache
+from pyptx import compiler
 
 
 @px.kernel
@@ -26,7 +26,7 @@ def test_the_fastest_wins_and_trials_leave_no_trace(device, make, size, capsys, 
         work()
         return px.Timing(*[work.args[0].values[1]] * 4)  # as long as its `waste`
 
-    monkeypatch.setattr("pyptx.runtime.autotune.bench", bench)
+    monkeypatch.setattr("pyptx.runtime.tools.autotune.bench", bench)
     run = tuned({"waste": [3, -1, 0, 2], "block": [32, 4096]}, progress=True)
     whole = make(size)
     run(whole[::2], amount=5)
@@ -62,13 +62,13 @@ def test_winners_are_remembered_for_each_shape(device, tmp_path, monkeypatch):
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="compiles in turn here")
 def test_other_processes_compile(device, monkeypatch):
     monkeypatch.setenv("PYPTX_CPU_THREADS", "2")
-    compile, parent = cache._compile, os.getpid()
+    compile, parent = compiler.compile, os.getpid()
 
-    def only_in_children(roots, *args):
-        assert os.getpid() != parent or roots[0].__name__ != "increment"
-        return compile(roots, *args)
+    def only_in_children(job, *args):
+        assert os.getpid() != parent or job.roots[0].__name__ != "increment"
+        return compile(job, *args)
 
-    monkeypatch.setattr(cache, "_compile", only_in_children)
+    monkeypatch.setattr(compiler, "compile", only_in_children)
     tuned({"waste": [11, 12, 13]}, block=64)(a := px.zeros(5, px.i16))
     assert a.numpy().tolist() == [1] * 5
 

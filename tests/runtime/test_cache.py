@@ -18,7 +18,8 @@ from support import run_python
 
 import pyptx as px
 from pyptx.ir.digest import digest
-from pyptx.runtime import cache, store
+from pyptx.runtime.jit import cache
+from pyptx.runtime.support import store
 
 SCALE = 2
 

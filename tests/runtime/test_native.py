@@ -12,13 +12,14 @@ import numpy as np
 import pytest
 
 import pyptx as px
+from pyptx.abi.signature import TensorMap
+from pyptx.capture.dependencies import Dependencies
 from pyptx.driver import tensor_map
-from pyptx.frontend.dependencies import Dependencies
-from pyptx.lang.signature import TensorMap
-from pyptx.runtime import geometry, tensor_maps
+from pyptx.runtime.devices import tensor_maps
 from pyptx.runtime.devices.host_queue import HostMemory
-from pyptx.runtime.native import loading, plans
-from pyptx.runtime.reflection import reflect
+from pyptx.runtime.jit.reflection import reflect
+from pyptx.runtime.launch.native import loading, plans
+from pyptx.runtime.support import geometry
 
 pytestmark = pytest.mark.skipif(
     not loading.is_supported(), reason="there is no native launcher here"

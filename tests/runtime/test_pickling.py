@@ -6,6 +6,7 @@ from support import run_python
 
 import pyptx as px
 from pyptx.kernels import _transpose
+from pyptx.runtime.jit import pickling
 
 SENDER = """
 import pickle, sys, pyptx as px
@@ -31,3 +32,18 @@ def test_any_other_brings_its_source(device):
     assert a.tolist() == [13, 13]
     with pytest.raises(px.LaunchError, match="max_threads"):
         kernel[1, 64](a)
+
+
+def test_pickles_that_name_modules_which_have_since_moved(cpu):
+    """Version 0.1 wrote these names."""
+    call = b"cpyptx.runtime.creation\nasarray\n((lF1.5\naF2.5\nacpyptx.lang.types\nf16\n"
+    array = pickle.loads(call + b"cpyptx.runtime.device\nDevice\n(Vcpu\ntRtR.")
+    assert (array.numpy().tolist(), array.dtype, array.device) == ([1.5, 2.5], px.f16, cpu)
+    for module, name, today in [
+        ("lang.signature", "ArrayAnnotation", type(px.Array[px.f32, 1])),
+        ("runtime.kernel", "Kernel", px.Kernel),
+        ("runtime.bench", "Timing", px.Timing),
+        ("runtime.autotune", "autotune", px.autotune),
+        ("runtime.pickling", "_by_name", pickling._by_name),
+    ]:
+        assert pickle.loads(f"cpyptx.{module}\n{name}\n.".encode()) is today

@@ -7,7 +7,7 @@ import pytest
 from support import flatten, run_python
 
 import pyptx as px
-from pyptx.runtime.devices.webgpu_program import WebProgram
+from pyptx.runtime.devices.webgpu.program import WebProgram
 
 VECTOR = px.Array[px.f32, 1]
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from pyptx.abi.types import bool as bool_
+from pyptx.abi.types import i32, u32, u64
 from pyptx.lang import memory, warp
-from pyptx.lang.compile_time import Const, target
+from pyptx.lang.compile_time import Const
 from pyptx.lang.cuda.asm import asm
 from pyptx.lang.cuda.exchange import converge
 from pyptx.lang.cuda.meetings import TRIES_PER_LOOK, meet, reserve_registers
 from pyptx.lang.internal import (
     can_fail,
+    has_ptx,
     is_known,
     model_state,
     observe,
@@ -32,8 +35,6 @@ from pyptx.lang.threads import (
     thread_idx,
     warp_id,
 )
-from pyptx.lang.types import bool as bool_
-from pyptx.lang.types import i32, u32, u64
 
 _SCOPES = {"block": "cta", "cluster": "cluster"}
 _MAX_ARRIVALS = (1 << 15) - 1
@@ -57,7 +58,7 @@ class Mbarrier:
         """
         scope = scope or ("block" if rank is None else "cluster")
         order = f"release.{_scope(scope)}"
-        if target.kind != "cuda":
+        if not has_ptx():
             observe("release", self._words(rank))
             self._count(rank, 1, -i32(nbytes))
             return
@@ -77,7 +78,7 @@ class Mbarrier:
         To see what another block's threads wrote before they arrived, `scope` is "cluster".
         """
         order = f"acquire.{_scope(scope)}"
-        if target.kind == "cuda":
+        if has_ptx():
             text = f"mbarrier.try_wait.parity.{order}.shared::cta.b64 done, [$0], $1;"
             if can_fail():
                 _try_until(text.replace("done, [$0], $1", "$0, [$1], $2"), self._address, parity)
@@ -97,7 +98,7 @@ class Mbarrier:
     def _initialize(self, arrivals: Const[int]) -> None:
         hint = f"use 1 to {_MAX_ARRIVALS}"
         require(0 < arrivals <= _MAX_ARRIVALS, f"a phase cannot need {arrivals} arrivals", hint)
-        if target.kind == "cuda":
+        if has_ptx():
             asm("mbarrier.init.shared::cta.b64 [$0], $1;", self._address, arrivals)
         else:
             self._words(None)[:] = arrivals << 1 | arrivals << _PENDING, 0
@@ -150,9 +151,9 @@ def mbarriers(count: Const[int], arrivals: Const[Any] = 1) -> Mbarriers:
     if thread_idx.x + thread_idx.y + thread_idx.z == 0:
         for i, number in enumerate(each):
             barriers[i]._initialize(number)
-        if target.kind == "cuda":
+        if has_ptx():
             asm("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;")
-    if target.kind == "cuda" and cluster_size() > 1:  # much cheaper than releasing all memory
+    if has_ptx() and cluster_size() > 1:  # much cheaper than releasing all memory
         sync_threads()
         asm("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;")
     else:
@@ -169,10 +170,10 @@ def named_barrier(number: Any, threads: Const[int], wait: Const[bool] = True) ->
         require(0 < number < 16, f"there is no barrier {number}", "use 1 to 15; 0 is sync_threads")
     hint = "use a multiple of 32, up to 1024"
     require(threads % 32 == 0 and 0 < threads <= 1024, f"{threads} threads cannot meet", hint)
-    if target.kind == "cuda" and can_fail():
+    if has_ptx() and can_fail():
         meet(number & 15, threads, wait, by_lanes=False)
         return
-    if target.kind == "cuda":
+    if has_ptx():
         asm(f"bar.{'sync' if wait else 'arrive'} $0, $1;", u32(number), threads)
         return
     assert 0 < number < 16, "a named barrier's number must be 1 to 15"
@@ -191,7 +192,7 @@ def named_barrier(number: Any, threads: Const[int], wait: Const[bool] = True) ->
 
 def elect_one() -> Any:
     """True in one lane, the same at each call. The whole warp must make the call."""
-    if target.kind == "cuda":
+    if has_ptx():
         require_architecture("elect_one", 90)
         return asm("elect.sync _|$0, 0xffffffff;", returns=bool_)
     converge()
@@ -216,9 +217,9 @@ def set_max_registers(count: Const[int]) -> None:
     require(register_share() is not None, "set_max_registers needs launch bounds", hint)
     hint = "use a multiple of 8 from 24 to 256"
     require(count % 8 == 0 and 24 <= count <= 256, f"a thread cannot have {count} registers", hint)
-    if target.kind == "cuda" and can_fail():
+    if has_ptx() and can_fail():
         reserve_registers(count - register_share())
-    if target.kind == "cuda":
+    if has_ptx():
         asm(
             f"setmaxnreg.{'inc' if count > register_share() else 'dec'}.sync.aligned.u32 $0;", count
         )

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from pyptx.lang.compile_time import Const, target, unroll
+from pyptx.abi.types import u32
+from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.asm import asm
 from pyptx.lang.cuda.exchange import COPIES
 from pyptx.lang.internal import (
+    has_ptx,
     is_checked,
     is_known,
     observe,
@@ -21,7 +23,6 @@ from pyptx.lang.internal import (
 )
 from pyptx.lang.memory import load
 from pyptx.lang.tile.shared import CHUNK, SharedTile
-from pyptx.lang.types import u32
 
 
 def _require_adjacent_items(array: Any) -> None:
@@ -68,10 +69,10 @@ def cp_async(
     *outer, first = source_index if isinstance(source_index, tuple) else (source_index,)
     if is_checked() and present > 0:
         load(source, source_index, width, present)
-    if is_checked() or target.kind != "cuda":
+    if is_checked() or not has_ptx():
         problem = f"cp_async needs both places aligned to {nbytes} bytes"
         assert (origin | where) % nbytes == 0, problem
-    if target.kind == "cuda":
+    if has_ptx():
         name = f"cp.async.{'cg' if nbytes == CHUNK else 'ca'}.shared.global [$0], [$1], $2"
         if count is None:
             asm(name + ";", where, origin, nbytes)
@@ -87,7 +88,7 @@ def cp_async(
 def cp_async_commit() -> None:
     """Make a group of the copies that this thread has started since the last call."""
     require_architecture("cp_async", 80)
-    if target.kind == "cuda":
+    if has_ptx():
         asm("cp.async.commit_group;")
     observe("commit", COPIES)
 
@@ -96,7 +97,7 @@ def cp_async_wait(pending: Const[int] = 0) -> None:
     """Wait for all but this thread's last `pending` groups. Other threads need a barrier too."""
     require_architecture("cp_async", 80)
     require(pending >= 0, "`pending` cannot be negative", "use 0 to wait for all")
-    if target.kind == "cuda":
+    if has_ptx():
         asm("cp.async.wait_group $0;", pending)
     observe("wait", COPIES, pending)
 
@@ -104,5 +105,5 @@ def cp_async_wait(pending: Const[int] = 0) -> None:
 def prefetch(array: Any, index: Any) -> None:
     """Start bringing the line of global memory that holds `array[index]` into the L2 cache."""
     require(space_of(array) == "global", "prefetch needs an array argument", "pass it in")
-    if target.kind == "cuda":
+    if has_ptx():
         asm("prefetch.global.L2 [$0];", read_address(array, index))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pyptx.abi.types import bf16, f8e4m3, f8e5m2, f16, f32, i8, i32, u8
 from pyptx.errors import CompileError
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.packed import PTX_NAMES
@@ -12,7 +13,6 @@ from pyptx.lang.memory import local
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.threads import lane_id
 from pyptx.lang.tile.shared import CHUNK, SharedTile
-from pyptx.lang.types import bf16, f8e4m3, f8e5m2, f16, f32, i8, i32, u8
 from pyptx.lang.warp import ballot
 
 COPIES, PRODUCTS, STORES = range(3)  # what a thread can wait for, to the checker

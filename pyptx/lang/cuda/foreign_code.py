@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyptx import c_text
+from pyptx.abi.signature import ArrayAnnotation, array_annotation
+from pyptx.abi.types import ScalarType, ir_type, part_count, scalar_type
 from pyptx.errors import CompileError
 from pyptx.ir.digest import digest
 from pyptx.lang.primitive import outside_kernel
-from pyptx.lang.signature import ArrayAnnotation, array_annotation
-from pyptx.lang.types import ScalarType, scalar_type
 
 Code = str | bytes | os.PathLike[str]
 _BINARY = (b"\x7fELF", b"\x50\xed\x55\xba", b"!<ar")
@@ -97,7 +97,7 @@ def _c_type(spelling: Any, may_be_array: bool) -> ScalarType | ArrayAnnotation:
     if may_be_array and (array := array_annotation(spelling)):
         return array
     scalar = None if spelling is int or spelling is float else scalar_type(spelling)
-    if scalar is None or scalar._parts == 2 or scalar._ir.is_narrow_float:
+    if scalar is None or part_count(scalar) == 2 or ir_type(scalar).is_narrow_float:
         hint = (
             "use a sized integer, px.bool, px.f32 or px.f64; pass anything else through a px.Array"
         )
@@ -137,3 +137,14 @@ def extern(
     return Extern(
         name, read_code(code, headers, options), tuple(_c_type(x, True) for x in args), result, cpu
     )
+
+
+class Declaration(NamedTuple):
+    code: ForeignCode
+    args: tuple[Any, ...]
+    returns: ScalarType | None
+    stand_in: Any  # a Python function, for targets without PTX
+
+
+def declaration_of(function: Extern) -> Declaration:
+    return Declaration(function._code, function._args, function._returns, function._cpu)

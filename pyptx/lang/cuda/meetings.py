@@ -9,19 +9,20 @@ from __future__ import annotations
 
 from typing import Any
 
+from pyptx.abi.types import i32, u32
 from pyptx.lang import warp
 from pyptx.lang.bits import ffs, popcount
-from pyptx.lang.compile_time import Const, target
+from pyptx.lang.compile_time import Const
 from pyptx.lang.cuda.asm import asm
 from pyptx.lang.internal import (
     anyone_failed,
     can_fail,
+    has_ptx,
     meeting_words,
     shared_address,
     stop_after_failure,
 )
 from pyptx.lang.threads import lane_id, sync_warp, warp_id
-from pyptx.lang.types import i32, u32
 
 # After a word for each named barrier: each warpgroup's meeting, how many more registers it has than
 # its share, and how many are spare.
@@ -79,7 +80,7 @@ def meet(number: Any, threads: Const[int], wait: Const[bool], by_lanes: Const[bo
 
 def gather_warpgroup() -> None:
     """End this thread, if one that the next instruction would wait for has failed."""
-    if target.kind == "cuda" and can_fail():
+    if has_ptx() and can_fail():
         meet(_WARPGROUPS + warp_id() // 4, 128, wait=True, by_lanes=True)
 
 

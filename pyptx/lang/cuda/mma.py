@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from pyptx.abi.types import u16, u32
 from pyptx.errors import CompileError
-from pyptx.lang.compile_time import Const, target, unroll
+from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.asm import asm, inout
 from pyptx.lang.cuda.exchange import (
     DEPTH_BYTES,
@@ -20,13 +21,12 @@ from pyptx.lang.cuda.exchange import (
     product_types,
     registers,
 )
-from pyptx.lang.internal import require, require_architecture, shared_at
+from pyptx.lang.internal import has_ptx, require, require_architecture, shared_at
 from pyptx.lang.memory import local
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.threads import lane_id
 from pyptx.lang.tile.fragments import Accumulator, Operand, first_row, require_accumulator
 from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile
-from pyptx.lang.types import u16, u32
 
 
 @evaluated
@@ -81,7 +81,7 @@ def ldmatrix(tile: SharedTile, role: Const[str], warps: Const[int] = 1) -> Opera
     require(is_known, "there is no such operand", 'use "a" or "b", and `warps=4` only with "a"')
     source = tile if role == "a" else tile.T
     addresses = _addresses(source, first_row(warps), 16 * warps, role == "a")
-    if target.kind == "cuda":
+    if has_ptx():
         trans = ".trans" if source._is_transposed else ""
         text = f"ldmatrix.sync.aligned.m8n8.x4{trans}.shared.b16 {{$0, $1, $2, $3}}, [$4];"
         words = [word for x in addresses for word in asm(text, x, returns=(u32,) * 4)]
@@ -111,7 +111,7 @@ def stmatrix(tile: SharedTile, accumulator: Accumulator) -> None:
     require(tile.shape == (rows, columns), problem, "cut either with `.part`")
     words = accumulator._packed(tile.dtype)
     addresses = _addresses(tile, first_row(warps), 16 * warps)
-    if target.kind == "cuda":
+    if has_ptx():
         trans = ".trans" if tile._is_transposed else ""
         text = f"stmatrix.sync.aligned.m8n8.x4{trans}.shared.b16 [$0], {{$1, $2, $3, $4}};"
         for i in unroll(range(len(addresses))):
@@ -156,7 +156,7 @@ def mma(accumulator: Accumulator, a: Operand, b: Operand) -> None:
     types = product_types(shapes, (type(values[0]), a.dtype, b.dtype))
     if types[1][0] == "e":
         require_architecture("mma with fp8", 89)
-    if target.kind == "cuda":
+    if has_ptx():
         text = _text(accumulator.shape, a.shape[1], a.dtype.itemsize, types)
         accumulator._values[:] = asm(text, inout(values), *a._words, *b._words)
     else:

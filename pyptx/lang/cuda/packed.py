@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pyptx.abi.types import bf16, f8e4m3, f8e5m2, f16, f32, u8, u16, u32
 from pyptx.lang.bits import bitcast, fma
-from pyptx.lang.compile_time import Const, target
+from pyptx.lang.compile_time import Const
 from pyptx.lang.cuda.asm import asm
-from pyptx.lang.internal import has_architecture, require
+from pyptx.lang.internal import has_architecture, has_ptx, require
 from pyptx.lang.primitive import evaluated
-from pyptx.lang.types import bf16, f8e4m3, f8e5m2, f16, f32, u8, u16, u32
 
 PTX_NAMES = {f16: "f16", bf16: "bf16", f8e4m3: "e4m3", f8e5m2: "e5m2"}
 _LARGEST = {f8e4m3: 448.0, f8e5m2: 57344.0}
@@ -123,13 +123,13 @@ def _two_fp8(dtype: Any, low: Any, high: Any) -> Any:
 
 def approx_exp2(x: Any) -> Any:
     """`2 ** x` as an f32, to about 2 units in the last place. Subnormals may become zero."""
-    if target.kind == "cuda":
+    if has_ptx():
         return asm("ex2.approx.ftz.f32 $0, $1;", f32(x), returns=f32, pure=True)
     return math.exp2(f32(x))
 
 
 def approx_reciprocal(x: Any) -> Any:
     """`1 / x` as an f32, to 1 unit in the last place. Subnormals may count as zero."""
-    if target.kind == "cuda":
+    if has_ptx():
         return asm("rcp.approx.ftz.f32 $0, $1;", f32(x), returns=f32, pure=True)
     return 1 / f32(x)

@@ -9,12 +9,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from pyptx.abi.types import i32, u16
 from pyptx.errors import CompileError
-from pyptx.lang.compile_time import Const, target, unroll
+from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.asm import asm
 from pyptx.lang.cuda.barriers import Mbarrier
 from pyptx.lang.cuda.exchange import STORES, observe_tile, registers
 from pyptx.lang.internal import (
+    has_ptx,
     observe,
     peer,
     require,
@@ -26,7 +28,6 @@ from pyptx.lang.internal import (
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.threads import cluster_size
 from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile
-from pyptx.lang.types import i32, u16
 
 _MAX_BOX = 256
 _MAX_STEP = 8
@@ -87,7 +88,7 @@ def _copy(
     description = tensor_map(array, inner, reach, steps, tile.swizzle, not is_load)
     stored = tile._stored()
     outer = [axis for axis in range(array.ndim)[::-1] if axis != inner]
-    if target.kind != "cuda":
+    if not has_ptx():
         assert index[inner] * array.itemsize % CHUNK == 0, "a TMA box must start at 16 bytes"
         assert is_load or min(index) >= 0, "a TMA store cannot start at a negative index"
         assert stored._start % _ALIGN == 0, "a TMA copy's tile must start at 128 bytes"
@@ -162,7 +163,7 @@ def tma_store(array: Any, index: Any, tile: SharedTile, box: Const[Any] = None) 
     The threads that wrote the tile must first call `fence_async`, and then synchronise.
     """
     _copy(tile, array, index, box, None, None, None)
-    if target.kind == "cuda":
+    if has_ptx():
         asm("cp.async.bulk.commit_group;")
 
 
@@ -174,7 +175,7 @@ def tma_store_wait(pending: Const[int] = 0, written: Const[bool] = False) -> Non
     """
     require_architecture("TMA", 90)
     require(pending >= 0, "`pending` cannot be negative", "use 0 to wait for all")
-    if target.kind == "cuda":
+    if has_ptx():
         asm(f"cp.async.bulk.wait_group{'' if written else '.read'} $0;", pending)
     observe("wait", STORES, pending)
 
@@ -182,6 +183,6 @@ def tma_store_wait(pending: Const[int] = 0, written: Const[bool] = False) -> Non
 def fence_async() -> None:
     """Let TMA and wgmma see what this thread has written to shared memory."""
     require_architecture("fence_async", 90)
-    if target.kind == "cuda":
+    if has_ptx():
         asm("fence.proxy.async.shared::cta;")
     observe("proxy_fence")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from pyptx.abi.types import u32, u64
 from pyptx.errors import CompileError
-from pyptx.lang.compile_time import Const, target, unroll
+from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.asm import asm, inout
 from pyptx.lang.cuda.exchange import (
     DEPTH_BYTES,
@@ -20,13 +21,12 @@ from pyptx.lang.cuda.exchange import (
     registers,
 )
 from pyptx.lang.cuda.meetings import gather_warpgroup
-from pyptx.lang.internal import is_known, observe, require, require_architecture, shared_at
+from pyptx.lang.internal import has_ptx, is_known, observe, require, require_architecture, shared_at
 from pyptx.lang.memory import load
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.threads import lane_id, sync_warp
 from pyptx.lang.tile.fragments import Accumulator, Operand, first_row, require_accumulator
 from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile, twist
-from pyptx.lang.types import u32, u64
 
 # A descriptor tells the instruction where a factor is. It has three fields in units of 16 bytes:
 # the address, the distance between panels, and that between groups of 8 stored rows.
@@ -117,9 +117,9 @@ def wgmma(accumulator: Accumulator, a: Any, b: SharedTile, add: Any = True) -> N
     )
     text = _text(accumulator.shape, len(right), size, types, transposed)
     gather_warpgroup()
-    if target.kind == "cuda" and is_known(add) and not add:
+    if has_ptx() and is_known(add) and not add:
         values[:] = asm(text, 0, *right, *left, returns=(type(values[0]),) * len(values))
-    elif target.kind == "cuda":
+    elif has_ptx():
         values[:] = asm(text, inout(values), u32(bool(add)), *right, *left)
     else:
         converge()
@@ -143,7 +143,7 @@ def wgmma_wait(*accumulators: Accumulator, pending: Const[int] = 0) -> None:
     """
     require_architecture("wgmma_wait", 90, 90)
     require(0 <= pending < 8, f"`pending` cannot be {pending}", "use 0 to 7")
-    if target.kind == "cuda":
+    if has_ptx():
         asm("wgmma.wait_group.sync.aligned $0;", pending)
     else:
         converge()
@@ -151,7 +151,7 @@ def wgmma_wait(*accumulators: Accumulator, pending: Const[int] = 0) -> None:
         sync_warp()
     for accumulator in accumulators:
         require_accumulator(accumulator)
-        if target.kind == "cuda":  # or LLVM could use the values before the wait
+        if has_ptx():  # or LLVM could use the values before the wait
             accumulator._values[:] = asm("", inout(accumulator._values))
         accumulator._is_idle[0] = True
 

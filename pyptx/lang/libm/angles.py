@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import copysign, isfinite, isnan, nan, pi, sqrt
 from typing import Any
 
+from pyptx.abi.types import i32, i64, u32, u64
 from pyptx.lang.bits import mul_hi
 from pyptx.lang.compile_time import func
 from pyptx.lang.internal import c_math
@@ -12,7 +13,6 @@ from pyptx.lang.libm import pairs
 from pyptx.lang.libm.exact import split
 from pyptx.lang.libm.pairs import series, single
 from pyptx.lang.libm.tables import known
-from pyptx.lang.types import i32, i64, u32, u64
 
 
 def _far_quadrant(x: Any) -> Any:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from math import copysign, inf, isfinite, isinf, isnan, nan, sqrt
 from typing import Any
 
+from pyptx.abi.types import i32
 from pyptx.lang.bits import bitcast, clz
 from pyptx.lang.compile_time import func
 from pyptx.lang.libm.pairs import exact_product, exact_sum
 from pyptx.lang.libm.tables import known
-from pyptx.lang.types import i32
 
 
 def split(x: Any) -> Any:

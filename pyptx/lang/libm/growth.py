@@ -5,13 +5,13 @@ from __future__ import annotations
 from math import copysign, inf, isfinite, isinf, isnan, nan, sqrt
 from typing import Any
 
+from pyptx.abi.types import i32
 from pyptx.lang.compile_time import func
 from pyptx.lang.internal import c_math
 from pyptx.lang.libm import pairs
 from pyptx.lang.libm.exact import power_of_two, scale, split
 from pyptx.lang.libm.pairs import Pair, exact_sum, series, single
 from pyptx.lang.libm.tables import known
-from pyptx.lang.types import i32
 
 
 def _reduced(x: Pair) -> Any:

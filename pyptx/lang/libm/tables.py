@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from pyptx.abi.types import u32, u64
 from pyptx.lang.primitive import evaluated
-from pyptx.lang.types import u32, u64
 
 TABLE_WORDS = 22  # enough bits of 2/pi for the largest f64, after one word of zeros
 STEP = 0.5  # of the trapezoid rule for erfc; its error is exp(-(pi / STEP)**2)

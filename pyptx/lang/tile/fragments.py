@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pyptx.abi.types import bf16, f16, f32
 from pyptx.errors import CompileError
 from pyptx.lang import warp
 from pyptx.lang.compile_time import Const
@@ -19,7 +20,6 @@ from pyptx.lang.extremes import associative
 from pyptx.lang.internal import require
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.threads import lane_id, warp_id
-from pyptx.lang.types import bf16, f16, f32
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from pyptx.abi.types import u32
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.barriers import Mbarrier, Mbarriers, mbarriers
 from pyptx.lang.internal import require
 from pyptx.lang.memory import local
 from pyptx.lang.threads import cluster_size, lane_id, sync_warp
-from pyptx.lang.types import u32
 
 
 @dataclass(frozen=True)

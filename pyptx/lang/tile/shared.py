@@ -10,12 +10,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pyptx.abi.types import scalar_type, u8, u32
 from pyptx.errors import CompileError
 from pyptx.lang import memory
 from pyptx.lang.compile_time import Const
 from pyptx.lang.internal import is_checked, is_known, require, shared_address, shared_at
 from pyptx.lang.primitive import evaluated
-from pyptx.lang.types import scalar_type, u8, u32
 
 CHUNK = 16  # bytes that a swizzle keeps together
 _SWIZZLES = (128, 64, 32)

@@ -12,15 +12,15 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from pyptx.abi.signature import Argument, ArrayArg, ConstArg, GroupArg, NumberArg, Signature
+from pyptx.capture.spans import load_span
+from pyptx.driver import tools
 from pyptx.errors import CompileError, Error
-from pyptx.lang.signature import Argument, ArrayArg, ConstArg, GroupArg, NumberArg, Signature
-from pyptx.nvptx import tools
-from pyptx.runtime import cache, variants
-from pyptx.runtime.binary import load_span
 from pyptx.runtime.bundles.format import Code, Entry, Spec, Variant, constant_text, element_spec
-from pyptx.runtime.devices.base import Compiler
-from pyptx.runtime.kernel import Kernel
-from pyptx.runtime.reflection import Reflection
+from pyptx.runtime.devices.platform import Platform
+from pyptx.runtime.jit import cache
+from pyptx.runtime.jit.reflection import Reflection
+from pyptx.runtime.launch.kernel import Kernel, jit_of
 
 Example = tuple[Reflection, Signature]
 
@@ -61,12 +61,14 @@ def _spec(arg: Argument, constants: Iterator[Any]) -> Spec:
     return {"constant": text}
 
 
-def _code(roots: Any, signature: Signature, kernel: Kernel, compiler: Compiler) -> Code:
-    binary, dependencies, _ = cache.obtain(roots, signature, kernel._options, compiler)
+def _code(roots: Any, signature: Signature, kernel: Kernel, platform: Platform) -> Code:
+    binary, dependencies, _ = cache.obtain(
+        platform.job(roots, signature, jit_of(kernel).options), platform
+    )
     if not binary.details.get("is_whole", True):
         problem = f"{kernel.__name__} uses px.extern or launches kernels, so it cannot be bundled"
         raise Error(problem, "ship its source instead")
-    ptx, arch = binary.texts.get("ptx", ""), binary.details.get("arch", compiler.target.arch)
+    ptx, arch = binary.texts.get("ptx", ""), binary.details.get("arch", platform.target.arch)
     cubin = tools.assemble(ptx, arch).cubin if ptx and tools.find("ptxas") else binary.code
     sites = []
     for template, stored in binary.sites:
@@ -83,11 +85,11 @@ def _code(roots: Any, signature: Signature, kernel: Kernel, compiler: Compiler) 
     )
 
 
-def _variants(kernel: Kernel, example: Example, compilers: Sequence[Compiler]) -> list[Variant]:
+def _variants(kernel: Kernel, example: Example, platforms: Sequence[Platform]) -> list[Variant]:
     reflection, signature = example
     if reflection.resources:
         raise Error("a bundle cannot take a texture", "pass an array")
-    roots, count = variants.roots_of(kernel._function, reflection), len(reflection.arrays)
+    roots, count = jit_of(kernel).roots(reflection), len(reflection.arrays)
     unaligned = _changed(fastest := signature._replace(overlaps=()), _unaligned)
     pairs = tuple((i, j) for j in range(count) for i in range(j))
     large = _changed(unaligned, lambda x: x._replace(small=False))
@@ -97,7 +99,7 @@ def _variants(kernel: Kernel, example: Example, compilers: Sequence[Compiler]) -
         constants = iter(reflection.constants)
         args, (_, overlaps, small_grid, cluster, cooperative) = wanted.args, wanted
         specs = [_spec(arg, constants) for arg in args]
-        codes = [_code(roots, wanted, kernel, compiler) for compiler in compilers]
+        codes = [_code(roots, wanted, kernel, platform) for platform in platforms]
         return Variant(specs, bool(overlaps), small_grid, list(cluster), cooperative, codes)
 
     found = list(map(build, dict.fromkeys([fastest, unaligned])))
@@ -107,16 +109,16 @@ def _variants(kernel: Kernel, example: Example, compilers: Sequence[Compiler]) -
         return [*found, build(large)]
 
 
-def entry_for(kernel: Kernel, examples: Sequence[Example], compilers: Sequence[Compiler]) -> Entry:
-    parameters = kernel._current_parameters()
+def entry_for(kernel: Kernel, examples: Sequence[Example], platforms: Sequence[Platform]) -> Entry:
+    parameters = jit_of(kernel).parameters
     if parameters.code.co_flags & inspect.CO_VARARGS:
         raise Error(f"{kernel.__name__} has `*args`, so it cannot be bundled", "pass a tuple")
-    declared = inspect.signature(kernel._function, follow_wrapped=False).parameters
+    declared = inspect.signature(jit_of(kernel).function, follow_wrapped=False).parameters
     plain = (type(None), bool, int, float, str)
     return Entry(
         list(parameters.names),
         parameters.code.co_argcount,
         {name: x.default for name, x in declared.items() if type(x.default) in plain},
-        kernel._options.max_threads,
-        [_variants(kernel, example, compilers) for example in examples],
+        jit_of(kernel).options.max_threads,
+        [_variants(kernel, example, platforms) for example in examples],
     )

@@ -2,8 +2,8 @@
 
 It is the line `pyptx bundle 1`, a line with the SHA-256 of the rest, and then JSON compressed by
 zlib: an object with an entry for each kernel, as these classes describe. Version 1 also fixes what
-the code expects: parameters as `lang/signature.py` lays them out, the log of
-`frontend/messages.py`, and the fields of a TensorMap.
+the code expects: parameters as `abi/slots.py` lays them out, the log of
+`abi/messages.py`, and the fields of a TensorMap.
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ import re
 import zlib
 from typing import Any, NamedTuple
 
+from pyptx.abi.elements import Element, Struct
+from pyptx.abi.types import ScalarType
 from pyptx.errors import Error
-from pyptx.lang.layout import Element, Struct
-from pyptx.lang.types import ScalarType
 from pyptx.runtime.bundles import schema
 
 VERSION = 1

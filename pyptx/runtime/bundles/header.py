@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
+from pyptx.abi import messages, slots
+from pyptx.abi.signature import SMALL_GRID, NumberArg
+from pyptx.abi.target import GPU_STACK_BYTES
+from pyptx.abi.types import BY_NAME, ir_type
 from pyptx.errors import Error
-from pyptx.frontend import messages
 from pyptx.ir.ops import SMALL_SPAN
-from pyptx.lang.signature import SMALL_GRID
-from pyptx.lang.types import BY_NAME
 from pyptx.runtime.bundles import c_spelling
 from pyptx.runtime.bundles.format import Code, Entry, Spec, Variant
-from pyptx.runtime.bundles.packing import describe
-from pyptx.runtime.devices.cuda_compiler import STACK_BYTES
+from pyptx.runtime.bundles.packing import describe, number_of
 
 _C_TYPES = {"f32": "float", "f64": "double", "bool": "uint8_t", "c64": "px_c64", "c128": "px_c128"}
 
@@ -43,7 +43,10 @@ def _c_type(spec: Spec) -> str:
     if "array" in spec:
         return f"px_{spec['array'] if isinstance(spec['array'], str) else 'record'}_{spec['ndim']}d"
     scalar = BY_NAME[spec["number"]]  # narrow floats are passed as their bits
-    return _C_TYPES.get(scalar.name) or f"{'u' * (not scalar._ir.is_signed)}int{scalar._ir.bits}_t"
+    return (
+        _C_TYPES.get(scalar.name)
+        or f"{'u' * (not ir_type(scalar).is_signed)}int{ir_type(scalar).bits}_t"
+    )
 
 
 def _array_type(spec: Spec) -> str:
@@ -55,40 +58,57 @@ def _array_type(spec: Spec) -> str:
 def _sizes(element: object) -> tuple[int, int]:
     """An element's size and alignment."""
     if isinstance(element, str):
-        return BY_NAME[element].itemsize, BY_NAME[element]._ir.size
+        return BY_NAME[element].itemsize, ir_type(BY_NAME[element]).size
     assert isinstance(element, list)
     align = max(_sizes(field[2])[1] for field in element[1])
     return element[0], min(align, element[0] & -element[0])
 
 
+def _array_tests(facts: str, spec: Spec) -> list[str]:
+    tests = [f"{facts}.{key}" for key in ("contiguous", "aligned", "small") if spec[key]]
+    if spec["unit_axis"] >= 0:
+        tests.append(f"{facts}.unit_axis == {spec['unit_axis']}")
+    return tests
+
+
+def _put(value: str, slot: slots.Slot) -> str:
+    """A C statement that fills one slot."""
+    return f"px_put_integer(&buffer, {value}, {slot.type.size});"
+
+
+def _number_puts(name: str, number: NumberArg) -> list[str]:
+    first = slots.of_number(number)[0]
+    if not number.weak:
+        return [f"px_put(&buffer, &{name}, sizeof {name}, {first.type.size});"]
+    if first.type.is_int:
+        return [_put(name, first)]
+    doubles = [slot for slot in slots.of_number(number) if slot.role is slots.Role.NUMBER]
+    return [f"px_put_float(&buffer, {name}{slot.suffix});" for slot in doubles]  # with its single
+
+
 def _variant(parameters: list[tuple[str, Spec]], variant: Variant, number: int) -> list[str]:
-    tests, puts = [f"at.grid[0] < {SMALL_GRID}"] * variant.small_grid, []
-    arrays = [name for name, spec in parameters if "array" in spec]
+    """C that launches this variant, if the arguments suit it."""
+    tests = [f"at.grid[0] < {SMALL_GRID}"] if variant.small_grid else []
+    puts, arrays = [], [name for name, spec in parameters if "array" in spec]
     for name, spec in parameters:
-        size = 4 if spec["small"] else 8
         if "array" in spec:
-            facts = f"facts[{arrays.index(name)}]"
-            tests += [f"{facts}.{key}" for key in ("contiguous", "aligned", "small") if spec[key]]
-            tests += [f"{facts}.unit_axis == {spec['unit_axis']}"] * (spec["unit_axis"] >= 0)
+            facts, ndim = f"facts[{arrays.index(name)}]", spec["ndim"]
+            size = slots.of_array(1, spec["small"])[-1].type.size
+            tests += _array_tests(facts, spec)
             puts.append(
-                f"px_put_array(&buffer, {name}.data, {spec['ndim']}, {name}.shape, "
-                f"&{facts}, {size});"
+                f"px_put_array(&buffer, {name}.data, {ndim}, {name}.shape, &{facts}, {size});"
             )
-            continue
-        tests += [f"{name} >= 0 && {name} - INT32_MAX <= 0"] * spec["small"]
-        if not spec["weak"]:
-            puts.append(f"px_put(&buffer, &{name}, sizeof {name}, {_sizes(spec['number'])[1]});")
-        elif spec["number"] == "i64":
-            puts.append(f"px_put_integer(&buffer, {name}, {size});")
         else:
-            parts = ("",) if spec["number"] == "f64" else (".real", ".imag")
-            puts += [f"px_put_float(&buffer, {name}{part});" for part in parts]
-    for i, j in itertools.combinations(range(len(arrays) * (not variant.may_overlap)), 2):
-        tests += [f"px_apart(&facts[{i}], &facts[{j}])"] * bool(
-            {i, j} & {*variant.codes[0].written}
-        )
+            if spec["small"]:
+                tests.append(f"{name} >= 0 && {name} - INT32_MAX <= 0")
+            puts += _number_puts(name, number_of(spec))
+    for i, j in itertools.combinations(range(len(arrays)), 2):
+        if not variant.may_overlap and {i, j} & {*variant.codes[0].written}:
+            tests.append(f"px_apart(&facts[{i}], &facts[{j}])")
     if variant.codes[0].has_log:
-        puts += ["px_put(&buffer, &module->log, 8, 8);", "px_put_integer(&buffer, 0, 8);"]
+        address, kernel_number = slots.LOG
+        puts.append(f"px_put(&buffer, &module->log, {address.type.size}, {address.type.size});")
+        puts.append(_put("0", kernel_number))
     body = [*puts, f"return px_start(&module->loaded[{number}], at, &buffer);"]
     condition = "\n        && ".join(tests) or "1"
     return [f"    if ({condition}) {{", *(f"        {line}" for line in body), "    }"]
@@ -119,7 +139,7 @@ def _function(
 
 
 def _code(code: Code) -> str:
-    stack = 3 * STACK_BYTES if code.needs_stack else 0
+    stack = 3 * GPU_STACK_BYTES if code.needs_stack else 0
     sizes = f"{code.hosted_shared}, {code.dynamic_shared_bytes}, {stack}"
     return f'{{{c_spelling.string(code.ptx)},\n"{code.entry}", {sizes}}}'
 

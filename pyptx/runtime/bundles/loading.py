@@ -4,41 +4,41 @@ from __future__ import annotations
 
 import base64
 import os
-import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from pyptx.abi.binary import Binary
+from pyptx.capture.dependencies import Dependencies
 from pyptx.errors import DriverError, Error, LaunchError
-from pyptx.frontend.dependencies import Dependencies
-from pyptx.runtime import launch, log, tensor_maps
-from pyptx.runtime.binary import Binary
 from pyptx.runtime.bundles import format
 from pyptx.runtime.bundles.format import Code, Entry, Variant
 from pyptx.runtime.bundles.packing import HINT, Packing, describe
-from pyptx.runtime.device import Device
-from pyptx.runtime.devices.base import Program
-from pyptx.runtime.geometry import Geometry
-from pyptx.runtime.launchable import Launchable
-from pyptx.runtime.streams import Stream
+from pyptx.runtime.devices import tensor_maps
+from pyptx.runtime.devices.device import Device, backend_of, target_of
+from pyptx.runtime.devices.protocols import Program
+from pyptx.runtime.devices.streams import Stream
+from pyptx.runtime.launch import requests
+from pyptx.runtime.launch.launchable import Launchable
+from pyptx.runtime.support import log
+from pyptx.runtime.support.geometry import Geometry
 
 
 def _number(arch: str) -> int:
-    return int(arch.removeprefix("sm_").removesuffix("a"))
+    """A bundle may name an architecture that this release does not know."""
+    return int(arch.removeprefix("sm_").rstrip("af"))
+
+
+def _runs_on(arch: str, capability: int) -> bool:
+    if arch.endswith("a"):
+        return _number(arch) == capability
+    is_in_reach = _number(arch) // 10 == capability // 10 or not arch.endswith("f")
+    return is_in_reach and _number(arch) <= capability
 
 
 def choose(codes: Sequence[Code], arch: str) -> Code | None:
     """The newest code that a GPU of this architecture can run."""
-    usable = [
-        code
-        for code in codes
-        if arch.startswith("sm_")
-        and (
-            _number(code.arch) == _number(arch)
-            if code.arch[-1] == "a"
-            else _number(code.arch) <= _number(arch)
-        )
-    ]
+    usable = [x for x in codes if arch.startswith("sm_") and _runs_on(x.arch, _number(arch))]
     return max(usable, key=lambda code: _number(code.arch), default=None)
 
 
@@ -51,8 +51,8 @@ def _load(code: Code, device: Device) -> tuple[Program, int]:
     if code.cubin and _number(code.arch) // 10 == _number(device.arch) // 10:
         with suppress(DriverError):  # the driver may be older than the assembler was
             cubin = binary._replace(code=base64.b64decode(code.cubin))
-            return device._backend.load(cubin, nothing), number
-    return device._backend.load(binary, nothing), number
+            return backend_of(device).load(cubin, nothing), number
+    return backend_of(device).load(binary, nothing), number
 
 
 class BundledKernel(Launchable):
@@ -104,30 +104,37 @@ class BundledKernel(Launchable):
         stream: Stream | None,
         args: tuple[Any, ...],
         keywords: dict[str, Any],
-    ) -> launch.Request:
+    ) -> requests.Request:
         variant, packing = self._match(shape, self._values(args, keywords))
-        device, data = launch.device_for(packing.arrays, (), stream), bytes(packing.data)
-        arch = device.arch if device.kind == "cuda" else device.kind
+        device, data = requests.device_for(packing.arrays, (), stream), packing.data
+        arch = device.arch
         if (code := choose(variant.codes, arch)) is None:
             built = ", ".join(code.arch for code in variant.codes)
             hint = (
                 f"build it with --arch {arch}"
-                if device.kind == "cuda"
+                if target_of(device).has_cuda_driver
                 else "a bundle needs a CUDA GPU"
             )
             raise LaunchError(f"{self.__name__} was built for {built}, not for {arch}", hint)
         if (id(code), device) not in self._programs:
             self._programs[id(code), device] = _load(code, device)
         program, number = self._programs[id(code), device]
-        launch.check_dynamic_shared(shape, code.dynamic_shared_bytes)
+        requests.check_dynamic_shared(shape, code.dynamic_shared_bytes)
         if shape.blocks:
-            tensor_maps.check(code.tensor_maps, packing.arrays, data)
+            tensor_maps.check(code.tensor_maps, [x.name for x in packing.arrays], bytes(data))
         if code.has_log:
-            data += bytes(-len(data) % 8) + struct.pack("QQ", device._backend.log_address(), number)
-        request = launch.Request(
-            self, program, shape, device, data, packing.arrays, code.written, shape.cooperative
+            data.add_log(backend_of(device).log_address(), number)
+        request = requests.Request(
+            self,
+            program,
+            shape,
+            device,
+            bytes(data),
+            packing.arrays,
+            code.written,
+            shape.cooperative,
         )
-        launch.check(request, code.shared_bytes, self._entry.max_threads)
+        requests.check(request, code.shared_bytes, self._entry.max_threads)
         return request
 
     def __repr__(self) -> str:

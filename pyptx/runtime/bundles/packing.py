@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import struct
 from typing import Any
 
+from pyptx.abi import slots
+from pyptx.abi.elements import alignment
+from pyptx.abi.layout import facts
+from pyptx.abi.signature import SMALL, VECTOR_BYTES, NumberArg
+from pyptx.abi.types import BY_NAME
 from pyptx.errors import LaunchError
-from pyptx.lang.layout import alignment
-from pyptx.lang.signature import SMALL, VECTOR_BYTES
-from pyptx.lang.types import BY_NAME
-from pyptx.runtime.array import buffer_of
+from pyptx.ir.types import PTR
 from pyptx.runtime.bundles.format import Spec, constant_text, element_spec
-from pyptx.runtime.foreign import Buffer
-from pyptx.runtime.layout import facts
-from pyptx.runtime.reflection import Operand, checked, single
+from pyptx.runtime.jit.reflection import Operand, checked
+from pyptx.runtime.memory.buffers import Buffer, buffer_of
 
 _WEAK = {"i64": int, "f64": float, "c128": complex}
 HINT = "convert the argument, or list such a signature when the bundle is built"
@@ -29,6 +29,10 @@ def describe(spec: Spec) -> str:
     return f"({', '.join(map(describe, spec['group']))})" if "group" in spec else spec["constant"]
 
 
+def number_of(spec: Spec) -> NumberArg:
+    return NumberArg(BY_NAME[spec["number"]], spec["weak"], spec["small"])
+
+
 def _require(condition: object, name: str, problem: str) -> None:
     if not condition:
         raise LaunchError(f"argument `{name}`: {problem}", HINT)
@@ -36,11 +40,8 @@ def _require(condition: object, name: str, problem: str) -> None:
 
 class Packing:
     def __init__(self) -> None:
-        self.data = bytearray()
+        self.data = slots.Parameters()
         self.arrays: list[Operand] = []
-
-    def _pack(self, data: bytes, align: int) -> None:
-        self.data += bytes(-len(self.data) % align) + data
 
     def add(self, spec: Spec, value: Any, name: str) -> None:
         if "number" in spec:
@@ -68,13 +69,7 @@ class Packing:
         except LaunchError as error:
             raise LaunchError(f"argument `{name}`: {error.message}", HINT) from None
         _require(not spec["small"] or 0 <= number < SMALL, name, "it is too large, or negative")
-        if spec["weak"] and scalar._ir.is_float:
-            for part in (number.real, number.imag)[: scalar._parts]:
-                self._pack(struct.pack("d", part) + single(float(part)), 8)
-        elif spec["weak"] and spec["small"]:
-            self._pack(struct.pack("i", number), 4)
-        else:
-            self._pack(number.tobytes(), scalar._ir.size)
+        self.data.add_number(number_of(spec), number.item() if spec["weak"] else number)
 
     def _array(self, spec: Spec, value: Any, name: str) -> None:
         if (buffer := value if isinstance(value, Buffer) else buffer_of(value)) is None:
@@ -94,12 +89,11 @@ class Packing:
         _require(is_ordered, name, "this kernel needs it to be contiguous")
         is_allowed = seen.vector_aligned >= spec["aligned"] and seen.small >= spec["small"]
         _require(is_allowed, name, "it is too large, or not aligned to 16 bytes")
-        numbers = struct.unpack(f"{2 * len(shape)}{'i' if seen.small else 'q'}", found.packed)
-        packed = struct.pack(
-            f"Q{len(numbers)}{'i' if spec['small'] else 'q'}", buffer.address, *numbers
-        )
-        self._pack(packed, 8)
-        self.arrays.append(Operand(buffer, found, len(self.data) - len(packed), name))
+        # The variant may want wider integers than this array needs.
+        address = buffer.address.to_bytes(PTR.size, "little")
+        fields = slots.array_format(len(shape), seen.small).unpack(address + found.packed)
+        offset = self.data.add(slots.array_format(len(shape), spec["small"]).pack(*fields))
+        self.arrays.append(Operand(buffer, found, offset, name))
 
     def has_overlap(self, written: list[int]) -> bool:
         """Whether an array that is written shares memory with another."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from pyptx.lang.types import BY_NAME
+from pyptx.abi.types import BY_NAME
 
 
 def check(value: Any, shape: Any, name: str) -> None:
@@ -58,7 +58,7 @@ _ARGUMENT: tuple[Any, ...] = (
     {"constant": str},
 )
 _CODE = {
-    "arch": re.compile(r"sm_\d{2,4}a?"),
+    "arch": re.compile(r"sm_\d{2,4}[af]?"),
     "ptx": str,
     "cubin": re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/=]{4})?"),
     "entry": str,

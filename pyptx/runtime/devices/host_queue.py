@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 from pyptx.driver.resource import closed_error
 
@@ -41,6 +40,9 @@ class HostQueue:
             self.capture.steps.append(work)
         else:
             work()
+
+    def is_same(self, other: HostQueue) -> bool:
+        return other is self
 
     def wait(self, other: HostQueue | HostEvent) -> None:
         if other.capture:
@@ -112,7 +114,7 @@ class HostGraph:
         while self.members:
             self.members.pop().capture = None
 
-    def launch(self, queue: Any) -> None:
+    def launch(self, queue: HostQueue) -> None:
         for memory in self._memories:
             memory.use_on(queue)
         for step in self.steps:

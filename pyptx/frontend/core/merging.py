@@ -1,0 +1,328 @@
+"""Unifies the states that reach one label along several edges."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pyptx.errors import CompileError
+from pyptx.frontend.core import captures, promotion
+from pyptx.frontend.core.aggregates import children, reachable, rebuild, zero_like
+from pyptx.frontend.core.context import Context
+from pyptx.frontend.core.state import Edge, State
+from pyptx.frontend.core.values import (
+    NONE,
+    UNSET,
+    Box,
+    Cell,
+    Complex,
+    Compound,
+    Conflict,
+    Const,
+    Contents,
+    Member,
+    Number,
+    Tuple,
+    Value,
+    View,
+    describe,
+    is_a,
+    is_none,
+    is_numeric,
+    is_real,
+    known_number,
+)
+from pyptx.ir import nodes as ir
+from pyptx.ir import ops
+from pyptx.ir.builder import constant
+
+ALIASED = (
+    "this object cannot be changed: which name refers to which object depends on a run-time branch"
+    "\nbuild a new one with dataclasses.replace(...) instead of sharing it"
+)
+
+
+def same_constant(a: Value, b: Value) -> bool:
+    if not (isinstance(a, Const) and isinstance(b, Const)):
+        return False
+    is_plain = type(a.value) in (int, float, complex, bool, str) and type(a.value) is type(b.value)
+    return a.value is b.value or (is_plain and repr(a.value) == repr(b.value))
+
+
+def member_index(value: Value) -> ir.Value:
+    if isinstance(value, Member):
+        return value.index
+    assert isinstance(value, Const)
+    members = list(map(id, enum_class(value)))  # by identity: the class may have its own `==`
+    if id(value.value) not in members:
+        hint = "use the flags' `.value`s as integers"
+        raise CompileError("a combination of flags cannot be chosen at run time", hint)
+    return constant(members.index(id(value.value)))
+
+
+def enum_class(value: Value) -> Any:
+    if isinstance(value, Const) and isinstance(value.value, enum.Enum):
+        return type(value.value)
+    return value.cls if isinstance(value, Member) else None
+
+
+class Merger:
+    """Merges values edge by edge. Conversions are emitted on the edges that need them."""
+
+    def __init__(self, cx: Context, edges: Sequence[Edge], born: int) -> None:
+        self.cx = cx
+        self.edges = edges
+        self.born = born  # boxes older than this exist on every edge
+        self.phis: list[tuple[ir.Value, list[ir.Value]]] = []
+        self.heap: dict[Box, Contents] = {}
+        self.groups: dict[tuple[Box, ...], Box] = {}  # different boxes that became one
+        self.force = False  # make run-time values even of equal numbers
+
+    def leaf(self, values: list[ir.Value]) -> ir.Value:
+        if not self.force and all(ir.same(values[0], other) for other in values):
+            return values[0]
+        self.phis.append((ir.Value(values[0].type), values))
+        return self.phis[-1][0]
+
+    def state(self, live: Collection[str] | None, result: Value, ghosts: int = 0) -> State:
+        """The merged state. The first `ghosts` edges are never taken, and only lend their types."""
+        states = [edge.state for edge in self.edges]
+        names = {name: None for state in states for name in state.variables}
+        variables = {
+            name: self.variable([state.variables.get(name, UNSET) for state in states])
+            for name in names
+            if self.cx.frame.keeps(name, live)
+        }
+        written = {box: None for state in states for box in state.heap}
+        for box in written:
+            if box.born < self.born:
+                self.heap[box] = self._contents([box] * len(states))
+        merged = State(variables, self.heap)
+        if self.groups or len(written) > len(self.heap):
+            roots = [
+                result,
+                *variables.values(),
+                *self.cx.frame.held,
+                *self.cx.frame.cells.values(),
+            ]
+            changed = list(self.heap)
+            callers = [box for box in changed if box.born < self.cx.frame.born]
+            in_reach = self._keep_reachable(merged, [*roots, *callers], written)
+            self._keep_reachable(merged, [*changed], written)
+            self._lock_aliases(in_reach, ghosts)
+        return merged
+
+    def _keep_reachable(
+        self, merged: State, pending: list[Value], written: Collection[Box]
+    ) -> set[Box]:
+        kept: set[Box] = set()
+        while pending:
+            value = pending.pop()
+            if isinstance(value, Box):
+                if value in kept:
+                    continue
+                kept.add(value)
+                if value in written and value not in self.heap:
+                    self.heap[value] = self._contents([value] * len(self.edges))
+            pending += children(merged, value)
+        return kept
+
+    def _lock_aliases(self, kept: set[Box], ghosts: int) -> None:
+        """A merged box is a copy. If an original is still in reach, neither may change."""
+        owners: dict[tuple[int, Box], list[Box]] = {}
+        for sources, box in self.groups.items():
+            for edge, source in list(enumerate(sources))[ghosts:]:
+                owners.setdefault((edge, source), []).append(box)
+        for (_, source), boxes in owners.items():
+            survives = source in kept or source.born < self.cx.frame.born
+            if survives or len(boxes) > 1:
+                for box in [*boxes, *[source] * survives]:
+                    contents = self.heap.get(box, box.initial)
+                    self.heap[box] = Contents(contents.items, contents.lock or ALIASED)
+
+    def variable(self, values: list[Value]) -> Value:
+        """Like `merge`, but one that is not set reads 0, and a failure waits until it is read."""
+        first = values[0]
+        if not self.force and all(value is first for value in values):
+            return first
+        try:
+            if any(value is UNSET for value in values):
+                edge = next(i for i, value in enumerate(values) if value is not UNSET)
+                zero = zero_like(self.edges[edge].state, values[edge])
+                values = [zero if value is UNSET else value for value in values]
+            return self.merge(values)
+        except CompileError as error:
+            return Conflict(error.message, error.hint)
+
+    def merge(self, values: list[Value]) -> Value:
+        first = values[0]
+        if not self.force and all(v is first or same_constant(v, first) for v in values):
+            return first
+        for value in values:
+            if isinstance(value, Conflict):
+                raise CompileError(value.message, value.hint)
+        if any(is_none(value) or is_a(value, "optional") for value in values):
+            return self._optional(values)
+        if (cls := enum_class(first)) and all(enum_class(value) is cls for value in values):
+            return Member(cls, self.leaf(list(map(member_index, values))))
+        values = [
+            member_number(self.on(i), v) if isinstance(v, Member) else captures.as_box(self.cx, v)
+            for i, v in enumerate(values)
+        ]
+        if all(map(is_real, values)):
+            return self._numbers(values)
+        if all(map(is_numeric, values)):
+            parts = [part for value in values for part in promotion.parts_of(value)]
+            pairs = [
+                promotion.make_complex(self.on(i), *promotion.parts_of(value), parts)
+                for i, value in enumerate(values)
+            ]
+            return Complex(
+                *(self._numbers([getattr(z, n) for z in pairs]) for n in ("real", "imag"))
+            )
+        return self._aggregates(values)
+
+    def _optional(self, values: list[Value]) -> Value:
+        payloads = [x.items[1] if is_a(x, "optional") else x for x in values]
+        flags = [x.items[0] if is_a(x, "optional") else Const(not is_none(x)) for x in values]
+        edge = next((i for i, payload in enumerate(payloads) if not is_none(payload)), None)
+        if edge is None:
+            return NONE
+        filler = zero_like(self.edges[edge].state, payloads[edge])
+        payload = self.merge([filler if is_none(x) else x for x in payloads])
+        return Compound("optional", (self.merge(flags), payload))
+
+    def on(self, edge: int) -> Context:
+        self.cx.b.region = self.edges[edge].region
+        return self.cx
+
+    def _numbers(self, values: list[Value]) -> Number:
+        kind = promotion.common_kind(values)
+        for value in values:
+            if isinstance(number := known_number(value), int):
+                promotion.check_fits(number, kind.type)
+        numbers = [promotion.coerce(self.on(i), value, kind) for i, value in enumerate(values)]
+        return Number(self.leaf([number.ir for number in numbers]), kind.weak, kind.variable)
+
+    def _aggregates(self, values: list[Any]) -> Value:
+        first = values[0]
+        for other in values:
+            if _outline(other) != _outline(first) or isinstance(first, Const):
+                other = next((v for v in values if _outline(v) != _outline(first)), values[-1])
+                raise CompileError(
+                    f"this is {describe(first)} on one path and {describe(other)} on another",
+                    "give it the same kind of value on every path, or branch on a constant",
+                )
+        if isinstance(first, (Tuple, Compound)):
+            columns = zip(*(value.items for value in values), strict=True)
+            return replace(first, items=tuple(self.merge(list(column)) for column in columns))
+        if isinstance(first, View):
+            return self._views(values)
+        if isinstance(first, Box) and first.cls is not Cell:
+            if (sources := tuple(values)) not in self.groups:
+                box = self.groups[sources] = Box(first.cls, first.names, Contents(()))
+                box.initial = self._contents(values)
+            return self.groups[sources]
+        hint = "make the call in each branch instead"
+        raise CompileError("a function cannot be chosen or made by a run-time branch", hint)
+
+    def _contents(self, boxes: list[Box]) -> Contents:
+        every = [edge.state.read(box) for edge, box in zip(self.edges, boxes, strict=True)]
+        if not self.force and all(contents is every[0] for contents in every):
+            return every[0]
+        lock = next((contents.lock for contents in every if contents.lock), None)
+        if any(len(contents.items) != len(every[0].items) for contents in every):
+            hint = "a list's length must be known at compile time; use px.local(...) instead"
+            raise CompileError("a list has different lengths on different paths", hint)
+        merge = self.variable if boxes[0].cls is not list else self.merge
+        columns = zip(*(contents.items for contents in every), strict=True)
+        return Contents(tuple(merge(list(column)) for column in columns), lock)
+
+    def _views(self, views: list[View]) -> View:
+        first = views[0]
+        if any(view.unit != first.unit for view in views):
+            views = [self._in_bytes(i, view) for i, view in enumerate(views)]
+        shape = zip(*(view.shape for view in views), strict=True)
+        strides = zip(*(view.strides for view in views), strict=True)
+        return View(
+            self.leaf([view.base for view in views]),
+            self.leaf([view.offset for view in views]),
+            tuple(self.leaf(list(column)) for column in shape),
+            tuple(self.leaf(list(column)) for column in strides),
+            first.element,
+            views[0].unit,
+            min(view.align for view in views),
+            first.space if all(view.space == first.space for view in views) else _mixed(views),
+            all(view.small for view in views),
+            all(view.contiguous for view in views),
+            max(view.born for view in views),
+        )
+
+    def _in_bytes(self, edge: int, view: View) -> View:
+        b = self.on(edge).b
+        offset, *strides = (b.apply(ops.MUL, x, view.unit) for x in (view.offset, *view.strides))
+        return replace(
+            view, offset=offset, strides=tuple(strides), unit=1, small=False, contiguous=False
+        )
+
+
+def _mixed(views: list[View]) -> str:
+    return "constant" if any(view.space == "constant" for view in views) else "generic"
+
+
+def _outline(value: Value) -> Any:
+    """What two values must have in common to merge."""
+    if isinstance(value, View):
+        return value.element, len(value.shape)
+    tags = [getattr(value, name, None) for name in ("cls", "names", "kind", "detail")]
+    return type(value), tags, len(getattr(value, "items", ()))
+
+
+class Selector(Merger):
+    """Merges two values without a branch."""
+
+    def __init__(self, cx: Context, condition: ir.Value) -> None:
+        super().__init__(cx, [Edge(cx.b.region, cx.state, UNSET)] * 2, born=0)
+        self._condition = condition
+
+    def leaf(self, values: list[ir.Value]) -> ir.Value:
+        return values[0] if ir.same(*values) else self.cx.b.select(self._condition, *values)
+
+
+def choose(cx: Context, condition: ir.Value, a: Value, b: Value, lock: str | None = None) -> Value:
+    """A copy of `a` if `condition` holds, else of `b`."""
+    merged = Selector(cx, condition).merge([a, b])
+    return (
+        merged if isinstance(merged, Number) else rebuild(cx.state, merged, lambda x: x, lock=lock)
+    )
+
+
+def freeze(cx: Context, values: Sequence[Value]) -> None:
+    """One of `values` is about to be copied, and the copy would miss later changes to it."""
+    for box in reachable(cx.state, list(values)):
+        if isinstance(box, Box) and box.cls is not Cell:
+            contents = cx.state.read(box)
+            cx.state.heap[box] = contents._replace(lock=contents.lock or ALIASED)
+            cx.loops.freezing.update(cx.nesting.short_loops)
+
+
+def by_cases(cx: Context, member: Member, outcome: Callable[[Const], Value]) -> Value:
+    """The `outcome` for whichever member this is. It must have no effects."""
+    return pick(cx, [outcome(Const(each)) for each in member.cls], member.index)
+
+
+def pick(cx: Context, options: Sequence[Value], index: Any) -> Value:
+    """The option at a run-time index. It is a copy, so it cannot be changed."""
+    result = options[-1]
+    for i, option in enumerate(options[:-1]):
+        result = choose(cx, cx.b.apply(ops.EQ, index, i), option, result, ALIASED)
+    return result
+
+
+def member_number(cx: Context, value: Value) -> Value:
+    """A run-time member of an `IntEnum` or the like as its number; anything else as it is."""
+    if isinstance(value, Member) and issubclass(value.cls, (int, float)):
+        return by_cases(cx, value, lambda member: Const(known_number(member)))
+    return value

@@ -1,0 +1,102 @@
+"""Turns a signature into the entry function's parameters, and the values that the kernel sees."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from pyptx.abi import slots
+from pyptx.abi.signature import VECTOR_BYTES, Argument, ArrayArg, GroupArg, NumberArg
+from pyptx.abi.slots import Role, Slot
+from pyptx.abi.types import ir_type
+from pyptx.frontend.core import captures
+from pyptx.frontend.core.context import Context
+from pyptx.frontend.core.values import Box, Complex, Contents, Number, Tuple, Value, View
+from pyptx.frontend.semantics import structs
+from pyptx.ir import nodes as ir
+from pyptx.ir.analysis.intervals import trailing_zeros
+from pyptx.ir.builder import constant
+from pyptx.ir.types import I32, I64, PTR
+
+
+class ParameterList:
+    def __init__(self, cx: Context, constants: Iterator[Any]) -> None:
+        self._cx = cx
+        self._constants = constants
+        self.arrays: list[ir.Value] = []
+
+    def add(self, argument: Argument, name: str) -> Value:
+        if isinstance(argument, NumberArg):
+            return self._number(argument, name)
+        if isinstance(argument, ArrayArg):
+            return self._array(argument, name)
+        if isinstance(argument, GroupArg):
+            labels = [f".{x}" for x in argument.names] or map("[{}]".format, itertools.count())
+            items = tuple(
+                self.add(x, name + y) for x, y in zip(argument.items, labels, strict=False)
+            )
+            if argument.cls:
+                self._cx.instances.extra_attributes.update(
+                    (argument.cls, x) for x in argument.extras
+                )
+            if argument.cls and issubclass(argument.cls, tuple):
+                return Tuple(items, argument.cls)
+            return Box(argument.cls, argument.names, Contents(items, structs.ARGUMENT))
+        return captures.capture(self._cx, next(self._constants))
+
+    def _parameter(self, name: str, slot: Slot, fact: ir.Fact | None = None) -> ir.Value:
+        entry, value = self._cx.kernel.entry, ir.Value(slot.type)
+        entry.body.params.append(value)
+        entry.names[value] = name + slot.suffix
+        if fact:
+            entry.facts[value] = fact
+        return value
+
+    def _integer(self, name: str, slot: Slot, zeros: int = 0) -> ir.Value:
+        """As an i64. One that travels in 32 bits is small, and so not negative."""
+        low = 0 if slot.type is I32 or slot.role is Role.LENGTH else I64.min
+        fact = ir.Fact(low, slot.type.max, zeros) if zeros or low == 0 else None
+        return self._cx.b.convert(self._parameter(name, slot, fact), I64)
+
+    def _number(self, argument: NumberArg, name: str) -> Value:
+        parts: list[Number] = []
+        for slot in slots.of_number(argument):
+            if slot.role is Role.SINGLE:
+                parts[-1].single = self._parameter(name, slot)
+            elif argument.weak and slot.type.is_int:
+                parts.append(Number(self._integer(name, slot), weak=True))
+            else:
+                value = self._parameter(name, slot, ir.Fact(0, I32.max) if argument.small else None)
+                parts.append(
+                    Number(self._cx.b.convert(value, ir_type(argument.type)), argument.weak)
+                )
+        return Complex(*parts) if len(parts) == 2 else parts[0]
+
+    def _array(self, array: ArrayArg, name: str) -> View:
+        address, *integers = slots.of_array(array.ndim, array.small)
+        address_zeros = trailing_zeros(VECTOR_BYTES if array.vector_aligned else array.align)
+        stride_zeros = max(0, address_zeros - trailing_zeros(array.unit))
+        base = self._parameter(name, address, ir.Fact(0, PTR.max, address_zeros))
+        shape = [self._integer(name, slot) for slot in integers[: array.ndim]]
+        strides = [
+            self._integer(name, slot, 0 if axis == array.unit_axis else stride_zeros)
+            for axis, slot in enumerate(integers[array.ndim :])
+        ]
+        if array.unit_axis >= 0:
+            strides[array.unit_axis] = constant(array.element.itemsize // array.unit)
+        view = View(
+            base,
+            constant(0),
+            tuple(shape),
+            tuple(strides),
+            array.element,
+            array.unit,
+            array.align,
+            "global",
+            array.small,
+            array.contiguous,
+        )
+        self._cx.kernel.array_parameters[base] = len(self.arrays), view
+        self.arrays.append(base)
+        return view

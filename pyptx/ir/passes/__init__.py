@@ -1,0 +1,1 @@
+"""What changes IR. `ir/pipeline.py` lists the passes that every kernel goes through."""

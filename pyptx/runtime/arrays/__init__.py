@@ -1,0 +1,1 @@
+"""`px.Array`: making it, and copying to and from it."""

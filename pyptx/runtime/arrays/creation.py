@@ -1,0 +1,123 @@
+"""The functions that make arrays."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from pyptx.abi import types
+from pyptx.abi.layout import Layout, dense
+from pyptx.driver import allocations
+from pyptx.errors import Error
+from pyptx.runtime.arrays import special_memory, transfer
+from pyptx.runtime.arrays.array import Array
+from pyptx.runtime.arrays.data import element_from
+from pyptx.runtime.devices import protocols
+from pyptx.runtime.devices.device import Device, backend_of, current_queue, target_of
+from pyptx.runtime.devices.host_queue import HostMemory
+from pyptx.runtime.memory import buffers, indexing
+from pyptx.runtime.memory.buffers import buffer_of
+from pyptx.runtime.support import host_views
+
+DeviceLike = Device | str | None
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _dense(shape: Any, dtype: Any) -> tuple[Layout, int]:
+    layout = dense(element_from(dtype), indexing.shape_from(shape))
+    return layout, layout.nbytes
+
+
+def empty(
+    shape: Any, dtype: Any = types.f64, device: DeviceLike = None, *, memory: str = "device"
+) -> Array:
+    """An array whose contents are not set.
+
+    `memory` is "device" (from the pool), "pitched" (with rows padded to 512 bytes), "managed"
+    (which the host can touch too) or "shareable" (with other processes).
+    """
+    try:
+        layout, nbytes = _dense(shape, dtype)
+    except TypeError:  # a list cannot be a key
+        layout, nbytes = _dense.__wrapped__(shape, dtype)
+    where = Device(device)
+    if memory != "device":
+        return array_at(*special_memory.allocate(layout, where, memory), where)
+    block = backend_of(where).allocate(nbytes, current_queue(where))
+    return Array._at(block, block.address, layout, where)
+
+
+def zeros(
+    shape: Any, dtype: Any = types.f64, device: DeviceLike = None, *, memory: str = "device"
+) -> Array:
+    """Like `empty`, with every byte zero."""
+    array = empty(shape, dtype, device, memory=memory)
+    array._memory.use_on(queue := current_queue(array._device))
+    if array.size:
+        backend_of(array._device).fill(array._address, b"\0", array._memory.nbytes, queue)
+    return array
+
+
+def full(
+    shape: Any, value: Any, dtype: Any = None, device: DeviceLike = None, *, memory: str = "device"
+) -> Array:
+    """An array of `value`. Without `dtype`, it has the type that NumPy would choose."""
+    array = empty(
+        shape,
+        transfer.host_array(value, None)[1] if dtype is None else dtype,
+        device,
+        memory=memory,
+    )
+    array[...] = value
+    return array
+
+
+def asarray(data: Any, dtype: Any = None, device: DeviceLike = None) -> Array:
+    """`data` as an array on a device.
+
+    A px.Array, or another library's GPU array, is shared if it already has that type and device.
+    Host data is always copied, so that a program means the same on every device.
+    """
+    element = None if dtype is None else element_from(dtype)
+    buffer = buffer_of(data) if transfer.is_device_array(data) else None
+    if buffer is None or buffer.device is None:
+        return transfer.uploaded(Array, data, element, Device(device))
+    array = data if isinstance(data, Array) else borrow(buffer)
+    where = buffer.device if device is None else Device(device)
+    if where is buffer.device and element in (None, buffer.layout.element):
+        return array
+    return transfer.copy_of(array, where, element)
+
+
+def borrow(buffer: buffers.Buffer) -> Array:
+    return Array._borrowing(buffer)
+
+
+def array_at(memory: protocols.Memory, layout: Layout, device: Device) -> Array:
+    return Array._at(memory, memory.address, layout, device)
+
+
+def _host_array(shape: Any, dtype: Any, is_mapped: bool) -> np.ndarray[Any, Any]:
+    layout, device = dense(element_from(dtype), indexing.shape_from(shape)), Device()
+    if is_mapped and not target_of(device).has_mapped_memory:
+        raise Error(f"mapped memory needs a CUDA GPU or the CPU, not {device}", "use px.asarray")
+    if target_of(device).has_cuda_driver:
+        locked = allocations.PinnedMemory(device.context, layout.nbytes, is_mapped)
+        return host_views.as_numpy(locked.address, layout, locked)
+    host = backend_of(Device("cpu"))
+    memory = host.allocate(layout.nbytes, host.default_queue)
+    assert isinstance(memory, HostMemory)
+    memory.is_mapped = is_mapped
+    return host_views.as_numpy(memory.address, layout, memory)
+
+
+def pinned(shape: Any, dtype: Any = types.f64) -> np.ndarray[Any, Any]:
+    """An uninitialised NumPy array in page-locked memory, which `px.copy` moves asynchronously."""
+    return _host_array(shape, dtype, is_mapped=False)
+
+
+def mapped(shape: Any, dtype: Any = types.f64) -> np.ndarray[Any, Any]:
+    """Like `pinned`, but kernels read and write it in place, across the bus."""
+    return _host_array(shape, dtype, is_mapped=True)

@@ -1,0 +1,1 @@
+"""A WebGPU adapter as a device."""

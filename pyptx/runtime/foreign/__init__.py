@@ -1,0 +1,1 @@
+"""Kernels that were not written in pyptx."""

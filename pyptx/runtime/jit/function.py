@@ -1,0 +1,39 @@
+"""A Python function that is compiled on demand, for each kind of arguments."""
+
+from __future__ import annotations
+
+from types import FunctionType
+from typing import Any
+
+from pyptx.abi.signature import Signature
+from pyptx.ir.nodes import Options
+from pyptx.runtime.jit.parameters import Parameters
+from pyptx.runtime.jit.reflection import Reflection
+from pyptx.runtime.jit.variants import Variants, roots_of
+from pyptx.runtime.support import geometry
+
+
+class JitFunction:
+    def __init__(self, function: FunctionType, options: Options, namespace: dict[str, Any]) -> None:
+        self.function = function
+        self.options = options
+        self.variants = Variants(function, options)
+        self._parameters = Parameters(function, namespace)
+
+    @property
+    def parameters(self) -> Parameters:
+        if self._parameters.code is not self.function.__code__:  # a tool has reloaded it in place
+            self._parameters = Parameters(self.function, {})
+        return self._parameters
+
+    def roots(self, reflection: Reflection) -> tuple[Any, ...]:
+        return roots_of(self.function, reflection)
+
+    def specialize(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], cluster: Any, cooperative: bool
+    ) -> tuple[Reflection, Signature]:
+        """For arguments that may be types, which stand for examples."""
+        parameters = self.parameters
+        reflection = parameters.reflect(parameters.bind(args, keywords), accepts_types=True)
+        mode = geometry.geometry(cluster, 1, 0, cluster, cooperative).mode
+        return reflection, reflection.signature(*mode)

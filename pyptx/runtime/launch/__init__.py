@@ -1,0 +1,1 @@
+"""Kernels as users hold them, and what a launch does."""

@@ -1,0 +1,266 @@
+"""`@px.kernel`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, overload
+
+from pyptx.abi.signature import MAX_THREADS, KernelBase
+from pyptx.capture.source import remember_sources
+from pyptx.errors import CompileError, Error
+from pyptx.ir.nodes import Options
+from pyptx.runtime.devices import tensor_maps
+from pyptx.runtime.devices.device import Device, backend_of, is_available, platform_for
+from pyptx.runtime.devices.streams import Stream
+from pyptx.runtime.jit import cache, variants
+from pyptx.runtime.jit.compiled import Compiled
+from pyptx.runtime.jit.function import JitFunction
+from pyptx.runtime.jit.parameters import is_method
+from pyptx.runtime.launch import requests
+from pyptx.runtime.launch.launchable import Launchable, Launcher
+from pyptx.runtime.launch.native import plans
+from pyptx.runtime.support.callers import call_site, reraise, user_frame
+from pyptx.runtime.support.geometry import Geometry
+
+_LIMITS = {"max_threads": (1, MAX_THREADS), "min_blocks": (1, 32), "max_registers": (24, 255)}
+
+
+class Kernel(Launchable, KernelBase):
+    """A function that runs on a device, once for each thread. `@px.kernel` makes one."""
+
+    def __init__(
+        self, function: Any, options: Options = Options(), namespace: dict[str, Any] | None = None
+    ) -> None:
+        if isinstance(function, staticmethod):
+            function = function.__func__
+        if not isinstance(function, FunctionType):
+            hint = "decorate a `def` or a lambda, and pass options by name"
+            raise CompileError(f"@px.kernel cannot take {function!r}", hint, call_site())
+        remember_sources(function)
+        functools.update_wrapper(self, function)
+        super().__init__(min(256, options.max_threads or 256))
+        if os.environ.get("PYPTX_CHECK", "0") not in ("", "0"):
+            options = options._replace(check=True)
+        self._function = function
+        self._options = options
+        self._jit = JitFunction(function, options, namespace or {})
+        self._plans = plans.Plans()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """A kernel that is a method gets its instance as `self`."""
+        if instance is None or not is_method(self._function):
+            return self
+        return BoundKernel(self, instance)
+
+    def _bind(self, shape: Geometry, stream: Stream | None) -> Launcher:
+        return self._plans.launcher(shape, super()._bind(shape, stream), stream)
+
+    def _on_stream(
+        self, launcher: Launcher, stream: Stream, make: Callable[..., Geometry], settings: Any
+    ) -> Launcher:
+        return plans.redirected(launcher, stream) or super()._on_stream(
+            launcher, stream, make, settings
+        )
+
+    def _run(self, shape: Geometry, stream: Stream | None, /, *args: Any, **keywords: Any) -> None:
+        parameters = self._jit.parameters
+        if parameters.plain_count < 0 or (len(args) == parameters.plain_count and not keywords):
+            super()._run(shape, stream, *args, **keywords)
+            return
+        try:
+            values = parameters.bind(args, keywords)
+        except Error as error:
+            reraise(error)
+        self._bind(shape, stream)(*values)  # the native launcher takes only positional arguments
+
+    def _prepare(
+        self,
+        shape: Geometry,
+        stream: Stream | None,
+        args: tuple[Any, ...],
+        keywords: dict[str, Any],
+    ) -> requests.Request:
+        parameters, max_threads = self._jit.parameters, self._options.max_threads
+        reflection = parameters.reflect(parameters.bind(args, keywords))
+        device = requests.device_for(reflection.arrays, reflection.resources, stream)
+        signature = reflection.signature(*shape.mode)
+        variant = self._jit.variants.find(backend_of(device), signature, reflection)
+        binary, data = variant.binary, reflection.data
+        if shape.covers:
+            fitted = self._fitted(
+                shape, min(variant.program.suggest_threads(0), max_threads or MAX_THREADS)
+            )
+            if fitted is not shape:
+                return self._prepare(fitted._replace(covers=None), stream, args, keywords)
+        requests.check_dynamic_shared(shape, binary.dynamic_shared_bytes)
+        if binary.tensor_maps and shape.blocks:
+            tensor_maps.check(binary.tensor_maps, [x.name for x in reflection.arrays], bytes(data))
+        if binary.has_log:
+            data.add_log(backend_of(device).log_address(), variant.log_number)
+        request = requests.Request(
+            self,
+            variant.program,
+            shape,
+            device,
+            bytes(data),
+            reflection.arrays,
+            binary.written,
+            shape.cooperative,
+            reflection.resources,
+        )
+        requests.check(request, binary.shared_bytes, max_threads)
+        if len(args) == parameters.plain_count and self._plans.consider(
+            variant, signature, reflection, request
+        ):
+            self._launchers.clear()
+        return request
+
+    def compile(
+        self,
+        /,
+        *args: Any,
+        arch: str | None = None,
+        cluster: Any = 1,
+        cooperative: bool = False,
+        **keywords: Any,
+    ) -> Compiled:
+        """Compile for example arguments, or for types such as `px.f32` and `px.Array[px.f32, 2]`.
+
+        `arch` is "cpu", "webgpu" or a GPU's, as in "sm_90". By default it is the launch's.
+        """
+        try:
+            reflection, signature = self._jit.specialize(args, keywords, cluster, cooperative)
+            device = (
+                _device_with(arch)
+                if arch is not None
+                else requests.device_for(reflection.arrays, reflection.resources, None)
+            )
+            platform = backend_of(device).platform if device else platform_for(arch or "")
+            job = platform.job(
+                self._jit.roots(reflection), signature, self._options, with_texts=True
+            )
+            found = cache.obtain(job, platform)
+            program = None
+            if device:
+                program = variants.load(backend_of(device), found.binary, found.dependencies)
+        except Error as error:
+            reraise(error)
+        return Compiled(job, found.binary, program)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from pyptx.runtime.jit.pickling import reduce_kernel
+
+        return reduce_kernel(self, self._function, self._options, self._jit.parameters.namespace)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._function.__qualname__}>"
+
+
+class BoundKernel:
+    """`instance.kernel`, which is launched and compiled as the kernel is."""
+
+    def __init__(self, kernel: Kernel, instance: object) -> None:
+        self._kernel, self._instance = kernel, instance
+
+    def __getitem__(self, configuration: Any) -> Launcher:
+        return self._passing_self(self._kernel[configuration])
+
+    def over(self, extent: Any) -> Launcher:
+        return self._passing_self(self._kernel.over(extent))
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._kernel, name)
+        return self._passing_self(found) if name in ("launch", "compile") else found
+
+    def __call__(self, *args: Any, **keywords: Any) -> None:
+        self._kernel(*args, **keywords)
+
+    def _passing_self(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **keywords: Any) -> Any:
+            if self._has_self(args, keywords):
+                return function(*args, **keywords)
+            return function(self._instance, *args, **keywords)
+
+        return call
+
+    def _has_self(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        """`sim.step[1, 1](sim)` passes `self` itself, which a program may also do."""
+        if not args:
+            return "self" in keywords
+        function = self._kernel._function
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        given = len(args) + sum(name in keywords for name in names)
+        if given >= len(names) and not function.__code__.co_flags & inspect.CO_VARARGS:
+            return True
+        return args[0] is self._instance and given >= len(names) - len(function.__defaults__ or ())
+
+
+def jit_of(kernel: Kernel) -> JitFunction:
+    return kernel._jit
+
+
+def own_kernel(function: Callable[..., None]) -> Kernel:
+    """One that the runtime launches for itself, and that a graph therefore does not number."""
+    made = Kernel(function)
+    made._is_numbered = False
+    return made
+
+
+def _device_with(arch: str) -> Device | None:
+    if arch == "cpu":
+        return Device("cpu")
+    return Device("cuda:0") if is_available() and Device("cuda:0").arch == arch else None
+
+
+@overload
+def kernel(function: Callable[..., Any], /) -> Kernel: ...
+@overload
+def kernel(
+    *,
+    check: bool = False,
+    optimize: bool = True,
+    fma: bool = True,
+    fastmath: bool = False,
+    wraparound: bool = True,
+    max_threads: int | None = None,
+    min_blocks: int | None = None,
+    max_registers: int | None = None,
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+@overload
+def kernel(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
+def kernel(function: Any = None, /, **options: Any) -> Any:
+    """Make a function a kernel. It is compiled at its first launch with each kind of arguments.
+
+    `check=True` looks for bugs as it runs; `optimize=False` leaves most optimisation out.
+    `fma=False` forbids fusing a multiply and an add; `fastmath=True` allows approximations.
+    `wraparound=False` promises that no run-time index is negative. `max_threads`, `min_blocks` and
+    `max_registers` are CUDA's launch bounds.
+    """
+    for name, value in options.items():
+        if name not in Options._fields:
+            hint = f"the options are {', '.join(Options._fields)}"
+            raise CompileError(f"@px.kernel has no option `{name}`", hint, call_site())
+        low, high = _LIMITS.get(name, (False, True))
+        if not (
+            (value is None and name in _LIMITS)
+            or (type(value) is type(low) and low <= value <= high)
+        ):
+            hint = (
+                f"use an integer from {low} to {high}" if name in _LIMITS else "use True or False"
+            )
+            raise CompileError(f"`{name}` cannot be {value!r}", hint, call_site())
+
+    def decorate(function: Any) -> Kernel:
+        written = " ".join(
+            x for x in getattr(function, "__annotations__", {}).values() if isinstance(x, str)
+        )
+        around = user_frame().f_locals if written else {}
+        return Kernel(
+            function, Options(**options), {name: x for name, x in around.items() if name in written}
+        )
+
+    return decorate if function is None else decorate(function)

@@ -1,0 +1,1 @@
+"""Where an array's elements are, whoever owns them."""

@@ -1,0 +1,122 @@
+"""Views of a layout: NumPy's basic indexing, reshaping and reinterpreting."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+from pyptx.abi.elements import Element, Struct
+from pyptx.abi.layout import Layout, dense
+from pyptx.errors import Error
+
+
+class ArrayIndexError(Error, IndexError):
+    """Both, so that `for` and `except IndexError` work."""
+
+
+def shape_from(shape: Any, lowest: int = 0) -> tuple[int, ...]:
+    try:
+        lengths = tuple(
+            map(operator.index, shape if isinstance(shape, (tuple, list)) else (shape,))
+        )
+        if min(lengths, default=0) >= lowest:
+            return lengths
+    except TypeError:
+        pass
+    raise Error(f"{shape!r} is not a shape", "use integers that are not negative")
+
+
+def select(layout: Layout, index: Any) -> tuple[int, Layout]:
+    """The byte offset and the layout of `array[index]`."""
+    element = layout.element
+    if isinstance(index, str):
+        for field in element.fields if isinstance(element, Struct) else ():
+            if field.name == index:
+                return field.offset, layout._replace(element=field.element)
+        raise ArrayIndexError(f"the array has no field {index!r}", "check its dtype")
+    items = index if isinstance(index, tuple) else (index,)
+    axes, offset = list(zip(layout.shape, layout.strides, strict=True)), 0
+    spare = len(axes) - sum(item is not None and item is not ... for item in items)
+    if spare < 0 or sum(item is ... for item in items) > 1:
+        raise ArrayIndexError(
+            f"too many indices for shape {layout.shape}", "give at most one for each axis"
+        )
+    kept = []
+    for item in items:
+        if item is None:
+            kept.append((1, 0))
+        elif item is ...:
+            kept += [axes.pop(0) for _ in range(spare)]
+        else:
+            length, stride = axes.pop(0)
+            chosen = _pick(length, item)
+            offset += stride * (chosen if isinstance(chosen, int) else chosen.start * bool(chosen))
+            if isinstance(chosen, range):
+                kept.append((len(chosen), stride * chosen.step if len(chosen) > 1 else stride))
+    kept += axes
+    return offset, Layout(element, tuple(n for n, _ in kept), tuple(stride for _, stride in kept))
+
+
+def _pick(length: int, item: Any) -> int | range:
+    try:
+        if not isinstance(item, bool):
+            chosen: int | range = range(length)[item]
+            return chosen
+    except IndexError:
+        raise ArrayIndexError(f"index {item} is out of bounds for a length of {length}") from None
+    except (TypeError, ValueError):
+        pass
+    raise ArrayIndexError(
+        f"cannot index a px.Array with {item!r}", "use integers and slices, or call .numpy() first"
+    )
+
+
+def reshape(layout: Layout, shape: Any) -> Layout:
+    lengths = list(shape_from(shape, lowest=-1))
+    if lengths.count(-1) == 1 and (rest := -math.prod(lengths)):
+        lengths[lengths.index(-1)] = layout.size // rest
+    if -1 in lengths or math.prod(lengths) != layout.size:
+        raise Error(f"cannot reshape {layout.shape} to {shape}", "keep the number of elements")
+    result = dense(layout.element, tuple(lengths))
+    if layout.is_contiguous:
+        return result
+    if len(layout.shape) != 1:
+        raise Error("only a contiguous or a 1-D array can be reshaped", "call .copy() first")
+    return result._replace(
+        strides=tuple(n // layout.element.itemsize * layout.strides[0] for n in result.strides)
+    )
+
+
+def transpose(layout: Layout, axes: tuple[int, ...]) -> Layout:
+    rank = len(layout.shape)
+    order = shape_from(axes, lowest=-rank) or range(rank - 1, -1, -1)
+    if sorted(axis + rank * (axis < 0) for axis in order) != list(range(rank)):
+        raise Error(f"{axes} is not an order of {rank} axes", "name each axis once")
+    return Layout(layout.element, *(tuple(values[axis] for axis in order) for values in layout[1:]))
+
+
+def reinterpret(layout: Layout, element: Element) -> Layout:
+    old, new = layout.element.itemsize, element.itemsize
+    if old == new:
+        return layout._replace(element=element)
+    if (
+        not layout.shape
+        or (layout.shape[-1] > 1 and layout.strides[-1] != old)
+        or layout.shape[-1] * old % new
+    ):
+        hint = "the last axis must be contiguous, and a whole number of the new items"
+        raise Error(f"cannot view shape {layout.shape} with items of {new} bytes", hint)
+    return Layout(
+        element, (*layout.shape[:-1], layout.shape[-1] * old // new), (*layout.strides[:-1], new)
+    )
+
+
+def broadcast(layout: Layout, shape: tuple[int, ...]) -> Layout:
+    extra = len(shape) - len(layout.shape)
+    lengths, strides = (1,) * extra + layout.shape, (0,) * extra + layout.strides
+    if extra < 0 or any(n not in (1, wanted) for n, wanted in zip(lengths, shape, strict=True)):
+        raise Error(f"cannot copy shape {layout.shape} into shape {shape}", "make the shapes agree")
+    return Layout(
+        layout.element, shape, tuple(s * (n != 1) for n, s in zip(lengths, strides, strict=True))
+    )
