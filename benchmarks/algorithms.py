@@ -9,14 +9,16 @@ import numpy as np
 import pyptx as px
 
 CUDA = r"""
+#define IN(type) const type* __restrict__
+#define OUT(type) type* __restrict__
 #define KERNEL extern "C" __global__ void
 #define GLOBAL(axis) (blockIdx.axis * blockDim.axis + threadIdx.axis)
 
-KERNEL add(const float* a, const float* b, float* out, int n) {
+KERNEL add(IN(float) a, IN(float) b, OUT(float) out, int n) {
     int i = GLOBAL(x);
     if (i < n) out[i] = a[i] + b[i];
 }
-KERNEL gemm_naive(const float* a, const float* b, float* out, int n) {
+KERNEL gemm_naive(IN(float) a, IN(float) b, OUT(float) out, int n) {
     int row = GLOBAL(y), col = GLOBAL(x);
     if (row < n && col < n) {
         float total = 0;
@@ -24,7 +26,7 @@ KERNEL gemm_naive(const float* a, const float* b, float* out, int n) {
         out[row * n + col] = total;
     }
 }
-KERNEL gemm_tiled(const float* a, const float* b, float* out, int n) {
+KERNEL gemm_tiled(IN(float) a, IN(float) b, OUT(float) out, int n) {
     __shared__ float ta[16][16], tb[16][16];
     int tx = threadIdx.x, ty = threadIdx.y, row = GLOBAL(y), col = GLOBAL(x);
     float total = 0;
@@ -37,7 +39,7 @@ KERNEL gemm_tiled(const float* a, const float* b, float* out, int n) {
     }
     if (row < n && col < n) out[row * n + col] = total;
 }
-KERNEL reduction(const float* a, float* out, int n) {
+KERNEL reduction(IN(float) a, OUT(float) out, int n) {
     __shared__ float partial[256];
     int t = threadIdx.x, i = GLOBAL(x);
     partial[t] = i < n ? a[i] : 0;
@@ -48,13 +50,13 @@ KERNEL reduction(const float* a, float* out, int n) {
     }
     if (t == 0) out[blockIdx.x] = partial[0];
 }
-KERNEL stencil(const float* a, float* out, int n) {
+KERNEL stencil(IN(float) a, OUT(float) out, int n) {
     int y = GLOBAL(y), x = GLOBAL(x);
     if (0 < y && y < n - 1 && 0 < x && x < n - 1)
         out[y * n + x] = 0.25f * (a[(y - 1) * n + x] + a[(y + 1) * n + x]
                                   + a[y * n + x - 1] + a[y * n + x + 1]);
 }
-KERNEL histogram(const unsigned char* a, int* out, int n) {
+KERNEL histogram(IN(unsigned char) a, OUT(int) out, int n) {
     __shared__ int bins[256];
     bins[threadIdx.x] = 0;
     __syncthreads();
@@ -62,8 +64,8 @@ KERNEL histogram(const unsigned char* a, int* out, int n) {
     __syncthreads();
     atomicAdd(&out[threadIdx.x], bins[threadIdx.x]);
 }
-KERNEL spmv(const int* starts, const int* columns, const float* values, const float* x,
-            float* out, int n) {
+KERNEL spmv(IN(int) starts, IN(int) columns, IN(float) values, IN(float) x,
+            OUT(float) out, int n) {
     int row = GLOBAL(x);
     if (row < n) {
         float total = 0;
@@ -71,7 +73,7 @@ KERNEL spmv(const int* starts, const int* columns, const float* values, const fl
         out[row] = total;
     }
 }
-KERNEL nbody(const float* p, float* out, int n) {
+KERNEL nbody(IN(float) p, OUT(float) out, int n) {
     int i = GLOBAL(x);
     if (i < n) {
         float x = p[4 * i], y = p[4 * i + 1], z = p[4 * i + 2], ax = 0, ay = 0, az = 0;
@@ -83,7 +85,7 @@ KERNEL nbody(const float* p, float* out, int n) {
         out[3 * i] = ax, out[3 * i + 1] = ay, out[3 * i + 2] = az;
     }
 }
-KERNEL mandelbrot(int* out, int n) {
+KERNEL mandelbrot(OUT(int) out, int n) {
     int row = GLOBAL(y), col = GLOBAL(x);
     if (row < n && col < n) {
         float cx = 3.0f * col / n - 2, cy = 3.0f * row / n - 1.5f, x = 0, y = 0;
@@ -95,7 +97,7 @@ KERNEL mandelbrot(int* out, int n) {
         out[row * n + col] = count;
     }
 }
-KERNEL black_scholes(const float* price, const float* years, float* out, int n) {
+KERNEL black_scholes(IN(float) price, IN(float) years, OUT(float) out, int n) {
     int i = GLOBAL(x);
     if (i < n) {
         float s = price[i], t = years[i], spread = 0.3f * sqrtf(t);

@@ -108,12 +108,12 @@ def empty_caches() -> Iterator[Callable[[str], list[float]]]:
         yield run
 
 
-def measure(library: str) -> tuple[float, float]:
+def measure(library: str) -> tuple[float, float, float]:
+    """A process's first kernel with its imports, each later one, and a start with a full cache."""
     with empty_caches() as run:
-        fresh = statistics.median(run(script(library, range(3, 19)))[1:])
-        return fresh, statistics.median(
-            [run(script(library, range(2, 3)))[0] for _ in range(4)][1:]
-        )
+        later = statistics.median(run(script(library, range(3, 19)))[1:])
+        first, *warm = (run(script(library, range(2, 3)))[0] for _ in range(4))
+    return first, later, statistics.median(warm)
 
 
 def matmul() -> None:
@@ -130,11 +130,12 @@ def matmul() -> None:
 
 def main() -> None:
     results = {library: measure(library) for library in RECIPES}
-    for library, (fresh, warm) in results.items():
-        print(f"{library:11} new kernel {fresh * 1e3:6.1f} ms   warm start {warm * 1e3:6.0f} ms")
+    for library, times in results.items():
+        text = "first kernel {:6.0f} ms   a later one {:6.1f} ms   warm start {:6.0f} ms"
+        print(f"{library:11}", text.format(*(time * 1e3 for time in times)))
     ours = results.pop("pyptx")
-    fresh, warm = (
+    first, later, warm = (
         mine / min(theirs) for mine, *theirs in zip(ours, *results.values(), strict=True)
     )
-    print(f"against the best peer: new kernel {fresh:.2f}x, warm start {warm:.2f}x")
+    print(f"against the best peer: first {first:.2f}x, later {later:.2f}x, warm start {warm:.2f}x")
     matmul()

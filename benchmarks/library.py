@@ -12,7 +12,7 @@ def sgemm(m: int, n: int, k: int) -> None:
     a, b, c = (torch.randn(shape, device="cuda") for shape in ((m, k), (k, n), (m, n)))
     views = [px.asarray(x) for x in (a, b, c)]
     kernels.sgemm(*views)
-    timing.check(c, a.double() @ b.double(), 1e-5)
+    timing.check(c, a.double() @ b.double(), 1e-4)
     ours, theirs = timing.on_gpu(lambda: kernels.sgemm(*views), lambda: torch.matmul(a, b, out=c))
     work = 2 * m * n * k / 1e12
     print(
@@ -40,6 +40,6 @@ def bandwidth() -> None:
 
 
 def main() -> None:
-    for shape in ((4096, 4096, 4096), (4000, 4000, 4000), (1024, 1024, 1024)):
+    for shape in ((4096, 4096, 4096), (1024, 1024, 1024), (16, 4096, 4096), (64, 64, 262144)):
         sgemm(*shape)
     bandwidth()

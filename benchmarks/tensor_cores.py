@@ -23,6 +23,14 @@ def matmul() -> None:
         compare(f"matmul {dtype} {n}", 2e-12 * n**3, "TFLOP/s", ours, cuBLAS=theirs)
 
 
+def small_and_skinny() -> None:
+    for m, n, k in ((512, 512, 512), (16, 4096, 4096), (768, 768, 16384), (64, 64, 262144)):
+        a, b, c = normal(m, k), normal(k, n), normal(m, n)
+        check(kernels.matmul(a, b, c), a.double() @ b.double(), 3e-3)
+        ours, theirs = partial(kernels.matmul, a, b, c), partial(torch.matmul, a, b, out=c)
+        compare(f"matmul {m}x{n}x{k}", 2e-12 * m * n * k, "TFLOP/s", ours, cuBLAS=theirs)
+
+
 def bias_and_gelu(total, index, bias):
     return kernels.gelu(total + bias[index[-1]])
 
@@ -34,7 +42,8 @@ def fused(n: int = 4096) -> None:
     a, b, bias = normal(n, n), normal(n, n) / n**0.5, normal(n)
     ours = partial(kernels.matmul, a, b, epilogue=bias_and_gelu, args=(bias,))
     check(ours(), layer(a.double(), b.double(), bias.double()), 3e-3)
-    theirs = {"torch.compile": partial(torch.compile(layer), a, b, bias)}
+    compiled = torch.compile(layer, mode="max-autotune-no-cudagraphs")
+    theirs = {"torch.compile": partial(compiled, a, b, bias)}
     compare(f"matmul, bias and GELU {n}", 2e-12 * n**3, "TFLOP/s", ours, **theirs)
 
 
@@ -77,7 +86,7 @@ def conv2d(batch: int = 128) -> None:
         compare(name, work, "TFLOP/s", ours, cuDNN=partial(reference, x, weight))
 
 
-PARTS = matmul, attention, fp8, conv2d, fused
+PARTS = matmul, small_and_skinny, attention, fp8, conv2d, fused
 
 
 def main() -> None:

@@ -109,3 +109,7 @@ def locate(error: Error, span: Span | None) -> None:
 
 def have_same_place(first: Error, second: Error) -> bool:
     return first._span == second._span
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

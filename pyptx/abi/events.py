@@ -19,6 +19,9 @@ MAY_BE_READ = 32  # so there are earlier reads to look at
 OBSERVES = 64  # an atomic whose result is used
 SIZE_SHIFT = 8
 
+# Of `Event.warp`, above the lane that a shuffle reads.
+HAS_SOURCE, ORDERS_MEMORY, HAS_MASK = 32, 64, 128
+
 MAX_SITE = 2047
 Event = enum.IntEnum(
     "Event",

@@ -70,7 +70,10 @@ else:
 
 class _Scalar(_Value, metaclass=ScalarType):  # type: ignore[misc]
     def __init_subclass__(cls, type: ir.Type, parts: int = 1) -> None:
-        kind = "complex" if parts == 2 else "float" if type.is_float else "uint"[type.is_signed :]
+        if type.is_float:
+            kind = "complex" if parts == 2 else "float"
+        else:
+            kind = "int" if type.is_signed else "uint"
         default = "bool" if type is ir.BOOL else f"{kind}{type.bits * parts}"
         cls._ir, cls._parts, cls.itemsize = type, parts, type.size * parts
         cls._numpy_name = _ML_DTYPES.get(cls.__name__, default)

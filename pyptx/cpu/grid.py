@@ -101,7 +101,7 @@ def _load(name: str, type: str, base: str, offset: int) -> str:
 def _cluster(e: CpuEmitter) -> str:
     """Runs the blocks at `%cluster.x`, `.y` and `.z`, and sets `%stuck` as `@schedule` does."""
     lines, corners = e.start_cluster(), list(itertools.product(*map(range, reversed(e.cluster))))
-    for rank in range(len(corners) * e.is_coroutine):
+    for rank in range(len(corners) if e.is_coroutine else 0):
         lines += [
             f"%warps{rank} = getelementptr i8, ptr %warps, i32 {rank * scheduler.BLOCK_BYTES}",
             f"%rank{rank} = getelementptr i8, ptr %warps{rank}, i32 {scheduler.WARP['rank']}",
@@ -147,7 +147,7 @@ def _run(e: CpuEmitter) -> str:
         loads.append(
             f"  %{name} = getelementptr i8, ptr %launch, i32 {getattr(Launch, name).offset}"
         )
-    state_bytes = math.prod(e.cluster) * scheduler.BLOCK_BYTES * e.is_coroutine
+    state_bytes = math.prod(e.cluster) * scheduler.BLOCK_BYTES if e.is_coroutine else 0
     loads_text = "\n".join(loads)
     return f"""
 define void @run(ptr %parameters, ptr %launch, ptr %alarm, ptr %scratch, ptr %frames) #0 {{

@@ -27,6 +27,10 @@ def _bytes_of(op: Op) -> tuple[int, int]:
     return values[0].type.size, values[0].type.size * len(values)
 
 
+def _flags(*choices: tuple[int, bool]) -> int:
+    return sum(bit for bit, is_set in choices if is_set)
+
+
 def _plain(e: CheckedEmitter, op: Op) -> str | Sequence[str] | None:
     size, pointer, is_store = _bytes_of(op)[1], e.typed(op.args[0]), op.spec is ops.STORE
     if buffer := e.local_buffer(op.args[0]):
@@ -71,11 +75,15 @@ def _atomic(e: CheckedEmitter, op: Op) -> str | Sequence[str] | None:
     if reads:
         e.event(Event.atomic_acquire, op, address, int(order not in ("relaxed", "release")), scope)
     if e.spaces(op):
-        flags = events.ATOMIC | events.READS * reads | events.WRITES * writes
-        if not e.used.isdisjoint(op.results):
-            flags |= events.OBSERVES
+        flags = _flags(
+            (events.ATOMIC, True),
+            (events.READS, reads),
+            (events.WRITES, writes),
+            (events.BLOCK_SCOPE, op.attrs["scope"] == "block"),
+            (events.OBSERVES, not e.used.isdisjoint(op.results)),
+        )
         unchanged = e.let(f"icmp eq {type} {before}, {e.let(load)}")
-        e.access(op, flags | events.BLOCK_SCOPE * (scope == 0), unchanged)
+        e.access(op, flags, unchanged)
     _yield_if_spinning(e, op)
     return result
 
@@ -204,7 +212,8 @@ class CheckedEmitter(CpuEmitter):
 
     def access(self, op: Op, flags: int, unchanged: str) -> None:
         flags |= _bytes_of(op)[1] << events.SIZE_SHIFT
-        flags |= events.MAY_BE_READ * bool(self.spaces(op) & self._read)
+        if self.spaces(op) & self._read:
+            flags |= events.MAY_BE_READ
         word = self.let(f"select i1 {unchanged}, i64 {flags | events.UNCHANGED}, i64 {flags}")
         address = self.let(f"ptrtoint {self.typed(op.args[0])} to i64")
         args = f"i64 {self._header(events.STATE)}, i64 {address}, i64 {word}, {self._place(op)}"
@@ -221,9 +230,12 @@ class CheckedEmitter(CpuEmitter):
         if is_explicit or is_sync or source:
             mask = self.widen(op.args[0]) if is_explicit else 0
             lane = self.let(f"zext i32 {source} to i64") if source else 0
-            flags = self.let(
-                f"or i64 {lane}, {32 * bool(source) + 64 * is_sync + 128 * is_explicit}"
+            known = _flags(
+                (events.HAS_SOURCE, source is not None),
+                (events.ORDERS_MEMORY, is_sync),
+                (events.HAS_MASK, is_explicit),
             )
+            flags = self.let(f"or i64 {lane}, {known}")
             self.event(Event.warp, op, self.let(f"zext i32 {group} to i64"), mask, flags)
 
     def start_cluster(self) -> list[str]:

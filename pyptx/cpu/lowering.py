@@ -60,7 +60,7 @@ def _math(e: CpuEmitter, op: Op) -> str:
         return arithmetic.intrinsic(e, op, arithmetic.MATH_INTRINSICS[name])
     if name == "rsqrt":
         return e.let(f"fdiv {t} 1.0, {arithmetic.intrinsic(e, op, 'sqrt')}")
-    symbol = name + "f" * (op.result.type is F32)
+    symbol = f"{name}f" if op.result.type is F32 else name
     return arithmetic.call_library(e, op, symbol, "nounwind willreturn memory(none)")
 
 

@@ -41,7 +41,7 @@ class _Printer:
                 text += f" in [{fact.low}, {fact.high}]"
             if fact and fact.zeros:
                 text += f" multiple of {1 << fact.zeros}"
-            params.append(text + " noalias" * (param in function.noalias))
+            params.append(f"{text} noalias" if param in function.noalias else text)
         results = f" -> {', '.join(map(str, function.results))}" if function.results else ""
         kind, name = "kernel" if function.options else "func", self._attribute(function)
         self.lines.append((f"{kind} {name} {function.name}({', '.join(params)}){results} {{", None))
@@ -79,7 +79,9 @@ class _Printer:
                 for key, value in op.attrs.items()
                 if key != "target" and value is not False and value is not None
             ]
-            line = indent + " ".join(filter(None, words)) + " {" * bool(op.regions)
+            if op.regions:
+                words.append("{")
+            line = indent + " ".join(filter(None, words))
             self.lines.append((line, op.span))
             for inner in op.regions:
                 self._region(inner, indent + "  ")

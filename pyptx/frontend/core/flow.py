@@ -113,9 +113,10 @@ def loop(
     cx.nesting.branches += 1
     cx.function.loop_depth += 1
     for attempt in range(_MAX_LOOP_PASSES):
-        cx.budget.spend(_PASS_COST * bool(attempt))
+        cx.budget.spend(_PASS_COST if attempt else 0)
         region, again = ir.Region([phi for phi, _ in merger.phis]), Label()
-        initial = [args[len(merger.edges) > 1] for _, args in merger.phis]
+        way_in = 1 if len(merger.edges) > 1 else 0  # after the head, if there is one yet
+        initial = [args[way_in] for _, args in merger.phis]
         cx.state = head.state.copy()
         _fill(cx, region, again, lambda: body(again, head.value))  # noqa: B023
         merger = Merger(cx, [head, entry, *again.edges], born)

@@ -138,7 +138,7 @@ class Merger:
         for (_, source), boxes in owners.items():
             survives = source in kept or source.born < self.cx.frame.born
             if survives or len(boxes) > 1:
-                for box in [*boxes, *[source] * survives]:
+                for box in [*boxes, source] if survives else boxes:
                     contents = self.heap.get(box, box.initial)
                     self.heap[box] = Contents(contents.items, contents.lock or ALIASED)
 

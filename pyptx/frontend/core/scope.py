@@ -141,7 +141,8 @@ class Scope:
             elif isinstance(node, (ast.For, ast.While)):
                 live = self._live_in_loop(node, live, loop, final)
             elif isinstance(node, (ast.Break, ast.Continue)):
-                live = loop[isinstance(node, ast.Continue)]
+                after_break, after_continue = loop
+                live = after_break if isinstance(node, ast.Break) else after_continue
             elif isinstance(node, ast.Return):
                 live = self._reads(node)
             elif isinstance(node, ast.AugAssign):

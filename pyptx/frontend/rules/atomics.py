@@ -49,7 +49,7 @@ def _atomic(
     scope: Value,
     **operands: Value,
 ) -> Value | None:
-    what = f"px.atomic.{name}{'_' * (name in ('and', 'or'))}"
+    what = f"px.atomic.{name}_" if name in ("and", "or") else f"px.atomic.{name}"
     place = views.first_element(cx, views.element_view(cx, array, index, what)[1])
     element, values = place.element, [structs.as_number(cx, x) for x in operands.values()]
     if place.space in ("local", "constant"):
@@ -108,7 +108,9 @@ def _scalar(
         checking.stop_after_failure(cx)
     type = UNSIGNED[stored.bits] if name in _MOVES else stored
     args = [place.pointer, *(b.bitcast(arg, type) for arg in args)]
-    op = b.emit(_MOVES.get(name, ops.ATOMIC), args, [type] * (name != "store"), name=name, **attrs)
+    op = b.emit(
+        _MOVES.get(name, ops.ATOMIC), args, [] if name == "store" else [type], name=name, **attrs
+    )
     return Number(b.convert(b.bitcast(op.result, stored), ir_type(scalar))) if op.results else None
 
 

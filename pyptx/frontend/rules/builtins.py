@@ -142,7 +142,7 @@ def _float(cx: Context, value: Value = Const(0), /) -> Value:
 @rule(complex)
 def _complex(cx: Context, real: Value = Const(0), imag: Value | None = None) -> Value:
     if isinstance(real, Const) and (imag is None or isinstance(imag, Const)):
-        return natives.try_natively(cx, complex, [real, *[imag] * bool(imag)], {}) or NONE  # type: ignore[list-item]
+        return natives.try_natively(cx, complex, [real, imag] if imag else [real], {}) or NONE
     return promotion.make_complex(cx, *((real, imag) if imag else promotion.parts_of(real)))
 
 
@@ -168,7 +168,8 @@ def _divmod(cx: Context, a: Value, b: Value, /) -> Value:
 
 @rule(round)
 def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
-    if result := structs.special(cx, "__round__", number, *[ndigits] * (not is_none(ndigits))):
+    given = () if is_none(ndigits) else (ndigits,)
+    if result := structs.special(cx, "__round__", number, *given):
         return result
     if not is_none(ndigits):
         digits = integer(promotion.to_int(cx, ndigits, "the number of digits"))

@@ -13,7 +13,7 @@ import numpy as np
 
 from pyptx.abi.elements import Struct
 from pyptx.abi.types import ir_type, part_count
-from pyptx.errors import CompileError
+from pyptx.errors import CompileError, counted
 from pyptx.frontend.core import captures, failures, promotion
 from pyptx.frontend.core.aggregates import leaves
 from pyptx.frontend.core.context import Context
@@ -155,8 +155,7 @@ def _define(function: Any, translate: Rule, arity: int | None = None) -> None:
     def checked(cx: Context, /, *args: Value, **keywords: Value) -> Value | None:
         if arity is not None and (len(args) != arity or keywords):
             problem = (
-                f"{function.__name__}() takes {arity} positional argument{'s' * (arity > 1)} in a "
-                "kernel"
+                f"{function.__name__}() takes {counted(arity, 'positional argument')} in a kernel"
             )
             raise CompileError(problem, "check the arguments of the call")
         literals = [arg.value for arg in args if isinstance(arg, Const) and is_literal(arg)]

@@ -140,7 +140,7 @@ def _of_number(cx: Context, number: Number | Complex, name: str) -> Value | None
 def _of_array(cx: Context, view: View, name: str) -> Value | None:
     b, element = cx.b, view.element
     if name in ("real", "imag") and not isinstance(element, Struct) and part_count(element) == 2:
-        offset = ir_type(element).size * (name == "imag")
+        offset = ir_type(element).size if name == "imag" else 0
         return views.field_view(cx, view, Field(name, scalar_of(ir_type(element)), offset))
     properties: dict[str, Callable[[], Value]] = {
         "shape": lambda: Tuple(tuple(map(integer, view.shape))),

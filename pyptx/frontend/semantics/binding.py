@@ -13,7 +13,7 @@ from pyptx.abi.signature import array_annotation
 from pyptx.abi.types import ir_type, part_count
 from pyptx.capture.reads import MISSING
 from pyptx.capture.source import FunctionNode
-from pyptx.errors import CompileError
+from pyptx.errors import CompileError, counted
 from pyptx.frontend.core import captures, promotion
 from pyptx.frontend.core.aggregates import reachable
 from pyptx.frontend.core.context import Context
@@ -76,7 +76,7 @@ def bind(
 ) -> dict[str, Value]:
     names, count = parameters.names, parameters.positional
     if len(args) > count and not parameters.rest:
-        problem = f"takes {count} positional argument{'s' * (count != 1)}, but got {len(args)}"
+        problem = f"takes {counted(count, 'positional argument')}, but got {len(args)}"
         raise CompileError(f"{callee}() {problem}", _HINT)
     given, unknown = dict(zip(names[:count], args, strict=False)), {}
     for name, value in keywords.items():

@@ -105,7 +105,9 @@ def _emit_call(cx: Context, outline: Outline, package: Value) -> Value:
     if outline.result is None:
         flow.dead_end(cx)
     args = [*leaves(cx.state, package), *(cx.function.hidden[name] for name in _HIDDEN)]
-    types = [leaf.type for leaf in leaves(cx.state, outline.result)] + [BOOL] * outline.can_fail
+    types = [leaf.type for leaf in leaves(cx.state, outline.result)]
+    if outline.can_fail:
+        types.append(BOOL)
     op = b.emit(ops.CALL, args, types, function=outline.function)
     if outline.can_fail:
         flow.when(cx, op.results[-1], lambda: failures.halt(cx))
@@ -199,7 +201,9 @@ def _finish(cx: Context, outline: Outline, result: Value, born: int) -> Value:
         )
     values = leaves(cx.state, result)
     outline.can_fail = bool(cx.function.halts) or outline.recurses
-    returned = cx.b.emit(ops.RETURN, [*values, *[constant(False, BOOL)] * outline.can_fail])
+    returned = cx.b.emit(
+        ops.RETURN, [*values, constant(False, BOOL)] if outline.can_fail else values
+    )
     outline.function.results = [value.type for value in returned.args]
     for halt in cx.function.halts:
         halt.args = [*(constant(0, value.type) for value in values), constant(True, BOOL)]

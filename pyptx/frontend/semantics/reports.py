@@ -117,7 +117,7 @@ def _representation(cx: Context, value: Value, words: list[ir.Value]) -> message
         ]
     if isinstance(value, Compound) and value.kind in ("text", "field"):
         parts = [template_of(cx, item, words) for item in value.items]
-        return [value.kind, *parts, *[value.detail] * (value.kind == "field")]
+        return ["field", *parts, value.detail] if value.kind == "field" else ["text", *parts]
     raise CompileError(
         f"a kernel cannot print {describe(value)}", "print numbers, tuples or structs"
     )

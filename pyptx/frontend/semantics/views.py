@@ -319,7 +319,7 @@ def transpose(cx: Context, view: View, *axes: Value) -> View:
     given = structs.sequence_items(cx, axes[0]) if len(axes) == 1 else None
     rank = len(view.shape)
     order = [constant_int(x, "an axis") for x in given or axes] or list(reversed(range(rank)))
-    if sorted(axis + rank * (axis < 0) for axis in order) != list(range(rank)):
+    if sorted(axis + rank if axis < 0 else axis for axis in order) != list(range(rank)):
         raise CompileError(
             f"{order} is not an order of the axes of {describe(view)}", "name each axis once"
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pyptx.errors import CompileError, locate
@@ -76,8 +77,10 @@ def short_circuit(cx: Context, is_and: bool, operands: Sequence[Callable[[], Val
         truth = operators.truth(cx, value)
         if not isinstance(truth, ir.Constant):
             decided = Const(not is_and) if is_bool(value) else value
-            arms = [lambda: short_circuit(cx, is_and, operands[i + 1 :]), lambda: decided]  # noqa: B023
-            return flow.branch(cx, truth, arms[not is_and], arms[is_and])
+            rest = partial(short_circuit, cx, is_and, operands[i + 1 :])
+            if is_and:
+                return flow.branch(cx, truth, rest, lambda: decided)  # noqa: B023
+            return flow.branch(cx, truth, lambda: decided, rest)  # noqa: B023
         if truth.value != is_and:
             return value
     return operands[-1]()

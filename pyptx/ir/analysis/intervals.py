@@ -64,7 +64,9 @@ def _add_saturating(t: Type, a: Fact, b: Fact) -> Fact:
 
 def _floordiv(t: Type, a: Fact, b: Fact) -> Fact:
     divisors = {d for d in (b.low, -1, 1, b.high) if d and b.low <= d <= b.high}
-    results = [n // d for n in a[:2] for d in divisors] + [0] * (b.low <= 0 <= b.high)
+    results = [n // d for n in a[:2] for d in divisors]
+    if b.low <= 0 <= b.high:
+        results.append(0)
     power_of_two = b.low == b.high == 1 << b.zeros
     return _hull(results, max(0, a.zeros - b.zeros) if power_of_two else 0)
 

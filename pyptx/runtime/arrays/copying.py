@@ -53,7 +53,8 @@ def _with_host(array: Array, host: Buffer, queue: Any, inward: bool) -> None:
         return
     if target_of(array.device).has_host_memory:
         views = [host_views.as_numpy(x.address, x.layout, x.owner) for x in (array._buffer(), host)]
-        queue.call_later(lambda: np.copyto(views[not inward], views[inward]))
+        to, origin = views if inward else views[::-1]
+        queue.call_later(lambda: np.copyto(to, origin))
         return
     pair = (array._buffer(), host) if inward else (host, array._buffer())
     box, is_direct = _box(*pair), True

@@ -45,7 +45,7 @@ def _c_type(spec: Spec) -> str:
     scalar = BY_NAME[spec["number"]]  # narrow floats are passed as their bits
     return (
         _C_TYPES.get(scalar.name)
-        or f"{'u' * (not ir_type(scalar).is_signed)}int{ir_type(scalar).bits}_t"
+        or f"{'int' if ir_type(scalar).is_signed else 'uint'}{ir_type(scalar).bits}_t"
     )
 
 
@@ -126,7 +126,7 @@ def _function(
         *(_array_type(spec) for _, spec in arrays),
         c_spelling.comment(f"{kernel}({', '.join(shown)})"),
         f"static inline CUresult {symbol}({', '.join(declared)}) {{",
-        *[f"    px_facts facts[{len(arrays)}];"] * bool(arrays),
+        *([f"    px_facts facts[{len(arrays)}];"] if arrays else []),
         "    px_buffer buffer;\n    buffer.size = 0;",
     ]
     for i, (array, spec) in enumerate(arrays):

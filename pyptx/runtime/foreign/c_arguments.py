@@ -19,6 +19,8 @@ from pyptx.runtime.arrays import transfer
 from pyptx.runtime.jit.reflection import DeviceResource, Operand, argument_of
 from pyptx.runtime.memory.buffers import buffer_of
 
+_KINDS = {"f": "float", "i": "integer", "u": "integer"}  # by NumPy's letter
+
 
 class Parameter(NamedTuple):
     offset: int
@@ -64,9 +66,8 @@ def _pack_one(
 ) -> tuple[bytes, str]:
     size = parameter.size
     if isinstance(value, np.generic):
-        return value.tobytes(), {"f": "float", "i": "integer", "u": "integer"}.get(
-            value.dtype.kind, ""
-        ) * (size > 2)
+        is_declared = size > 2  # PTX calls anything smaller an integer
+        return value.tobytes(), _KINDS.get(value.dtype.kind, "") if is_declared else ""
     if isinstance(value, float) or (isinstance(value, int) and parameter.kind == "float"):
         type_ = F32 if size == 4 else F64
         return encode_float(float(value), type_).to_bytes(type_.size, "little"), "float"

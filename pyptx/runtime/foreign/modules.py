@@ -57,7 +57,7 @@ class ForeignKernel(Launchable, Resources):
                 f"{len(args)}"
             )
             raise LaunchError(
-                problem + " and keywords" * bool(keywords), "pass one for each parameter"
+                f"{problem} and keywords" if keywords else problem, "pass one for each parameter"
             )
         data, arrays, resources = c_arguments.pack(args, self._parameters)
         with self._device:
@@ -136,10 +136,8 @@ def load_module(
             has_arch = any(
                 "-arch" in option or "--gpu-architecture" in option for option in options
             )
-            flags, wanted = (
-                [*options, *["-rdc=true"] * (len(pieces) > 1)],
-                [n for n in names if n.partition("<")[0].split("::")[-1] in data],
-            )
+            flags = [*options, "-rdc=true"] if len(pieces) > 1 else options
+            wanted = [n for n in names if n.partition("<")[0].split("::")[-1] in data]
             result = compile_cuda(
                 data,
                 None if has_arch else f"sm_{gpu.capability}",

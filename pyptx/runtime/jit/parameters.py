@@ -82,5 +82,8 @@ class Parameters:
     def reflect(self, values: tuple[Any, ...], accepts_types: bool = False) -> Reflection:
         if self._annotations is None:
             named = self.names[: len(self.names) - self._has_rest]
-            self._annotations = [*map(self.annotation, named), *[None] * self._has_rest]
+            self._annotations = [
+                *map(self.annotation, named),
+                *[None] * (len(self.names) - len(named)),
+            ]
         return reflect(values, self._annotations, self.names, accepts_types)

@@ -51,8 +51,10 @@ def select(layout: Layout, index: Any) -> tuple[int, Layout]:
         else:
             length, stride = axes.pop(0)
             chosen = _pick(length, item)
-            offset += stride * (chosen if isinstance(chosen, int) else chosen.start * bool(chosen))
-            if isinstance(chosen, range):
+            if isinstance(chosen, int):
+                offset += stride * chosen
+            else:
+                offset += stride * chosen.start if chosen else 0
                 kept.append((len(chosen), stride * chosen.step if len(chosen) > 1 else stride))
     kept += axes
     return offset, Layout(element, tuple(n for n, _ in kept), tuple(stride for _, stride in kept))
@@ -91,7 +93,7 @@ def reshape(layout: Layout, shape: Any) -> Layout:
 def transpose(layout: Layout, axes: tuple[int, ...]) -> Layout:
     rank = len(layout.shape)
     order = shape_from(axes, lowest=-rank) or range(rank - 1, -1, -1)
-    if sorted(axis + rank * (axis < 0) for axis in order) != list(range(rank)):
+    if sorted(axis + rank if axis < 0 else axis for axis in order) != list(range(rank)):
         raise Error(f"{axes} is not an order of {rank} axes", "name each axis once")
     return Layout(layout.element, *(tuple(values[axis] for axis in order) for values in layout[1:]))
 
@@ -118,5 +120,7 @@ def broadcast(layout: Layout, shape: tuple[int, ...]) -> Layout:
     if extra < 0 or any(n not in (1, wanted) for n, wanted in zip(lengths, shape, strict=True)):
         raise Error(f"cannot copy shape {layout.shape} into shape {shape}", "make the shapes agree")
     return Layout(
-        layout.element, shape, tuple(s * (n != 1) for n, s in zip(lengths, strides, strict=True))
+        layout.element,
+        shape,
+        tuple(0 if n == 1 else s for n, s in zip(lengths, strides, strict=True)),
     )

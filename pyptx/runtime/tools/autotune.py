@@ -145,7 +145,7 @@ class Tuned:
             progress.finish("no configuration works")
             raise failures[0]
         best = min(times, key=times.__getitem__)
-        refused = f"; {len(failures)} did not work" * bool(failures)
+        refused = f"; {len(failures)} did not work" if failures else ""
         progress.finish(f"{self.configurations[best]} takes {times[best] * 1e6:.1f} µs{refused}")
         return best
 

@@ -58,7 +58,8 @@ class Listing:
 
         parts = []
         for name, source, code in self._groups():
-            parts += [f"{mark(f'# {name}', 7)}  {paint(source, 'python')}"] * bool(name)
+            if name:
+                parts.append(f"{mark(f'# {name}', 7)}  {paint(source, 'python')}")
             parts.append(paint(code, self._language))
         warnings = [f"{mark('warning:', 33)} {text}" for text in self.warnings]
         return "\n".join([*parts, "", *self.summary, *warnings])

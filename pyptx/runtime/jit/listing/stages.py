@@ -18,8 +18,9 @@ Files = dict[str, str]  # the path of each source file, by the name that the cod
 _STAGES = {"cuda": ("ptx", "ir", "llvm", "sass"), "cpu": ("ir", "llvm"), "webgpu": ("wgsl", "ir")}
 _USUAL_BLOCK = 256
 _PLACES_SHOWN = 4
+_DOUBLES = r"\.f64\b"
 _SUSPECTS = {
-    r"\.f64\b": "64-bit float arithmetic, though no argument is f64; `int / int` and an integer "
+    _DOUBLES: "64-bit float arithmetic, though no argument is f64; `int / int` and an integer "
     "times a Python float are f64, so convert with px.f32",
     r"\b(ld|st)\.local\b": "local memory, which is slow; index px.local arrays only by constants",
     r"\b(div|rem)\.[su]64\b": "64-bit integer division, which is slow; use px.u32 or px.assume",
@@ -74,10 +75,12 @@ def _sass_lines(text: str, files: Files) -> Lines:
 
 def _warnings(ptx: Lines, has_doubles: bool) -> list[str]:
     found = []
-    for pattern, text in list(_SUSPECTS.items())[has_doubles:]:
+    for pattern, text in _SUSPECTS.items():
+        if has_doubles and pattern == _DOUBLES:
+            continue
         places = {place: None for line, place in ptx if place and re.search(pattern, line)}
         if places:
-            more = ", ..." * (len(places) > _PLACES_SHOWN)
+            more = ", ..." if len(places) > _PLACES_SHOWN else ""
             found.append(f"{', '.join(map(label, list(places)[:_PLACES_SHOWN]))}{more}: {text}")
     return found
 

@@ -86,7 +86,7 @@ def _share(state: Any, first: Any, count: Any, lanes: Any, reach: Any) -> None:
 
 def _barrier_of(state: Any, me: Any, is_cluster: Any) -> Any:
     first = s.leader_of(state, me) if is_cluster else me >> 10
-    return first, slot_of(state, first)[s.CLUSTER * is_cluster :]
+    return first, slot_of(state, first)[s.CLUSTER if is_cluster else 0 :]
 
 
 def _arrive(state: Any, me: Any, site: Any, is_cluster: Any) -> Any:
@@ -134,17 +134,17 @@ def _resume(state: Any, me: Any, site: Any, is_cluster: Any, generation: Any) ->
 
 
 def _meet(state: Any, me: Any, site: Any, group: Any, mask: Any, flags: Any) -> None:
-    """`flags` has the source lane, and then bits for: it counts, this orders, the mask counts."""
+    """The low five bits of `flags` are the lane that a shuffle reads."""
     first = me & ~31
     count = min(state[State.threads] - (first & 1023), 32)
-    if flags & 128 and not mask >> (me & 31) & 1:
+    if flags & events.HAS_MASK and not mask >> (me & 31) & 1:
         s.report(state, Fault.not_in_mask, me, site, detail=mask)
-    for lane in range(count if flags & 128 and mask & ~group else 0):
+    for lane in range(count if flags & events.HAS_MASK and mask & ~group else 0):
         if (mask & ~group) >> lane & 1 and not person(state, first + lane)[Person.has_left]:
             s.report(state, Fault.absent_lanes, me, site, first + lane << s.THREAD, mask)
-    if flags & 32 and not group >> (flags & 31) & 1:
+    if flags & events.HAS_SOURCE and not group >> (flags & 31) & 1:
         s.report(state, Fault.absent_source, me, site, detail=flags & 31)
-    if not flags & 64 or me & 31 != ffs(u32(group)) - 1:
+    if not flags & events.ORDERS_MEMORY or me & 31 != ffs(u32(group)) - 1:
         return
     mine, now = s.lanes_of(state, me), s.tick(state)
     for lane in range(32):
@@ -209,7 +209,7 @@ def _fence(state: Any, me: Any, scope: Any) -> None:
 def _spin(state: Any, me: Any, site: Any, address: Any) -> Any:
     recent = person(state, me)[s.SPINS : s.LANES]
     if any(recent[i] == address for i in range(4)):
-        state[State.idle] += not state[State.is_threaded]
+        state[State.idle] += 0 if state[State.is_threaded] else 1
     else:
         recent[0], recent[1], recent[2], recent[3] = address, recent[0], recent[1], recent[2]
         state[State.idle] = 0
