@@ -73,11 +73,20 @@ from pyptx.lang.threads import (
 from pyptx.moved import register as _register_moved_modules
 from pyptx.runtime.arrays.array import Array
 from pyptx.runtime.arrays.copying import copy
-from pyptx.runtime.arrays.creation import asarray, empty, full, zeros
+from pyptx.runtime.arrays.creation import (
+    asarray,
+    empty,
+    empty_like,
+    full,
+    full_like,
+    zeros,
+    zeros_like,
+)
 from pyptx.runtime.devices.device import Device, devices, is_available, synchronize
 from pyptx.runtime.devices.streams import Event, Stream, current_stream
 from pyptx.runtime.jit.compiled import Compiled
 from pyptx.runtime.launch.kernel import Kernel, kernel
+from pyptx.runtime.ops.entrances import install as _install_entrances
 
 # What few programs need is imported at its first use.
 _MODULES = ("cuda", "random", "tile")
@@ -87,6 +96,8 @@ _ELSEWHERE = {
     "Graph": "pyptx.runtime.launch.graph",
     **dict.fromkeys(("Module", "load_module"), "pyptx.runtime.foreign.modules"),
     **dict.fromkeys(("mapped", "pinned"), "pyptx.runtime.arrays.creation"),
+    **dict.fromkeys(("Op", "op"), "pyptx.runtime.ops.op"),
+    "stop_gradient": "pyptx.runtime.ops.stopping",
     "Texture": "pyptx.runtime.arrays.texture",
     "Timing": "pyptx.runtime.tools.bench",
     "autotune": "pyptx.runtime.tools.autotune",
@@ -105,6 +116,8 @@ if TYPE_CHECKING:
     from pyptx.runtime.foreign.modules import Module, load_module
     from pyptx.runtime.jit.result_type import result_type
     from pyptx.runtime.launch.graph import Graph
+    from pyptx.runtime.ops.op import Op, op
+    from pyptx.runtime.ops.stopping import stop_gradient
     from pyptx.runtime.tools.autotune import autotune
     from pyptx.runtime.tools.bench import Timing, bench
 else:
@@ -121,6 +134,7 @@ else:
 
 
 _register_moved_modules()
+_install_entrances()
 
 __version__ = "0.1.0"
 
@@ -139,6 +153,7 @@ __all__ = [
     "KernelError",
     "LaunchError",
     "Module",
+    "Op",
     "OutOfMemoryError",
     "Stream",
     "Texture",
@@ -172,6 +187,7 @@ __all__ = [
     "dynamic_shared",
     "elementwise",
     "empty",
+    "empty_like",
     "extern",
     "f8e4m3",
     "f8e5m2",
@@ -183,6 +199,7 @@ __all__ = [
     "fma",
     "free",
     "full",
+    "full_like",
     "func",
     "global_dim",
     "global_idx",
@@ -204,6 +221,7 @@ __all__ = [
     "mapped",
     "mul_hi",
     "nanosleep",
+    "op",
     "pinned",
     "popcount",
     "random",
@@ -212,6 +230,7 @@ __all__ = [
     "rsqrt",
     "shared",
     "static",
+    "stop_gradient",
     "store",
     "sync_cluster",
     "sync_grid",
@@ -229,4 +248,5 @@ __all__ = [
     "warp",
     "warp_id",
     "zeros",
+    "zeros_like",
 ]

@@ -28,7 +28,10 @@ class Layout(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
-        return facts(self, 0).argument.contiguous
+        # Strides are compared first, so that in an op nothing comes to depend on the lengths.
+        regular = dense(self.element, self.shape).strides
+        axes = zip(self.strides, regular, self.shape, strict=True)
+        return all(stride == wanted or n == 1 for stride, wanted, n in axes) or self.size == 0
 
 
 def dense(element: Element, shape: tuple[int, ...]) -> Layout:

@@ -58,6 +58,9 @@ class Signature(NamedTuple):
     small_grid: bool
     cluster: tuple[int, int, int] = (1, 1, 1)
     cooperative: bool = False
+    # Under vmap: the arrays of which the kernel gets the row that the grid's z names. To the
+    # kernel itself, the grid has no z.
+    batched: tuple[int, ...] = ()
 
 
 class TensorMap(NamedTuple):

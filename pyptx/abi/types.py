@@ -106,6 +106,11 @@ def ir_type(scalar: ScalarType) -> ir.Type:
     return scalar._ir
 
 
+def numpy_name(scalar: ScalarType) -> str:
+    """Which is PyTorch's too. `.dtype` may have to import ml_dtypes."""
+    return scalar._numpy_name
+
+
 def part_count(scalar: ScalarType) -> int:
     """2 for a complex type, and else 1."""
     return scalar._parts

@@ -10,6 +10,7 @@ reads are the steps. Otherwise the call is itself a step, and its guard makes it
 
 from __future__ import annotations
 
+import functools
 import io
 import operator
 import pickle
@@ -24,7 +25,7 @@ import numpy as np
 
 from pyptx.capture import reads
 from pyptx.capture.descriptions import describe, is_atom
-from pyptx.capture.origins import is_builtin_to_pyptx
+from pyptx.capture.origins import is_builtin_to_pyptx, is_in_kernel_library
 from pyptx.capture.reads import MISSING, READERS
 from pyptx.capture.survey import Survey
 from pyptx.errors import CompileError
@@ -120,7 +121,11 @@ class Dependencies:
         value = READERS[kind](subject, key)
         if not _is_fixed_by_version(subject, value):
             self._values[step] = value
-            self._record(step, value, _guards_for_read(kind, subject, key, value))
+            is_code = isinstance(subject, (ModuleType, FunctionType, type))
+            if is_code and is_in_kernel_library(subject):  # nobody changes it while it is loaded
+                self._record(step, value, [])
+            else:
+                self._record(step, value, _guards_for_read(kind, subject, key, value))
         return value
 
     def call(self, call: Call) -> Any:
@@ -271,6 +276,8 @@ def _guards_for_read(kind: str, subject: Any, key: Any, value: Any) -> list[Guar
         return [Guard(ITEM_GUARD, subject, key, value)]
     if kind == "content" and isinstance(subject, (np.ndarray, np.void)):
         return [Guard(CALL_GUARD, lambda: reader(subject, key) == value)]
+    if kind == "content" and not value:
+        return [Guard(CALL_GUARD, functools.partial(operator.not_, subject))]
     if kind == "content":
         return [Guard(CALL_GUARD, lambda: _identical(reader(subject, key), value))]
     again = reader(subject, key)

@@ -43,3 +43,13 @@ def is_library(subject: object) -> bool:
     if package in sys.stdlib_module_names and isinstance(subject, FunctionType):
         return subject.__code__.co_filename.startswith((STANDARD_LIBRARY, "<frozen"))
     return package in ("numpy", "ml_dtypes", "builtins") or is_builtin_to_pyptx(subject)
+
+
+def is_in_kernel_library(subject: object) -> bool:
+    return module_of(subject).startswith("pyptx.kernels")
+
+
+def is_in_runtime(subject: object) -> bool:
+    """Whether it is pyptx's own, and not a part that is written on the public API."""
+    is_ours = module_of(subject).partition(".")[0] == "pyptx"
+    return is_ours and not is_in_kernel_library(subject)

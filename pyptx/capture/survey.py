@@ -101,6 +101,7 @@ class Survey:
         self.reads: list[tuple[str, Any, Any]] = []
         self.objects: dict[int, Any] = {}
         self.is_complete = True
+        self.obstacles: list[object] = []  # some of what makes it incomplete
         self._is_captured = is_captured
         self._pending: collections.deque[tuple[Any, bool]] = collections.deque()
         self._modules: dict[types.ModuleType, set[str]] = {}  # and the names read from each
@@ -149,6 +150,7 @@ class Survey:
             self._pending.extend((part, is_captured) for part in parts)
         elif is_captured or callable(value):
             self.is_complete = False
+            self.obstacles.append(value)
 
     def _parts(self, value: Any) -> list[Any] | None:
         """What `value` leads to; None if it is opaque."""

@@ -1,18 +1,24 @@
-"""Kernels as PyTorch operators."""
+"""One kernel as a named operator of PyTorch's, and a check of how PyTorch sees a `px.op`."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 import pyptx as px
-from pyptx.interop.launching import Configure, as_list, launch
+from pyptx.runtime.launch.autograd import has_gradient, is_recording
+from pyptx.runtime.ops import filling, trees
+from pyptx.runtime.ops.filling import Configuration
+from pyptx.runtime.ops.op import operation_of
+from pyptx.runtime.ops.torch import operators
 
-__all__ = ["custom_op"]
+__all__ = ["custom_op", "opcheck"]
+
+Configure = Callable[..., tuple[Any, Any]]  # from the inputs to (grid, block)
 
 _SCALARS = {int: "SymInt", float: "float", bool: "bool"}
 _libraries: dict[str, Any] = {}
@@ -29,26 +35,6 @@ def _input_types(outputs: Callable[..., Any]) -> dict[str, str]:
             "remove defaults, `*` and `**`",
         )
     return {name: _SCALARS.get(p.annotation, "Tensor") for name, p in parameters.items()}
-
-
-class _Input(torch.Tensor):  # type: ignore[misc]
-    """A launch refuses to write it: PyTorch has been told that the operator changes no input."""
-
-    _pyptx_read_only = True
-    __torch_function__ = torch._C._disabled_torch_function_impl
-
-
-def _as_input(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return value
-    return value.resolve_conj().resolve_neg().as_subclass(_Input)
-
-
-def _run(
-    kernel: px.Kernel, inputs: Any, results: list[Any], configuration: Any, model: torch.Tensor
-) -> None:
-    with px.Device(str(model.device)):
-        launch(kernel, [*map(_as_input, inputs), *results], configuration, model.shape)
 
 
 def _refuse_forward_mode(name: str) -> None:
@@ -69,6 +55,52 @@ def _refuse_forward_mode(name: str) -> None:
     library = _libraries[name] = torch.library.Library(namespace, "FRAGMENT")
     guard("AutogradCPU")
     guard("AutogradCUDA")
+
+
+class _Operator(torch.library.CustomOpDef):  # type: ignore[misc]
+    """torch.func cannot use the formula that is registered for an operator, so it gets the op."""
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if not torch._C._are_functorch_transforms_active():
+            return self._opoverload(*args, **keywords)
+        return self._transformed(*args, *[keywords[x] for x in self._parameters[len(args) :]])
+
+
+def _launchers(kernel: Any, backward: Any) -> tuple[px.Op[..., Any], px.Op[..., Any]]:
+    """Two ops that fill their second argument, and return it."""
+
+    def run(inputs: Any, results: Any, configuration: Configuration, _: Configuration) -> Any:
+        filling.fill(kernel, inputs, results, configuration, results[0].shape)
+        return results
+
+    def run_backward(args: Any, gradients: Any, configuration: Configuration, size: int) -> Any:
+        filling.fill(backward, args, gradients, configuration, args[size].shape)
+        return gradients
+
+    def differentiate(slopes: Any, _: Any, inputs: Any, *rest: Any) -> Any:
+        are_floats = [isinstance(x, px.Array) and has_gradient(x.dtype) for x in inputs]
+        gradients = [
+            px.zeros_like(x) if is_float else None
+            for x, is_float in zip(inputs, are_floats, strict=True)
+        ]
+        run_backward(
+            [*inputs, *slopes], [x for x in gradients if x is not None], rest[-1], len(inputs)
+        )
+        return gradients, None, None, None
+
+    run.__name__ = kernel.__name__
+    launch = px.op(run)
+    if backward is not None:
+        launch.backward(differentiate)
+    return launch, px.op(run_backward)
+
+
+def opcheck(op: px.Op[..., Any], /, *args: Any, **keywords: Any) -> dict[str, str]:
+    """Run `torch.library.opcheck` on the operator that stands for this call in compiled code."""
+    leaves, structure = trees.flatten((args, keywords))
+    site = operators.site_for(operation_of(op), structure, leaves)
+    is_mutating = not (site.is_plain or is_recording(leaves))
+    return dict(torch.library.opcheck(*operators.operator_call(site, leaves, is_mutating)))
 
 
 def custom_op(
@@ -94,21 +126,40 @@ def custom_op(
     types = _input_types(outputs)
     inputs = ", ".join(f"{kind} {parameter}" for parameter, kind in types.items())
     size = len(types)
+    launch, launch_backward = _launchers(kernel, backward)
+
+    def allocate(*args: Any) -> list[torch.Tensor]:
+        made = outputs(*args)
+        results = list(made) if isinstance(made, (tuple, list)) else [made]
+        if len(results) != count:
+            problem = f"`outputs` gave {len(results)} tensors, but `count` is {count}"
+            raise px.Error(problem, "set `count=`")
+        return results
+
+    def configurations(args: Sequence[Any]) -> tuple[Configuration, Configuration]:
+        forward = configure(*args) if configure else None
+        return forward, configure_backward(*args) if configure_backward else forward
 
     def forward(*args: Any) -> Any:
-        results = as_list(allocated := outputs(*args))
-        if len(results) != count:
-            raise px.Error(
-                f"`outputs` gave {len(results)} tensors, but `count` is {count}", "set `count=`"
-            )
-        _run(kernel, args, results, configure and configure(*args), results[0])
-        return allocated
+        results = launch(_resolved(args), allocate(*args), *configurations(args))
+        return results[0] if count == 1 else tuple(results)
+
+    def transformed(*args: Any) -> Any:
+        results = launch(args, [x.detach() for x in allocate(*args)], *configurations(args))
+        return results[0] if count == 1 else tuple(results)
 
     schema = f"({inputs}) -> ({', '.join(['Tensor'] * count)})"
     if earlier := _libraries.pop(name, None):  # it is being defined again
         earlier._destroy()
-    operator = torch.library.custom_op(name, forward, mutates_args=(), schema=schema)
+    operator = torch.library.custom_op(
+        name, torch.no_grad()(forward), mutates_args=(), schema=schema
+    )
     operator.register_fake(outputs)
+    operator.__class__, operator._transformed, operator._parameters = (
+        _Operator,
+        transformed,
+        list(types),
+    )
     _refuse_forward_mode(name)
     if backward is None:
         return operator
@@ -116,10 +167,9 @@ def custom_op(
     def zeroed(*args: Any) -> list[torch.Tensor]:
         return [torch.zeros_like(x) for x in args[:size] if _has_gradient(x)]
 
+    @torch.no_grad()  # type: ignore[untyped-decorator]
     def run_backward(*args: Any) -> list[torch.Tensor]:
-        gradients, choose = zeroed(*args), configure_backward or configure
-        _run(backward, args, gradients, choose and choose(*args[:size]), args[size])
-        return gradients
+        return launch_backward(_resolved(args), zeroed(*args), configurations(args[:size])[1], size)  # type: ignore[no-any-return]
 
     schema = f"({inputs}{''.join(f', Tensor _gradient{i}' for i in range(count))}) -> Tensor[]"
     reverse = torch.library.custom_op(
@@ -139,6 +189,10 @@ def custom_op(
 
     operator.register_autograd(differentiate, setup_context=remember)
     return operator
+
+
+def _resolved(args: Sequence[Any]) -> list[Any]:
+    return [x.resolve_conj().resolve_neg() if isinstance(x, torch.Tensor) else x for x in args]
 
 
 def _has_gradient(value: Any) -> bool:

@@ -285,3 +285,7 @@ def logical_xor(a: Any, b: Any) -> Any:
 
 def is_integer(x: Any) -> Any:
     return isfinite(x) and x == np.floor(x)
+
+
+def only_element(array: Any) -> Any:
+    return array[()]

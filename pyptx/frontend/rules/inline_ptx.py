@@ -25,7 +25,7 @@ from pyptx.frontend.core.values import (
     is_none,
     known_number,
 )
-from pyptx.frontend.semantics import structs, views
+from pyptx.frontend.semantics import coordinates, structs, views
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.types import BOOL, U16, U64, UNSIGNED, Type
@@ -98,6 +98,8 @@ def _asm(cx: Context, text: Value, args: Tuple, returns: Value, pure: Value) -> 
         raise CompileError(
             "the text of px.asm must be a constant string", "pass run-time values as arguments"
         )
+    if "ctaid" in text.value:
+        coordinates.refuse_in_batch(cx, "px.asm that reads the block's index")
     if not cx.target.has_ptx:
         hint = 'put it under `if px.target.kind == "cuda":`, with plain Python in the `else`'
         raise CompileError(f"inline PTX cannot run on {cx.target.title}", hint)

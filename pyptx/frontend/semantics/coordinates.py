@@ -3,15 +3,29 @@
 from __future__ import annotations
 
 from pyptx.abi.signature import MAX_BLOCK, MAX_GRID, SMALL_GRID
+from pyptx.errors import CompileError
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.values import Const, Number, Value
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
+from pyptx.ir.builder import constant
 from pyptx.ir.types import I32, I64
 
 
 def register(cx: Context, name: str) -> ir.Value:
     """A coordinate, as an i64."""
+    if cx.signature.batched and name in ("block_idx.z", "grid_dim.z"):
+        return constant(int(name == "grid_dim.z"))
+    return hardware_register(cx, name)
+
+
+def refuse_in_batch(cx: Context, what: str) -> None:
+    """Code that reads the registers itself would see the batch. The op then launches in a loop."""
+    if cx.signature.batched:
+        raise CompileError(f"{what} cannot share a launch with other examples", "launch each alone")
+
+
+def hardware_register(cx: Context, name: str) -> ir.Value:
     kind, _, axis = name.partition(".")
     if kind in ("thread_idx", "block_dim"):
         extent = min(MAX_BLOCK["xyz".index(axis)], cx.options.max_threads or MAX_BLOCK[0])

@@ -10,7 +10,7 @@ from pyptx.errors import CompileError
 from pyptx.frontend.core import promotion
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.values import NONE, Const, Number, Value
-from pyptx.frontend.semantics import binding, views
+from pyptx.frontend.semantics import binding, coordinates, views
 from pyptx.ir import ops
 from pyptx.ir.types import I32, U32, Type
 from pyptx.lang.cuda.foreign_code import Extern, declaration_of
@@ -29,6 +29,7 @@ def call_extern(
         raise CompileError(
             f"{name}() takes {len(wanted)} positional arguments", "check `args=` in px.extern"
         )
+    coordinates.refuse_in_batch(cx, "foreign code")
     values = [
         binding.annotated(cx, x, t, f"argument {i + 1} of {name}()")
         for i, (x, t) in enumerate(zip(args, wanted, strict=True))

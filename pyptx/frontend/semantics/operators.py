@@ -292,6 +292,8 @@ def boolean(value: ir.Value) -> Value:
 
 
 def truth(cx: Context, value: Value) -> ir.Value:
+    if isinstance(value, View):
+        value = structs.as_number(cx, value)
     if isinstance(value, Number):
         return to_ir(cx, value, BOOL)
     if optional := optionals.parts(cx, value):

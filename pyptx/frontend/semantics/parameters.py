@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pyptx.abi import slots
@@ -13,7 +14,7 @@ from pyptx.abi.types import ir_type
 from pyptx.frontend.core import captures
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.values import Box, Complex, Contents, Number, Tuple, Value, View
-from pyptx.frontend.semantics import structs
+from pyptx.frontend.semantics import coordinates, structs, views
 from pyptx.ir import nodes as ir
 from pyptx.ir.analysis.intervals import trailing_zeros
 from pyptx.ir.builder import constant
@@ -97,6 +98,11 @@ class ParameterList:
             array.small,
             array.contiguous,
         )
-        self._cx.kernel.array_parameters[base] = len(self.arrays), view
+        if len(self.arrays) in self._cx.signature.batched:
+            example = coordinates.hardware_register(self._cx, "block_idx.z")
+            view = views.advanced(self._cx, view, example, view.strides[0])
+            view = replace(view, shape=view.shape[1:], strides=view.strides[1:])
+        else:
+            self._cx.kernel.array_parameters[base] = len(self.arrays), view
         self.arrays.append(base)
         return view

@@ -10,6 +10,7 @@ from typing import Any
 
 from pyptx.abi.elements import is_struct_class
 from pyptx.abi.signature import ArrayBase
+from pyptx.abi.types import ScalarType
 from pyptx.capture.origins import is_builtin_to_pyptx, is_library
 from pyptx.capture.reads import MISSING
 from pyptx.errors import CompileError
@@ -27,12 +28,14 @@ from pyptx.frontend.core.values import (
     Member,
     Tuple,
     Value,
+    View,
     describe,
     is_numeric,
 )
 from pyptx.frontend.semantics import (
     optionals,
 )
+from pyptx.lang import numeric
 
 ARGUMENT = (
     "a struct argument is a copy, so the host would never see this change"
@@ -92,7 +95,9 @@ def as_run_time_data(cx: Context, value: Const) -> Value:
 
 
 def as_number(cx: Context, value: Value) -> Value:
-    """A run-time member of an `IntEnum` or the like as its number; anything else as it is."""
+    """A 0-D array, or a run-time member of an `IntEnum`, as its number; anything else as it is."""
+    if isinstance(value, View) and not value.shape and isinstance(value.element, ScalarType):
+        return cx.call_function(numeric.only_element, value)
     return merging.member_number(cx, optionals.present(cx, value))
 
 

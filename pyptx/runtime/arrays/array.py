@@ -17,6 +17,7 @@ from pyptx.runtime.arrays.data import ArrayData, element_from
 from pyptx.runtime.devices.device import Device, backend_of, current_queue, target_of
 from pyptx.runtime.memory import buffers, dlpack, indexing
 from pyptx.runtime.support.host_views import HostArray
+from pyptx.runtime.support.tracing import refuse_in_op
 
 
 class Array(ArrayData):
@@ -125,6 +126,7 @@ class Array(ArrayData):
 
     def close(self) -> None:
         """Free the memory once queued work is done with it. No view of it can be used again."""
+        refuse_in_op("close an array")
         if self._memory.is_exported:
             raise Error(
                 "another library may be using this array's memory",
@@ -150,6 +152,7 @@ class Array(ArrayData):
         dl_device: Any = None,
         copy: bool | None = None,
     ) -> Any:
+        refuse_in_op("hand an array to another library")
         device = self.__dlpack_device__()
         if dl_device is not None and tuple(dl_device) != device:
             if tuple(dl_device) != (dlpack.CPU, 0) or copy is False:
@@ -173,6 +176,7 @@ class Array(ArrayData):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if not target_of(self._device).has_cuda_driver:
             raise AttributeError(f"an array on {self._device} has no `__cuda_array_interface__`")
+        refuse_in_op("hand an array to another library")
         queue, dtype = current_queue(self._device), numpy_dtype(self._layout.element)
         self._memory.use_on(queue)
         self._gather_on(queue)

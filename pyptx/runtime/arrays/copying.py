@@ -17,6 +17,7 @@ from pyptx.runtime.devices.device import backend_of, refuse_in_capture, target_o
 from pyptx.runtime.devices.streams import queue_of, stream_on
 from pyptx.runtime.memory.buffers import Buffer, buffer_of, note_writes
 from pyptx.runtime.support import host_views
+from pyptx.runtime.support.tracing import current_tracer, refuse_in_op
 
 
 def copy(target: Any, source: Any, stream: Any = None) -> None:
@@ -37,6 +38,11 @@ def copy(target: Any, source: Any, stream: Any = None) -> None:
         raise Error(f"cannot copy {sides[0]} to {sides[1]}", "slice or convert one of them")
     if to.readonly:
         raise Error("the target is read-only", "copy to another array")
+    if tracer := current_tracer.get():
+        if stream is not None:
+            refuse_in_op("choose a stream", "call the op inside `with stream:`")
+        tracer.assign(target, source)
+        return
     note_writes([to])
     with stream_on(device, stream) as chosen:
         if to.device and origin.device:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pyptx.abi import types
+from pyptx.abi.elements import public_type
 from pyptx.abi.layout import Layout, dense
 from pyptx.driver import allocations
 from pyptx.errors import Error
@@ -18,8 +19,10 @@ from pyptx.runtime.devices import protocols
 from pyptx.runtime.devices.device import Device, backend_of, current_queue, target_of
 from pyptx.runtime.devices.host_queue import HostMemory
 from pyptx.runtime.memory import buffers, indexing
-from pyptx.runtime.memory.buffers import buffer_of
+from pyptx.runtime.memory.buffers import Buffer, buffer_of
 from pyptx.runtime.support import host_views
+from pyptx.runtime.support.tracing import current_tracer, refuse_in_op
+from pyptx.runtime.symbolic.symbols import example
 
 DeviceLike = Device | str | None
 
@@ -38,6 +41,10 @@ def empty(
     `memory` is "device" (from the pool), "pitched" (with rows padded to 512 bytes), "managed"
     (which the host can touch too) or "shareable" (with other processes).
     """
+    if tracer := current_tracer.get():
+        if memory != "device":
+            refuse_in_op(f"make {memory} memory", "make it outside, and pass it in")
+        return cast(Array, tracer.empty(_dense.__wrapped__(shape, dtype)[0], device))
     try:
         layout, nbytes = _dense(shape, dtype)
     except TypeError:  # a list cannot be a key
@@ -54,6 +61,9 @@ def zeros(
 ) -> Array:
     """Like `empty`, with every byte zero."""
     array = empty(shape, dtype, device, memory=memory)
+    if tracer := current_tracer.get():
+        tracer.clear(array)
+        return array
     array._memory.use_on(queue := current_queue(array._device))
     if array.size:
         backend_of(array._device).fill(array._address, b"\0", array._memory.nbytes, queue)
@@ -66,12 +76,36 @@ def full(
     """An array of `value`. Without `dtype`, it has the type that NumPy would choose."""
     array = empty(
         shape,
-        transfer.host_array(value, None)[1] if dtype is None else dtype,
+        transfer.host_array(example(value), None)[1] if dtype is None else dtype,
         device,
         memory=memory,
     )
     array[...] = value
     return array
+
+
+def _model(array: Any, dtype: Any) -> tuple[tuple[int, ...], Any, Device | None]:
+    """The shape, the type and the device for an array like this one."""
+    if (buffer := buffer_of(array)) is None:
+        raise Error(f"expected an array, not a {type(array).__name__}", "or use px.empty")
+    element, shape, _ = buffer.layout
+    return shape, public_type(element) if dtype is None else dtype, buffer.device
+
+
+def empty_like(array: Any, dtype: Any = None) -> Array:
+    """A contiguous array with the shape, the device and, by default, the type of `array`."""
+    return empty(*_model(array, dtype))
+
+
+def zeros_like(array: Any, dtype: Any = None) -> Array:
+    """Like `empty_like`, with every byte zero."""
+    return zeros(*_model(array, dtype))
+
+
+def full_like(array: Any, value: Any, dtype: Any = None) -> Array:
+    """Like `empty_like`, with `value` in every element."""
+    shape, dtype, device = _model(array, dtype)
+    return full(shape, value, dtype, device)
 
 
 def asarray(data: Any, dtype: Any = None, device: DeviceLike = None) -> Array:
@@ -81,6 +115,8 @@ def asarray(data: Any, dtype: Any = None, device: DeviceLike = None) -> Array:
     Host data is always copied, so that a program means the same on every device.
     """
     element = None if dtype is None else element_from(dtype)
+    if tracer := current_tracer.get():
+        return cast(Array, tracer.asarray(data, element, device))
     buffer = buffer_of(data) if transfer.is_device_array(data) else None
     if buffer is None or buffer.device is None:
         return transfer.uploaded(Array, data, element, Device(device))
@@ -93,6 +129,15 @@ def asarray(data: Any, dtype: Any = None, device: DeviceLike = None) -> Array:
 
 def borrow(buffer: buffers.Buffer) -> Array:
     return Array._borrowing(buffer)
+
+
+def array_of(buffer: Buffer, device: Device) -> Array:
+    """Of any memory that `device` can use as it is."""
+    memory = buffer.memory
+    if memory is None and target_of(device).has_host_memory:
+        memory = HostMemory(buffer.address, buffer.layout.nbytes, buffer)
+    memory = memory or buffers.borrowed_memory(buffer)
+    return Array._at(memory, buffer.address, buffer.layout, device, buffer.readonly)
 
 
 def array_at(memory: protocols.Memory, layout: Layout, device: Device) -> Array:

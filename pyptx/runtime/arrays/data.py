@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from pyptx.abi.elements import Element, element_type, public_type
 from pyptx.abi.layout import Layout
@@ -10,6 +10,7 @@ from pyptx.errors import CompileError, Error
 from pyptx.runtime.devices.device import Device, backend_of, current_queue
 from pyptx.runtime.devices.protocols import Memory, Queue
 from pyptx.runtime.memory.buffers import Buffer, DeviceArray, borrowed_memory
+from pyptx.runtime.support.tracing import current_tracer
 
 
 def element_from(dtype: Any) -> Element:
@@ -43,6 +44,8 @@ class ArrayData(DeviceArray):
 
     @classmethod
     def _empty(cls, layout: Layout, device: Device) -> Self:
+        if tracer := current_tracer.get():
+            return cast(Self, tracer.empty(layout, device))
         memory = backend_of(device).allocate(layout.nbytes, current_queue(device))
         return cls._at(memory, memory.address, layout, device)
 

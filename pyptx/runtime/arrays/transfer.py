@@ -25,13 +25,14 @@ from pyptx.runtime.launch.kernel import own_kernel
 from pyptx.runtime.memory import buffers, indexing
 from pyptx.runtime.memory.buffers import buffer_of
 from pyptx.runtime.support.host_views import HostArray, as_numpy
+from pyptx.runtime.support.tracing import current_tracer, refuse_in_op
 
 A = TypeVar("A", bound=ArrayData)
 _SPARSE = 4  # a view that covers less than one part in this many is packed before it is fetched
 
 
 @own_kernel
-def _copy(target: Any, source: Any) -> None:
+def copy_elements(target: Any, source: Any) -> None:
     rest = global_idx.x
     if rest < target.size:
         index: Any = ()
@@ -43,9 +44,7 @@ def _copy(target: Any, source: Any) -> None:
 
 
 def is_device_array(data: Any) -> bool:
-    return not isinstance(data, np.ndarray) and (
-        hasattr(type(data), "__dlpack__") or hasattr(data, "__cuda_array_interface__")
-    )
+    return not isinstance(data, np.ndarray) and buffers.is_array(data)
 
 
 def inner_rank(element: Element) -> int:
@@ -110,6 +109,7 @@ def upload(target: ArrayData, host: HostArray) -> None:
 
 def _gathered(array: ArrayData) -> Queue:
     """The current queue, made to wait for all work on `array`."""
+    refuse_in_op("read an array's values", "pass the array to a kernel, which can read them")
     refuse_in_capture(current_queue(array._device), "read an array")
     array._gather_on(queue := _queue_for(array))
     return queue
@@ -167,7 +167,7 @@ def copy_on_device(target: ArrayData, source: ArrayData) -> None:
     if is_same_type and target._layout.is_contiguous and source._layout.is_contiguous:
         backend_of(target._device).copy(target._address, source._address, target.nbytes, queue)
     elif is_same_type or not any(isinstance(x._layout.element, Struct) for x in (target, source)):
-        _copy.over(target.size)(target, source)
+        copy_elements.over(target.size)(target, source)
     else:
         upload(target, host_array(download(source), target._layout.element)[0])
 
@@ -188,6 +188,9 @@ def copy_of(array: A, device: Device | None = None, element: Element | None = No
 
 def assign(target: ArrayData, value: Any) -> None:
     _require_writable(target)
+    if tracer := current_tracer.get():
+        tracer.assign(target, value)
+        return
     buffers.note_writes([target._buffer()])
     buffer = buffer_of(value) if is_device_array(value) else None
     if buffer and buffer.device:

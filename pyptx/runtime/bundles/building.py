@@ -97,7 +97,7 @@ def _variants(kernel: Kernel, example: Example, platforms: Sequence[Platform]) -
 
     def build(wanted: Signature) -> Variant:
         constants = iter(reflection.constants)
-        args, (_, overlaps, small_grid, cluster, cooperative) = wanted.args, wanted
+        args, overlaps, small_grid, cluster, cooperative, _ = wanted
         specs = [_spec(arg, constants) for arg in args]
         codes = [_code(roots, wanted, kernel, platform) for platform in platforms]
         return Variant(specs, bool(overlaps), small_grid, list(cluster), cooperative, codes)

@@ -42,8 +42,8 @@ def choose(codes: Sequence[Code], arch: str) -> Code | None:
     return max(usable, key=lambda code: _number(code.arch), default=None)
 
 
-def _load(code: Code, device: Device) -> tuple[Program, int]:
-    """The program, and its number in the log."""
+def _load(code: Code, device: Device) -> tuple[Program, Binary, int]:
+    """The last item is its number in the log."""
     fields = {name: getattr(code, name) for name in Binary._fields if name in Code._fields}
     details, nothing = {"hosted_shared": code.hosted_shared}, Dependencies(())
     binary = Binary(code=code.ptx.encode(), details=details, reads=[], texts={}, files={}, **fields)
@@ -51,8 +51,8 @@ def _load(code: Code, device: Device) -> tuple[Program, int]:
     if code.cubin and _number(code.arch) // 10 == _number(device.arch) // 10:
         with suppress(DriverError):  # the driver may be older than the assembler was
             cubin = binary._replace(code=base64.b64decode(code.cubin))
-            return backend_of(device).load(cubin, nothing), number
-    return backend_of(device).load(binary, nothing), number
+            return backend_of(device).load(cubin, nothing), binary, number
+    return backend_of(device).load(binary, nothing), binary, number
 
 
 class BundledKernel(Launchable):
@@ -61,10 +61,10 @@ class BundledKernel(Launchable):
     def __init__(self, name: str, entry: Entry) -> None:
         super().__init__(min(256, entry.max_threads or 256))
         self.__name__, self._entry = name, entry
-        self._programs: dict[tuple[int, Device], tuple[Program, int]] = {}
+        self._programs: dict[tuple[int, Device], tuple[Program, Binary, int]] = {}
         self.signatures = [f"({', '.join(map(describe, x[0].args))})" for x in entry.signatures]
 
-    def _values(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+    def _bind_arguments(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         names = self._entry.names
         given = self._entry.defaults | keywords | dict(zip(names, args, strict=False))
         is_valid = len(args) <= self._entry.positional and keywords.keys() <= set(
@@ -72,9 +72,9 @@ class BundledKernel(Launchable):
         )
         if not is_valid or len(given) != len(names):
             raise LaunchError(f"{self.__name__}() takes ({', '.join(names)})", "pass each one once")
-        return [given[name] for name in names]
+        return tuple(given[name] for name in names)
 
-    def _match(self, shape: Geometry, values: list[Any]) -> tuple[Variant, Packing]:
+    def _match(self, shape: Geometry, values: Sequence[Any]) -> tuple[Variant, Packing]:
         problems = []
         for variants in self._entry.signatures:
             problem = "it was built for cluster={}, cooperative={}".format(*variants[0][3:5])
@@ -99,13 +99,9 @@ class BundledKernel(Launchable):
         raise LaunchError(f"{self.__name__}: {''.join(problems)}", HINT)
 
     def _prepare(
-        self,
-        shape: Geometry,
-        stream: Stream | None,
-        args: tuple[Any, ...],
-        keywords: dict[str, Any],
+        self, shape: Geometry, stream: Stream | None, values: tuple[Any, ...]
     ) -> requests.Request:
-        variant, packing = self._match(shape, self._values(args, keywords))
+        variant, packing = self._match(shape, values)
         device, data = requests.device_for(packing.arrays, (), stream), packing.data
         arch = device.arch
         if (code := choose(variant.codes, arch)) is None:
@@ -118,7 +114,7 @@ class BundledKernel(Launchable):
             raise LaunchError(f"{self.__name__} was built for {built}, not for {arch}", hint)
         if (id(code), device) not in self._programs:
             self._programs[id(code), device] = _load(code, device)
-        program, number = self._programs[id(code), device]
+        program, binary, number = self._programs[id(code), device]
         requests.check_dynamic_shared(shape, code.dynamic_shared_bytes)
         if shape.blocks:
             tensor_maps.check(code.tensor_maps, [x.name for x in packing.arrays], bytes(data))
@@ -133,8 +129,9 @@ class BundledKernel(Launchable):
             packing.arrays,
             code.written,
             shape.cooperative,
+            recipe=requests.Recipe(packing.leaves, binary, (), self._entry.max_threads),
         )
-        requests.check(request, code.shared_bytes, self._entry.max_threads)
+        requests.check(request, code.shared_bytes)
         return request
 
     def __repr__(self) -> str:

@@ -8,12 +8,12 @@ from typing import Any
 from pyptx.abi import slots
 from pyptx.abi.elements import alignment
 from pyptx.abi.layout import facts
-from pyptx.abi.signature import SMALL, VECTOR_BYTES, NumberArg
+from pyptx.abi.signature import SMALL, VECTOR_BYTES, ConstArg, GroupArg, NumberArg
 from pyptx.abi.types import BY_NAME
 from pyptx.errors import LaunchError
 from pyptx.ir.types import PTR
 from pyptx.runtime.bundles.format import Spec, constant_text, element_spec
-from pyptx.runtime.jit.reflection import Operand, checked
+from pyptx.runtime.jit.reflection import Leaf, Operand, checked
 from pyptx.runtime.memory.buffers import Buffer, buffer_of
 
 _WEAK = {"i64": int, "f64": float, "c128": complex}
@@ -42,6 +42,7 @@ class Packing:
     def __init__(self) -> None:
         self.data = slots.Parameters()
         self.arrays: list[Operand] = []
+        self.leaves: list[Leaf] = []
 
     def add(self, spec: Spec, value: Any, name: str) -> None:
         if "number" in spec:
@@ -57,10 +58,12 @@ class Packing:
             )
             fits = (is_struct or isinstance(value, tuple)) and len(items) == len(spec["group"])
             _require(fits and is_named, name, f"expected {spec['names'] or ''}{describe(spec)}")
+            self.leaves.append(Leaf(value, GroupArg(type(value), names, ()), 0))
             for i, (inner, item) in enumerate(zip(spec["group"], items, strict=True)):
                 self.add(inner, item, f"{name}[{i}]")
         else:
             _require(constant_text(value) == spec["constant"], name, f"expected {spec['constant']}")
+            self.leaves.append(Leaf(value, ConstArg(spec["constant"]), 0))
 
     def _number(self, spec: Spec, value: Any, name: str) -> None:
         scalar = BY_NAME[spec["number"]]
@@ -69,7 +72,8 @@ class Packing:
         except LaunchError as error:
             raise LaunchError(f"argument `{name}`: {error.message}", HINT) from None
         _require(not spec["small"] or 0 <= number < SMALL, name, "it is too large, or negative")
-        self.data.add_number(number_of(spec), number.item() if spec["weak"] else number)
+        offset = self.data.add_number(number_of(spec), number.item() if spec["weak"] else number)
+        self.leaves.append(Leaf(value, number_of(spec), offset))
 
     def _array(self, spec: Spec, value: Any, name: str) -> None:
         if (buffer := value if isinstance(value, Buffer) else buffer_of(value)) is None:
@@ -94,6 +98,7 @@ class Packing:
         fields = slots.array_format(len(shape), seen.small).unpack(address + found.packed)
         offset = self.data.add(slots.array_format(len(shape), spec["small"]).pack(*fields))
         self.arrays.append(Operand(buffer, found, offset, name))
+        self.leaves.append(Leaf(value, seen._replace(small=spec["small"]), offset))
 
     def has_overlap(self, written: list[int]) -> bool:
         """Whether an array that is written shares memory with another."""

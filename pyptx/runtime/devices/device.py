@@ -17,6 +17,7 @@ from pyptx.driver.context import Context, get_context
 from pyptx.errors import DriverError, Error
 from pyptx.runtime.devices.platform import Platform
 from pyptx.runtime.devices.protocols import Backend, Queue, Waitable
+from pyptx.runtime.support.tracing import refuse_in_op
 
 current_device_variable: ContextVar[Device | None] = ContextVar("pyptx device", default=None)
 current_stream_variable: ContextVar[Any] = ContextVar("pyptx stream", default=None)
@@ -195,6 +196,7 @@ def current_queue(device: Device) -> Queue:
 
 
 def refuse_in_capture(queue: Waitable, what: str) -> None:
+    refuse_in_op(what)
     if queue.capture is not None:
         raise Error(
             f"cannot {what} while a graph is captured",

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import time
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
+from pyptx.driver.memory import KNOWN_STREAMS
 from pyptx.driver.resource import closed_error
 
 
 class HostMemory:
     streams = ()
     is_mapped = is_exported = False
+    _known: Any = None
 
     def __init__(self, address: int, nbytes: int, owner: object) -> None:
         self.address = address
@@ -24,8 +28,16 @@ class HostMemory:
         if queue.capture:
             queue.capture.use(self)
 
+    def known_streams(self) -> int:
+        """As for a GPU's memory. The native launcher uses only the default queue."""
+        if self._known is None:
+            self._known = (ctypes.c_uint64 * KNOWN_STREAMS)(self.owner is not None)
+        return ctypes.addressof(self._known)
+
     def close(self) -> None:
         self.owner = None
+        if self._known is not None:
+            self._known[0] = 0
 
 
 class HostQueue:

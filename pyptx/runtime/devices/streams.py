@@ -17,6 +17,7 @@ from pyptx.runtime.devices.device import (
     refuse_in_capture,
 )
 from pyptx.runtime.devices.protocols import Queue
+from pyptx.runtime.support.tracing import refuse_in_op
 
 LEGACY_DEFAULT_STREAM = 1
 
@@ -98,6 +99,7 @@ class Stream:
 
     def wait(self, other: Event | Stream | Any) -> None:
         """Make later work wait for an event, or for all that another stream has now."""
+        refuse_in_op("make a stream wait")
         source = other if isinstance(other, Event) else Stream.borrow(other)
         if type(source.device._backend) is type(self.device._backend):
             self._queue.wait(source._event if isinstance(source, Event) else source._queue)
@@ -111,6 +113,7 @@ class Stream:
         """
         if not callable(function):
             raise Error(f"{function!r} cannot be called", "pass a function, and then its arguments")
+        refuse_in_op("add a callback")
         failures = self.device._backend.failures
 
         def run() -> None:
@@ -137,6 +140,7 @@ class Stream:
         return 0, self._queue.handle
 
     def __enter__(self) -> Self:
+        refuse_in_op("choose a stream", "call the op inside `with stream:`")
         queue_of(self)  # which refuses a closed one
         enter_scope(self.device, self)
         return self
@@ -179,6 +183,7 @@ class Event:
 
     def record(self, stream: Any = None) -> Self:
         """Mark the work so far in this stream, or in the current one."""
+        refuse_in_op("record an event")
         self._event.record(stream_on(self.device, stream)._queue)
         self._is_recorded = True
         return self

@@ -31,8 +31,6 @@ _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 class ForeignKernel(Launchable, Resources):
     """A kernel of a `px.Module`. Its arguments are checked against the loaded function."""
 
-    _knows_its_writes = False
-
     def __init__(self, module: Module, name: str, symbol: str) -> None:
         from pyptx.runtime.devices.cuda.program import CudaProgram
 
@@ -44,13 +42,7 @@ class ForeignKernel(Launchable, Resources):
         Resources.__init__(self, CudaProgram(function), function.attribute("shared_size_bytes"))
         Launchable.__init__(self, self._program.suggest_threads(0))
 
-    def _prepare(
-        self,
-        shape: Geometry,
-        stream: Stream | None,
-        args: tuple[Any, ...],
-        keywords: dict[str, Any],
-    ) -> requests.Request:
+    def _bind_arguments(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         if keywords or len(args) != len(self._parameters):
             problem = (
                 f"{self.__name__} takes {len(self._parameters)} positional arguments, but got "
@@ -59,7 +51,12 @@ class ForeignKernel(Launchable, Resources):
             raise LaunchError(
                 f"{problem} and keywords" if keywords else problem, "pass one for each parameter"
             )
-        data, arrays, resources = c_arguments.pack(args, self._parameters)
+        return args
+
+    def _prepare(
+        self, shape: Geometry, stream: Stream | None, values: tuple[Any, ...]
+    ) -> requests.Request:
+        data, arrays, resources = c_arguments.pack(values, self._parameters)
         with self._device:
             if (device := requests.device_for(arrays, resources, stream)) is not self._device:
                 raise LaunchError(

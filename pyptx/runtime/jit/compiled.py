@@ -132,8 +132,3 @@ class Compiled(Resources):
 
     def __repr__(self) -> str:
         return f"<compiled kernel for {self.arch}>"
-
-
-def arrays_read(compiled: Compiled) -> list[bool]:
-    """For each array among the arguments, whether the kernel may read it."""
-    return compiled._binary.reads

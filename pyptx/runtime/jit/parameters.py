@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from pyptx.abi.elements import evaluate_annotation
+from pyptx.capture.dependencies import ATTRIBUTE_GUARD, ITEM_GUARD, Guard
 from pyptx.capture.reads import annotation_of
 from pyptx.errors import CompileError, LaunchError
 from pyptx.runtime.jit.reflection import Receiver, Reflection, reflect
@@ -78,6 +79,15 @@ class Parameters:
             return None
         given = dict(zip(reversed(self.names), reversed(defaults), strict=False)) | keywords
         return (*args, *(given[name] for name in missing)) if given.keys() >= set(missing) else None
+
+    def guards_for_defaults(self) -> list[Guard]:
+        function = self._function
+        by_name = function.__kwdefaults__
+        return [
+            Guard(ATTRIBUTE_GUARD, function, "__defaults__", function.__defaults__),
+            Guard(ATTRIBUTE_GUARD, function, "__kwdefaults__", by_name),
+            *(Guard(ITEM_GUARD, by_name, name, value) for name, value in (by_name or {}).items()),
+        ]
 
     def reflect(self, values: tuple[Any, ...], accepts_types: bool = False) -> Reflection:
         if self._annotations is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import pickle
 import sys
 from contextlib import suppress
@@ -30,18 +31,40 @@ def _is_importable(kernel: object, function: FunctionType | type) -> bool:
         return False
 
 
-def reduce_kernel(kernel: Any, function: FunctionType, *settings: Any) -> tuple[Any, ...]:
+def _named(thing: Any, function: FunctionType) -> tuple[Any, ...] | None:
+    """None if it must go by value."""
     by_name = _by_name, (function.__module__, function.__qualname__)
-    if (is_importable := _is_importable(kernel, function)) and function.__module__ != "__main__":
+    if (is_importable := _is_importable(thing, function)) and function.__module__ != "__main__":
         return by_name
+    if importlib.util.find_spec("cloudpickle"):
+        return None
+    if is_importable:  # as for a function: the other process must run the same script
+        return by_name
+    raise pickle.PicklingError(
+        f"pickling {function.__qualname__}, which cannot be imported, needs cloudpickle"
+    )
+
+
+def reduce_op(op: Any, function: FunctionType, rule: Any, *settings: Any) -> tuple[Any, ...]:
+    """Its backward may call it, so that is set once the op exists."""
+    if by_name := _named(op, function):
+        return by_name
+    if id(op) in _in_progress:
+        return type(op), (function, *settings), {"rule": rule}
+    import cloudpickle
+
+    _in_progress.add(id(op))
     try:
-        import cloudpickle
-    except ImportError:
-        if is_importable:  # as for a function: the other process must run the same script
-            return by_name
-        raise pickle.PicklingError(
-            f"pickling {function.__qualname__}, which cannot be imported, needs cloudpickle"
-        ) from None
+        return pickle.loads, (cloudpickle.dumps(op),)
+    finally:
+        _in_progress.discard(id(op))
+
+
+def reduce_kernel(kernel: Any, function: FunctionType, *settings: Any) -> tuple[Any, ...]:
+    if by_name := _named(kernel, function):
+        return by_name
+    import cloudpickle
+
     if id(kernel) in _in_progress:
         raise pickle.PicklingError(
             f"{function.__qualname__} launches itself, so it must be defined in a module"

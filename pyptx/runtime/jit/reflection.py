@@ -98,6 +98,16 @@ class Operand(NamedTuple):
         return self.buffer.address + self.facts.low, self.buffer.address + self.facts.high
 
 
+def overlaps_of(arrays: Sequence[Operand]) -> tuple[tuple[int, int], ...]:
+    extents = [array.extent for array in arrays]
+    return tuple(
+        (i, j)
+        for j, (low, high) in enumerate(extents)
+        for i, (other_low, other_high) in enumerate(extents[:j])
+        if max(low, other_low) < min(high, other_high)
+    )
+
+
 class Leaf(NamedTuple):
     """What became of one object. A group comes before its items."""
 
@@ -115,13 +125,14 @@ class Reflection:
         self.leaves: list[Leaf] = []
         self.resources: list[DeviceResource] = []
         self._args: list[Argument] = []
+        self._batched: list[int] = []
         self._accepts_types = accepts_types
 
     def add(self, value: Any, annotation: Any, name: str) -> None:
         try:
             self._args.append(self._reflect(value, annotation, name, 0))
         except LaunchError as error:
-            raise LaunchError(f"argument `{name}`: {error.message}", error.hint) from None
+            raise type(error)(f"argument `{name}`: {error.message}", error.hint) from None
         if len(self.data) > slots.MAX_ARGUMENT_BYTES:
             problem = (
                 f"the arguments up to `{name}` take {len(self.data)} bytes; the limit is "
@@ -130,14 +141,8 @@ class Reflection:
             raise LaunchError(problem, "put the data in an array")
 
     def signature(self, *mode: Any) -> Signature:
-        extents = [array.extent for array in self.arrays]
-        overlaps = tuple(
-            (i, j)
-            for j, (low, high) in enumerate(extents)
-            for i, (other_low, other_high) in enumerate(extents[:j])
-            if max(low, other_low) < min(high, other_high)
-        )
-        return Signature(tuple(self._args), overlaps, *mode)
+        signature = Signature(tuple(self._args), overlaps_of(self.arrays), *mode)
+        return signature._replace(batched=tuple(self._batched)) if self._batched else signature
 
     def _reflect(self, value: Any, annotation: Any, name: str, depth: int) -> Argument:
         place = len(self.leaves)
@@ -246,8 +251,12 @@ class Reflection:
             layout = layout._replace(
                 element=wanted.element
             )  # records take the class that they match
-        if wanted and not wanted.accepts(layout.element, len(layout.shape)):
-            found = ArrayAnnotation(layout.element, len(layout.shape))
+        if buffer.is_batched:
+            self._batched.append(len(self.arrays))
+        if wanted and not wanted.accepts(
+            layout.element, rank := len(layout.shape) - buffer.is_batched
+        ):
+            found = ArrayAnnotation(layout.element, rank)
             raise LaunchError(
                 f"expected {wanted}, not {found}", "convert the array, or change the annotation"
             )

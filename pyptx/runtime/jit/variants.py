@@ -44,7 +44,6 @@ class Variant:
         self.dependencies = dependencies
         self.program = load(backend, binary, dependencies)
         self.log_number = log.register(binary, dependencies) if binary.has_log else 0
-        self.launches = 0
 
 
 def _same(a: Any, b: Any) -> bool:

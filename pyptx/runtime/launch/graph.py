@@ -104,9 +104,8 @@ class Graph:
                     "count from 0",
                 )
             node = self._nodes[index]
-            request = node.request.kernel._prepare(
-                node.request.geometry, self._stream, args, keywords
-            )
+            kernel, shape = node.request.kernel, node.request.geometry
+            request = kernel._prepare(shape, self._stream, kernel._bind_arguments(args, keywords))
             memories = requests.hold(request, self._graph)
         except Error as error:
             locate(error, call_site())

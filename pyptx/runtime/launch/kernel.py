@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any, overload
 
 from pyptx.abi.signature import MAX_THREADS, KernelBase
+from pyptx.capture.dependencies import Guard
 from pyptx.capture.source import remember_sources
 from pyptx.errors import CompileError, Error
 from pyptx.ir.nodes import Options
@@ -22,7 +23,6 @@ from pyptx.runtime.jit.function import JitFunction
 from pyptx.runtime.jit.parameters import is_method
 from pyptx.runtime.launch import requests
 from pyptx.runtime.launch.launchable import Launchable, Launcher
-from pyptx.runtime.launch.native import plans
 from pyptx.runtime.support.callers import call_site, reraise, user_frame
 from pyptx.runtime.support.geometry import Geometry
 
@@ -48,7 +48,6 @@ class Kernel(Launchable, KernelBase):
         self._function = function
         self._options = options
         self._jit = JitFunction(function, options, namespace or {})
-        self._plans = plans.Plans()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """A kernel that is a method gets its instance as `self`."""
@@ -56,36 +55,17 @@ class Kernel(Launchable, KernelBase):
             return self
         return BoundKernel(self, instance)
 
-    def _bind(self, shape: Geometry, stream: Stream | None) -> Launcher:
-        return self._plans.launcher(shape, super()._bind(shape, stream), stream)
+    def _bind_arguments(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        return self._jit.parameters.bind(args, keywords)
 
-    def _on_stream(
-        self, launcher: Launcher, stream: Stream, make: Callable[..., Geometry], settings: Any
-    ) -> Launcher:
-        return plans.redirected(launcher, stream) or super()._on_stream(
-            launcher, stream, make, settings
-        )
-
-    def _run(self, shape: Geometry, stream: Stream | None, /, *args: Any, **keywords: Any) -> None:
-        parameters = self._jit.parameters
-        if parameters.plain_count < 0 or (len(args) == parameters.plain_count and not keywords):
-            super()._run(shape, stream, *args, **keywords)
-            return
-        try:
-            values = parameters.bind(args, keywords)
-        except Error as error:
-            reraise(error)
-        self._bind(shape, stream)(*values)  # the native launcher takes only positional arguments
+    def _guards_for_defaults(self) -> list[Guard]:
+        return self._jit.parameters.guards_for_defaults()
 
     def _prepare(
-        self,
-        shape: Geometry,
-        stream: Stream | None,
-        args: tuple[Any, ...],
-        keywords: dict[str, Any],
+        self, shape: Geometry, stream: Stream | None, values: tuple[Any, ...]
     ) -> requests.Request:
         parameters, max_threads = self._jit.parameters, self._options.max_threads
-        reflection = parameters.reflect(parameters.bind(args, keywords))
+        reflection = parameters.reflect(values)
         device = requests.device_for(reflection.arrays, reflection.resources, stream)
         signature = reflection.signature(*shape.mode)
         variant = self._jit.variants.find(backend_of(device), signature, reflection)
@@ -95,7 +75,7 @@ class Kernel(Launchable, KernelBase):
                 shape, min(variant.program.suggest_threads(0), max_threads or MAX_THREADS)
             )
             if fitted is not shape:
-                return self._prepare(fitted._replace(covers=None), stream, args, keywords)
+                return self._prepare(fitted._replace(covers=None), stream, values)
         requests.check_dynamic_shared(shape, binary.dynamic_shared_bytes)
         if binary.tensor_maps and shape.blocks:
             tensor_maps.check(binary.tensor_maps, [x.name for x in reflection.arrays], bytes(data))
@@ -111,12 +91,9 @@ class Kernel(Launchable, KernelBase):
             binary.written,
             shape.cooperative,
             reflection.resources,
+            requests.Recipe(reflection.leaves, binary, variant.dependencies.guards, max_threads),
         )
-        requests.check(request, binary.shared_bytes, max_threads)
-        if len(args) == parameters.plain_count and self._plans.consider(
-            variant, signature, reflection, request
-        ):
-            self._launchers.clear()
+        requests.check(request, binary.shared_bytes)
         return request
 
     def compile(

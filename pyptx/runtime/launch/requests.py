@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pyptx.abi import slots
+from pyptx.abi.binary import Binary
+from pyptx.capture.dependencies import Guard
 from pyptx.errors import LaunchError
 from pyptx.runtime.devices.device import (
     Device,
@@ -17,12 +19,21 @@ from pyptx.runtime.devices.device import (
 )
 from pyptx.runtime.devices.protocols import Memory, Program, Queue, Recording
 from pyptx.runtime.devices.streams import cuda_queue, queue_of
-from pyptx.runtime.jit.reflection import Operand
+from pyptx.runtime.jit.reflection import Leaf, Operand
+from pyptx.runtime.launch import staging
 from pyptx.runtime.memory.buffers import Buffer, borrowed_memory, note_writes
 from pyptx.runtime.support.geometry import Geometry
 
-_STAGING_ALIGN = 256
 _WORKSPACE_BYTES = 8
+
+
+class Recipe(NamedTuple):
+    """Why a launch came out as it did. A foreign kernel has none."""
+
+    leaves: Sequence[Leaf]
+    binary: Binary
+    guards: Sequence[Guard]
+    max_threads: int | None
 
 
 class Request(NamedTuple):
@@ -35,13 +46,18 @@ class Request(NamedTuple):
     written: Sequence[int]
     needs_workspace: bool = False  # for `sync_grid`; its address follows the parameters
     resources: Sequence[Any] = ()  # other arguments that live on the device
+    recipe: Recipe | None = None
 
     @property
     def written_buffers(self) -> list[Buffer]:
         """Those that it is known to write. Of a foreign kernel's, `written` has all."""
-        if not self.kernel._knows_its_writes:
+        if self.recipe is None:
             return []
         return [self.arrays[number].buffer for number in self.written]
+
+
+def can_use(device: Device, other: Device) -> bool:
+    return other is device or can_reach(device, other)
 
 
 def device_for(arrays: Sequence[Operand], resources: Sequence[Any], stream: Any) -> Device:
@@ -66,8 +82,9 @@ def check_dynamic_shared(geometry: Geometry, least: int) -> None:
         raise LaunchError(problem, "use kernel.launch(..., shared=bytes)")
 
 
-def check(request: Request, static_shared: int, max_threads: int | None = None) -> None:
+def check(request: Request, static_shared: int) -> None:
     program, geometry, device = request.program, request.geometry, request.device
+    max_threads = request.recipe and request.recipe.max_threads
     if geometry.threads > (limit := min(program.max_threads, max_threads or program.max_threads)):
         reason = (
             "its `max_threads` allows" if limit == max_threads else "its registers or bounds allow"
@@ -104,25 +121,30 @@ def with_workspace(parameters: bytes, workspace: Memory | None) -> bytes:
     return bytes(extended)
 
 
-def run(request: Request, stream: Any) -> None:
-    device, backend = request.device, backend_of(request.device)
+class Route(NamedTuple):
+    queue: Queue
+    is_explicit: bool  # if so, it is for the caller to order it after the frameworks' streams
+
+
+def route_for(buffers: Iterable[Buffer], device: Device, stream: Any) -> Route:
+    """The given stream; or that of a `with`; or a framework's current one; or the default."""
     if stream is None and (stream := current_stream_variable.get()) and stream.device is not device:
         stream = None
-    leaders = (
-        x.buffer.stream for x in request.arrays if x.buffer.is_current and x.buffer.device is device
-    )
-    queue = queue_of(stream) if stream else next(leaders, None) or backend.default_queue
+    if stream:
+        return Route(queue_of(stream), True)
+    leaders = (x.stream for x in buffers if x.is_current and x.device is device)
+    return Route(next(leaders, None) or backend_of(device).default_queue, False)
+
+
+def run(request: Request, route: Route) -> None:
+    backend, queue = backend_of(request.device), route.queue
     note_writes(request.written_buffers)
     workspace = None
     if request.needs_workspace:
         workspace = backend.allocate(_WORKSPACE_BYTES, queue)
         backend.fill(workspace.address, b"\0", _WORKSPACE_BYTES, queue)
     if (graph := queue.capture) is None:
-        _run_now(
-            request._replace(parameters=with_workspace(request.parameters, workspace)),
-            queue,
-            bool(stream),
-        )
+        _run_now(request._replace(parameters=with_workspace(request.parameters, workspace)), *route)
         return
     memories = hold(request, graph)
     request.program.launch(request.geometry, with_workspace(request.parameters, workspace), queue)
@@ -132,6 +154,10 @@ def run(request: Request, stream: Any) -> None:
 
 def _is_reachable(buffer: Buffer, device: Device) -> bool:
     return bool(buffer.device or (buffer.memory and target_of(device).has_mapped_memory))
+
+
+def needs_staging(buffer: Buffer, device: Device) -> bool:
+    return not (target_of(device).has_host_memory or _is_reachable(buffer, device))
 
 
 def hold(request: Request, graph: Recording) -> list[Memory]:
@@ -163,22 +189,19 @@ def _run_now(request: Request, queue: Queue, is_explicit: bool) -> None:
     for other in others:
         queue.wait(other)
     on_host = [array for array in request.arrays if array.buffer.device is None]
-    to_copy = [
-        x
-        for x in on_host
-        if not backend.target.has_host_memory and not _is_reachable(x.buffer, request.device)
-    ]
+    to_copy = [x for x in on_host if needs_staging(x.buffer, request.device)]
     parameters = bytearray(request.parameters)
-    copies = _copy_in(to_copy, parameters, request.device, queue) if to_copy else []
+    staged = staging.copy_in([x.buffer for x in to_copy], request.device, queue)
+    for array, copy in zip(to_copy, staged, strict=True):
+        struct.pack_into("Q", parameters, array.offset, copy.address)
     request.program.launch(request.geometry, bytes(parameters), queue)
     for other in others:
         other.wait(cuda_queue(queue))
     if borrowed:
         _protect(borrowed, queue)
-    for array, _, shift in copies:
+    for array, copy in zip(to_copy, staged, strict=True):
         if any(array is request.arrays[number] for number in request.written):
-            low, high = array.extent
-            backend.copy(low, low + shift, high - low, queue)
+            staging.copy_out(array.buffer, copy, queue)
     if on_host:
         backend.synchronize(queue)
 
@@ -194,29 +217,7 @@ def _protect(buffers: list[Buffer], queue: Queue) -> None:
             kept.append(buffer.owner)
         elif queue.handle and hasattr(buffer.owner, "record_stream"):
             buffer.owner.record_stream(buffer.stream.owner)
-        elif queue.handle:
+        elif queue.handle and buffer.owner is not None:
             kept.append(buffer.owner)
     if kept:
         queue.keep(kept)
-
-
-def _copy_in(
-    arrays: list[Operand], parameters: bytearray, device: Device, queue: Queue
-) -> list[tuple[Operand, Memory, int]]:
-    """Give each host array a place on the device. Those that overlap share one, as on the host."""
-    groups: list[tuple[int, int, list[Operand]]] = []
-    for array in sorted((x for x in arrays if x.buffer.layout.size), key=lambda x: x.extent):
-        low, high = array.extent
-        if groups and low < groups[-1][1]:
-            groups[-1] = groups[-1][0], max(high, groups[-1][1]), [*groups[-1][2], array]
-        else:
-            groups.append((low, high, [array]))
-    copies = []
-    for low, high, members in groups:
-        memory = backend_of(device).allocate(high - low + _STAGING_ALIGN, queue)
-        shift = memory.address + low % _STAGING_ALIGN - low
-        backend_of(device).copy(low + shift, low, high - low, queue)
-        for array in members:
-            struct.pack_into("Q", parameters, array.offset, array.buffer.address + shift)
-            copies.append((array, memory, shift))
-    return copies

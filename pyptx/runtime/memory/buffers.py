@@ -21,6 +21,7 @@ from pyptx.runtime.devices.device import Device, backend_of
 from pyptx.runtime.devices.streams import LEGACY_DEFAULT_STREAM, borrowed_stream, cuda_queue
 from pyptx.runtime.memory import dlpack
 from pyptx.runtime.support import host_views
+from pyptx.runtime.support.pytorch import NoMemoryError
 
 
 class Buffer(NamedTuple):
@@ -32,6 +33,7 @@ class Buffer(NamedTuple):
     stream: Stream | None = None  # where work on it may still be queued
     is_current: bool = False  # whether that is its framework's current stream
     memory: protocols.Memory | None = None  # of a px.Array
+    is_batched: bool = False  # under vmap, its first axis is along the grid's z
 
 
 class DeviceArray(ArrayBase):
@@ -57,6 +59,10 @@ class TensorMemory(Memory):
 
 def is_tensor(thing: object) -> bool:
     return isinstance(thing, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_array(thing: object) -> bool:
+    return hasattr(type(thing), "__dlpack__") or hasattr(thing, "__cuda_array_interface__")
 
 
 def tensor_of(buffer: Buffer) -> Any:
@@ -98,6 +104,9 @@ def describe(thing: Any) -> Buffer | None:
         return _of_torch(sys.modules["torch"], thing)
     if (cupy := sys.modules.get("cupy")) and isinstance(thing, getattr(cupy, "ndarray", ())):
         return _of_cupy(cupy, thing)
+    if isinstance(thing, getattr(sys.modules.get("jax.core"), "Tracer", ())):
+        hint = "launch it from a function marked @px.op, and call that"
+        raise LaunchError("this array is being traced by JAX, and has no memory", hint)
     if hasattr(cls, "__dlpack__"):
         return _of_dlpack(thing)
     if interface := getattr(thing, "__cuda_array_interface__", None):
@@ -123,6 +132,9 @@ def consumer_stream(device: Device, handle: int) -> Stream:
 
 
 def _of_torch(torch: Any, tensor: Any) -> Buffer:
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    if is_wrapped or type(tensor).__name__ in ("FakeTensor", "FunctionalTensor"):
+        raise NoMemoryError("this tensor is being traced, and has no memory", "call an op")
     if tensor.is_conj() or tensor.is_neg():
         hint = "call .resolve_conj() or .resolve_neg() first"
         raise LaunchError("this tensor's values are not the ones in its memory", hint)
@@ -137,18 +149,15 @@ def _of_torch(torch: Any, tensor: Any) -> Buffer:
         element, tuple(tensor.shape), tuple(n * element.itemsize for n in tensor.stride())
     )
     if not (address := tensor.data_ptr()) and layout.size:
-        raise LaunchError(
-            "this tensor has no memory", "under torch.compile, wrap the kernel in a custom op"
-        )
-    readonly = hasattr(tensor, "_pyptx_read_only")
+        raise LaunchError("this tensor has no memory", "pass a plain tensor")
     if tensor.is_cpu:
-        return Buffer(address, layout, None, readonly, tensor)
+        return Buffer(address, layout, None, False, tensor)
     device, stream = Device(f"cuda:{tensor.get_device()}"), torch.cuda.current_stream(tensor.device)
     return Buffer(
         address,
         layout,
         device,
-        readonly,
+        False,
         tensor,
         borrowed_stream(device, stream.cuda_stream, stream),
         True,
@@ -221,16 +230,18 @@ def _of_interface(thing: Any, interface: dict[str, Any]) -> Buffer:
             "this `__cuda_array_interface__` is malformed or has a mask",
             "pass a plain device array",
         )
-    ordinal = api.enum("CUpointer_attribute", "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL")
-    device = Device(
-        f"cuda:{int(api.call('cuPointerGetAttribute', ordinal, address)) if layout.size else 0}"
-    )
+    device = device_at(address) if layout.size else Device("cuda:0")
     stream = (
         None
         if interface.get("stream") is None
         else borrowed_stream(device, interface["stream"], thing)
     )
     return Buffer(address, layout, device, readonly, thing, stream)
+
+
+def device_at(address: int) -> Device:
+    ordinal = api.enum("CUpointer_attribute", "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL")
+    return Device(f"cuda:{int(api.call('cuPointerGetAttribute', ordinal, address))}")
 
 
 def buffer_of(thing: Any) -> Buffer | None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 from pyptx.abi.elements import Element, Struct
 from pyptx.abi.layout import Layout, dense
 from pyptx.errors import Error
+from pyptx.runtime.support.geometry import as_int
+from pyptx.runtime.symbolic.symbols import maximum, minimum
 
 
 class ArrayIndexError(Error, IndexError):
@@ -17,10 +18,8 @@ class ArrayIndexError(Error, IndexError):
 
 def shape_from(shape: Any, lowest: int = 0) -> tuple[int, ...]:
     try:
-        lengths = tuple(
-            map(operator.index, shape if isinstance(shape, (tuple, list)) else (shape,))
-        )
-        if min(lengths, default=0) >= lowest:
+        lengths = tuple(map(as_int, shape if isinstance(shape, (tuple, list)) else (shape,)))
+        if all(n >= lowest for n in lengths):
             return lengths
     except TypeError:
         pass
@@ -50,28 +49,50 @@ def select(layout: Layout, index: Any) -> tuple[int, Layout]:
             kept += [axes.pop(0) for _ in range(spare)]
         else:
             length, stride = axes.pop(0)
-            chosen = _pick(length, item)
-            if isinstance(chosen, int):
-                offset += stride * chosen
-            else:
-                offset += stride * chosen.start if chosen else 0
-                kept.append((len(chosen), stride * chosen.step if len(chosen) > 1 else stride))
+            try:
+                if isinstance(item, slice):
+                    first, count, step = _slice(length, item)
+                    kept.append((count, stride if step == 1 or count <= 1 else stride * step))
+                else:
+                    first = _position(length, item)
+            except (TypeError, ValueError):
+                hint = "use integers and slices, or call .numpy() first"
+                raise ArrayIndexError(f"cannot index a px.Array with {item!r}", hint) from None
+            offset += stride * first
     kept += axes
     return offset, Layout(element, tuple(n for n, _ in kept), tuple(stride for _, stride in kept))
 
 
-def _pick(length: int, item: Any) -> int | range:
-    try:
-        if not isinstance(item, bool):
-            chosen: int | range = range(length)[item]
-            return chosen
-    except IndexError:
-        raise ArrayIndexError(f"index {item} is out of bounds for a length of {length}") from None
-    except (TypeError, ValueError):
-        pass
-    raise ArrayIndexError(
-        f"cannot index a px.Array with {item!r}", "use integers and slices, or call .numpy() first"
-    )
+def _position(length: int, item: Any) -> int:
+    if isinstance(item, bool):
+        raise TypeError
+    if not -length <= (index := as_int(item)) < length:
+        raise ArrayIndexError(f"index {item} is out of bounds for a length of {length}")
+    return index + length if index < 0 else index
+
+
+def _slice(length: int, item: slice) -> tuple[int, int, int]:
+    """Its first position, its length and its step. `slice.indices` would pin symbols."""
+    step = 1 if item.step is None else as_int(item.step)
+    if step == 0:
+        raise ValueError
+    if item.start is None and item.stop is None and step == 1:
+        return 0, length, 1
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def clamped(end: Any, default: int) -> Any:
+        if end is None:
+            return default
+        return maximum(as_int(end) + length, low) if end < 0 else minimum(as_int(end), high)
+
+    if step > 0:
+        start = clamped(item.start, low)
+        distance = clamped(item.stop, high) - start
+    else:
+        start = clamped(item.start, high)
+        distance = start - clamped(item.stop, low)
+    count = maximum(distance if step == 1 else -(-distance // abs(step)), 0)
+    return start * minimum(count, 1), count, step
 
 
 def reshape(layout: Layout, shape: Any) -> Layout:
@@ -117,10 +138,10 @@ def reinterpret(layout: Layout, element: Element) -> Layout:
 def broadcast(layout: Layout, shape: tuple[int, ...]) -> Layout:
     extra = len(shape) - len(layout.shape)
     lengths, strides = (1,) * extra + layout.shape, (0,) * extra + layout.strides
-    if extra < 0 or any(n not in (1, wanted) for n, wanted in zip(lengths, shape, strict=True)):
+    if extra < 0 or any(n not in (wanted, 1) for n, wanted in zip(lengths, shape, strict=True)):
         raise Error(f"cannot copy shape {layout.shape} into shape {shape}", "make the shapes agree")
     return Layout(
         layout.element,
         shape,
-        tuple(0 if n == 1 else s for n, s in zip(lengths, strides, strict=True)),
+        tuple(s if n == m else 0 for n, m, s in zip(lengths, shape, strides, strict=True)),
     )

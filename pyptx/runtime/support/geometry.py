@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import operator
+import struct
 from typing import Any, NamedTuple
 
-from pyptx.abi.signature import MAX_BLOCK, MAX_CLUSTER, MAX_GRID, MAX_THREADS, SMALL_GRID
+from pyptx.abi.signature import MAX_BLOCK, MAX_CLUSTER, MAX_GRID, MAX_THREADS, SMALL, SMALL_GRID
 from pyptx.errors import LaunchError
 
 Extent = tuple[int, int, int]
@@ -34,14 +35,25 @@ class Geometry(NamedTuple):
     def threads(self) -> int:
         return self.block[0] * self.block[1] * self.block[2]
 
+    def packed(self) -> bytes:
+        """As the native launcher reads it."""
+        mode = int.from_bytes(bytes([self.cooperative, *self.cluster]), "little")
+        shared = min(self.shared, SMALL)
+        return struct.pack("9q", *self.grid, *self.block, shared, mode, self.assumed_threads)
+
+
+def as_int(value: Any) -> int:
+    """`operator.index`, except that a symbol stays one."""
+    return value if value.__class__ is int else operator.index(value)
+
 
 def extent(value: Any, what: str) -> Extent:
     parts = value if isinstance(value, (tuple, list)) else (value,)
     try:
-        numbers = [operator.index(part) for part in parts]
+        numbers = [as_int(part) for part in parts]
     except TypeError:
         numbers = []
-    if not 1 <= len(numbers) <= 3 or min(numbers) < 0:
+    if not 1 <= len(numbers) <= 3 or any(n < 0 for n in numbers):
         hint = "to round a quotient up, write `(n + block - 1) // block`, or use `kernel.over(n)`"
         raise LaunchError(
             f"{what} must be one to three integers, none negative, not {value!r}", hint
@@ -54,7 +66,7 @@ def geometry(
     grid: Any, block: Any, shared: Any = 0, cluster: Any = 1, cooperative: Any = False
 ) -> Geometry:
     try:
-        size = operator.index(shared)
+        size = as_int(shared)
     except TypeError:
         size = -1
     if size < 0:

@@ -5,11 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from pyptx.abi.layout import survey
+from pyptx.abi.signature import VECTOR_BYTES, Signature
 from pyptx.capture.dependencies import Dependencies
 from pyptx.capture.descriptions import describe
 from pyptx.errors import CompileError, Error, KernelError, LaunchError
@@ -20,13 +24,23 @@ from pyptx.runtime.devices.device import Device, backend_of, current_queue, refu
 from pyptx.runtime.devices.streams import Stream, current_stream, queue_of
 from pyptx.runtime.jit import cache
 from pyptx.runtime.jit.reflection import Operand
-from pyptx.runtime.launch import requests
+from pyptx.runtime.launch import launchable, requests
 from pyptx.runtime.launch.kernel import Kernel, jit_of
-from pyptx.runtime.support import geometry, host_views, store
+from pyptx.runtime.launch.native.plans import Plans
+from pyptx.runtime.ops import trees
+from pyptx.runtime.ops.operation import Operation
+from pyptx.runtime.ops.tracer import Tracer
+from pyptx.runtime.support import geometry, host_views, pytorch, store
 from pyptx.runtime.support.callers import call_site, reraise
+from pyptx.runtime.support.tracing import Shape, current_tracer, refuse_in_op
 from pyptx.runtime.tools.bench import bench
 
+if TYPE_CHECKING:
+    from pyptx.runtime.launch.native.assembler import Plan
+
 Configuration = dict[str, Any]
+Caller = Callable[..., Any]  # of a function and its arguments
+_Case = tuple[Signature, str]  # what has a winner of its own
 _SETTINGS = ("grid", "block", "shared", "cluster", "cooperative")
 _TRIAL_SECONDS = 0.02
 _MAX_REMEMBERED = 4096
@@ -54,15 +68,93 @@ class Tuned:
         self.best: Configuration | None = None
         self._settings, self._key, self._progress = settings, key, progress
         self._winners: dict[Any, int] = {}
+        self._plans = Plans()
+        self._operations: dict[int, Operation] = {}  # each launches one configuration
+        self._entry: Callable[..., None] = self._call_in_python
 
-    def __call__(self, /, *args: Any, stream: Any = None, **keywords: Any) -> None:
+    def __call__(self, /, *args: Any, **keywords: Any) -> None:
+        """`stream=` chooses a stream. Other keywords go to the kernel."""
+        self._entry(*args, **keywords)
+
+    def _call_in_python(self, /, *args: Any, **keywords: Any) -> None:
+        stream = keywords.pop("stream", None)
+        if pytorch.is_dynamo_tracing() and stream is None:
+            pytorch.Hooks.launch_as_op(self, None, args, keywords)
+        elif pytorch.is_dynamo_tracing() or pytorch.is_dynamo_waiting():
+            pytorch.outside_dynamo(self._call_in_python, *args, stream=stream, **keywords)
+        elif tracer := cast(Tracer, current_tracer.get()):
+            if stream is not None:
+                refuse_in_op("choose a stream", "call the op inside `with stream:`")
+            with tracer.launching():
+                self._note(tracer, args, keywords)
+        else:
+            self._call_now(args, keywords, stream)
+
+    __call__._torchdynamo_inline = _call_in_python  # type: ignore[attr-defined]
+
+    def _call_now(self, args: tuple[Any, ...], keywords: dict[str, Any], stream: Any) -> None:
         try:
-            number = self._winner(args, keywords, stream and Stream.borrow(stream))
+            device, number = self._winner(args, keywords, stream and Stream.borrow(stream))
             trial = self._trial(number, args, keywords)
+        except pytorch.NoMemoryError:
+            pytorch.Hooks.launch_as_op(self, None, args, keywords)
+            return
         except Error as error:
             reraise(error)
         self.best = dict(self.configurations[number])
         self._launch(trial, stream)
+        if stream is None:
+            if number not in self._operations:
+                self._operations[number] = self._operation_for(number)
+            write = functools.partial(self._write_plan, trial, device, args, keywords)
+            if self._plans.consider(self._operations[number], device, write):
+                self._entry = self._plans.launcher(self._call_in_python)
+
+    def _operation_for(self, number: int) -> Operation:
+        def launch(*args: Any, **keywords: Any) -> None:
+            tracer = cast(Tracer, current_tracer.get())
+            self._traced_case(tracer, self._named(number, args, keywords))
+            self._launch(self._trial(number, args, keywords, tracer.run), None)
+
+        return Operation(cast(FunctionType, launch))
+
+    def _write_plan(
+        self, trial: _Trial, device: Device, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Plan:
+        from pyptx.runtime.ops import replay
+
+        request = launchable.prepare(self.kernel, geometry.geometry(**trial.settings), trial.values)
+        last_call = setattr, self, "best", self.best
+        return replay.of_launch(self._operations[trial.number], request, args, keywords, last_call)
+
+    def _note(self, tracer: Tracer, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """Inside an op. Tuning needs real arrays, so without a winner, the call is put off."""
+        case = self._traced_case(tracer, self._named(0, args, keywords))
+        if (number := self._known_winner(tracer.device, case)) is not None:
+            self.best = dict(self.configurations[number])
+            self._launch(self._trial(number, args, keywords, tracer.run), None)
+            return
+        failures: list[Error] = []
+        for number in range(len(self.configurations)):  # any of them shows what it writes
+            with _noting(failures):
+                trial = self._trial(number, args, keywords, tracer.run)
+                shape = Shape(_geometry_of, (trial.settings,))
+                request = tracer.rehearse(self.kernel, shape, trial.values)
+                tracer.add_step(self, None, (args, keywords), request)
+                return
+        raise failures[0]
+
+    def _traced_case(self, tracer: Tracer, named: dict[str, Any]) -> _Case:
+        """It pins all that the choice of a winner depends on."""
+        arrays = [tracer.own(x) for x in trees.flatten(named)[0] if trees.is_any_array(x)]
+        for array in arrays:
+            *_, bits, _, _ = survey(array.shape, list(array.strides), array.ndim, array.itemsize)
+            bool((array.address | bits) % VECTOR_BYTES)
+        seen = jit_of(self.kernel).parameters.reflect(tracer.examples(tuple(named.values())))
+        key = (
+            _call_by_name(self._key, named, tracer.run) if self._key else [x.layout for x in arrays]
+        )
+        return seen.signature(True), repr(key)
 
     def _launch(self, trial: _Trial, stream: Any) -> None:
         parameters = jit_of(self.kernel).parameters
@@ -82,36 +174,48 @@ class Tuned:
         leading = tuple(given.pop(name) for name in parameters.names[:count] if name in given)
         return dict(zip(parameters.names, parameters.bind(leading, given), strict=True))
 
-    def _trial(self, number: int, args: Any, keywords: dict[str, Any]) -> _Trial:
+    def _trial(
+        self, number: int, args: Any, keywords: dict[str, Any], call: Caller = operator.call
+    ) -> _Trial:
         named, chosen = self._named(number, args, keywords), self.configurations[number]
         settings = self._settings | {name: x for name, x in chosen.items() if name in _SETTINGS}
         for name in reversed(_SETTINGS):  # so that the grid can depend on the block
             if callable(settings.get(name)):
-                settings[name] = _call_by_name(settings[name], settings | named)
+                settings[name] = _call_by_name(settings[name], settings | named, call)
         return _Trial(number, tuple(named.values()), settings)
 
-    def _winner(self, args: Any, keywords: dict[str, Any], stream: Stream | None) -> int:
+    def _winner(
+        self, args: Any, keywords: dict[str, Any], stream: Stream | None
+    ) -> tuple[Device, int]:
         named = self._named(0, args, keywords)
         seen = jit_of(self.kernel).parameters.reflect(tuple(named.values()))
         device = requests.device_for(seen.arrays, seen.resources, stream)
         shapes = [x.buffer.layout for x in seen.arrays]
         case = seen.signature(True), repr(_call_by_name(self._key, named) if self._key else shapes)
-        if (number := self._winners.get((device, case))) is not None:
-            return number
-        space = [{name: describe(x) for name, x in c.items()} for c in self.configurations]
-        code = Dependencies([jit_of(self.kernel).function]).digest, jit_of(self.kernel).options
-        name = digest(repr((store.compiler_fingerprint(), device.name, code, space, case)))
-        if stored := store.read("tuning", name):
-            number = int(stored)
-        else:
+        if (number := self._known_winner(device, case)) is None:
             refuse_in_capture(
-                (queue_of(stream) if stream else current_queue(device)), "tune a kernel"
+                queue_of(stream) if stream else current_queue(device), "tune a kernel"
             )
             number = self._tune(device, args, keywords)
-            store.write("tuning", name, str(number).encode())
+            store.write("tuning", self._stored_name(device, case), str(number).encode())
+            self._remember(device, case, number)
+        return device, number
+
+    def _known_winner(self, device: Device, case: _Case) -> int | None:
+        if (number := self._winners.get((device, case))) is None:
+            if stored := store.read("tuning", self._stored_name(device, case)):
+                self._remember(device, case, number := int(stored))
+        return number
+
+    def _stored_name(self, device: Device, case: _Case) -> str:
+        space = [{name: describe(x) for name, x in c.items()} for c in self.configurations]
+        code = Dependencies([jit_of(self.kernel).function]).digest, jit_of(self.kernel).options
+        return digest(repr((store.compiler_fingerprint(), device.name, code, space, case)))
+
+    def _remember(self, device: Device, case: _Case, number: int) -> None:
         if len(self._winners) >= _MAX_REMEMBERED:
             self._winners.clear()
-        return self._winners.setdefault((device, case), number)
+        self._winners[device, case] = number
 
     def _tune(self, device: Device, args: Any, keywords: dict[str, Any]) -> int:
         kernel, count = self.kernel, len(self.configurations)
@@ -178,16 +282,22 @@ def _restoring(operands: list[Operand], device: Device) -> Iterator[None]:
             device.synchronize()
 
 
+def _geometry_of(settings: dict[str, Any]) -> geometry.Geometry:
+    return geometry.geometry(**settings)
+
+
 _parameters_of = functools.lru_cache(256)(lambda function: inspect.signature(function).parameters)
 
 
-def _call_by_name(function: Callable[..., Any], available: dict[str, Any]) -> Any:
+def _call_by_name(
+    function: Callable[..., Any], available: dict[str, Any], call: Caller = operator.call
+) -> Any:
     parameters = _parameters_of(function)
     for name, parameter in parameters.items():
         if name not in available and parameter.default is parameter.empty:
             problem = f"a function given to @px.autotune has the unknown parameter `{name}`"
             raise LaunchError(problem, f"choose from {', '.join(available)}")
-    return function(**{name: available[name] for name in parameters if name in available})
+    return call(function, **{name: available[name] for name in parameters if name in available})
 
 
 class _Progress:

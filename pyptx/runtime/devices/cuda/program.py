@@ -23,7 +23,7 @@ class CudaProgram:
         self.hosted_shared = hosted_shared
         self.max_threads = function.attribute("max_threads_per_block")
         self._gpu = function.module.context
-        self._allowed_shared = function.attribute("max_dynamic_shared_size_bytes")
+        self.allowed_shared = function.attribute("max_dynamic_shared_size_bytes")
         self._suggestions: dict[int, int] = {}
         # Where a tensor map lies among the parameters depends on the architecture.
         places = function.parameters()[-len(maps) :] if maps else []
@@ -31,15 +31,15 @@ class CudaProgram:
 
     def _with_maps(self, parameters: bytes) -> bytes:
         for offset, spec in self.tensor_maps:
-            described = tensor_maps.describe(spec, parameters)
+            described = tensor_maps.describe(spec, tensor_maps.fields_in(spec, parameters))
             parameters = parameters.ljust(offset, b"\0") + encode(self._gpu, *described)
         return parameters
 
     def allow_shared(self, shared: int) -> int:
         total = shared + self.hosted_shared
-        if total > self._allowed_shared:
+        if total > self.allowed_shared:
             self.function.set_attribute("max_dynamic_shared_size_bytes", total)
-            self._allowed_shared = total
+            self.allowed_shared = total
         return total
 
     def _blocks_each(self, threads: int, shared: int) -> int:

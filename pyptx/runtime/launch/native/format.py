@@ -1,55 +1,93 @@
-"""The tables that Python writes and the native launcher reads. All are arrays of i64."""
+"""What Python writes and the native launcher reads. Everything is an array of i64.
+
+A *plan* is a straight-line program for a small machine. Its first part looks at a call's
+arguments and gets everything ready, and may give up at any step. After `commit`, it launches.
+"""
 
 from __future__ import annotations
 
 import enum
 
-MAX_OBJECTS = 256  # arguments, and the items of those that are groups
-MAX_ARRAYS = 32
 MAX_RANK = 8
+MAX_ARRAYS = 63  # of one launch: their overlaps are bits of a word
+FEW_C_ARGUMENTS, MAX_C_ARGUMENTS = 4, 12  # a C call is padded to one of these
+FRAME_ALIGN = 64  # bytes, for the tensor maps among the parameters
 
-# The launcher's `self`: CPython's functions, the driver's, and a few objects.
+# The launcher's `self` has the addresses of these functions and objects of CPython's.
 Api = enum.IntEnum(
     "Api",
-    "PyBytes_AsString PyContextVar_Get PyDict_GetItemWithError PyErr_Clear PyEval_RestoreThread "
-    "PyEval_SaveThread PyFloat_AsDouble PyList_GetItem PyLong_AsLongLongAndOverflow "
-    "PyDict_Keys PyObject_GetAttr "
-    "PyObject_GetBuffer PyBuffer_Release PyObject_IsTrue PyObject_RichCompareBool PyObject_Type "
-    "PyObject_Vectorcall PyObject_VectorcallMethod PyTuple_GetItem PyTuple_Size Py_DecRef "
-    "PyTuple_New PyTuple_SetItem Py_IncRef cuCtxGetCurrent cuLaunchKernel cuTensorMapEncodeTiled "
-    "none false is_neg_name dict_name tensor_name record_name make_record protect stream_variable",
+    "PyErr_Clear PyErr_ExceptionMatches PyErr_Occurred PyEval_RestoreThread PyEval_SaveThread "
+    "PyFloat_AsDouble PyList_GetItem PyLong_AsLongLongAndOverflow PyMem_Free PyMem_Malloc "
+    "PyObject_Vectorcall PyTuple_GetItem PyTuple_New PyTuple_SetItem PyTuple_Size Py_DecRef "
+    "Py_IncRef exception none",
     start=0,
 )
 
-# A configuration is a tuple of these, and its first item has the words below.
-WORDS, PLANS, FALLBACK, STREAM = range(4)
-GRID, BLOCK, SHARED, THREADS, MODE, SUGGESTED = 0, 3, 6, 7, 8, 9
+# The launcher's first argument is a tuple that starts with these. Plans may read further items.
+PLANS, FALLBACK = range(2)
 
-# A plan is this header, the steps, the guards, one word of overlaps for each array, and the maps.
-Plan = enum.IntEnum(
-    "Plan",
-    "count context function mode suggested max_threads min_shared max_shared hosted_shared "
-    "size log_offset log_address log_number steps guards maps written_tensors note_writes",
-    start=0,
-)
+# A plan's header. Its frame has the registers, and starts out with the constants in them.
+# `arguments` and `owned` are places in the frame, with room for a call's arguments, and for every
+# reference that the plan comes to own.
+Header = enum.IntEnum("Header", "count is_busy code frame frame_words arguments owned", start=0)
 
-# A step checks one object and packs it. The object is an argument, or an item of an earlier one.
-Step = enum.IntEnum("Step", "kind parent place type offset writes_tensor", start=0)
-STEP_WORDS = len(Step) + 4  # the rest depend on its kind, as below
-Kind = enum.IntEnum("Kind", "same equal integer real scalar array described tensor tuple struct")
-Compared = enum.IntEnum("Compared", "expected operator", start=len(Step))  # same, equal and struct
-Integer = enum.IntEnum("Integer", "low high size is_large", start=len(Step))
-Real = enum.IntEnum("Real", "double_bytes single_bytes", start=len(Step))  # 0 for a slot it lacks
-Sized = enum.IntEnum("Sized", "size", start=len(Step))  # a scalar's bytes, or a tuple's items
-Recorded = enum.IntEnum("Recorded", "key describe", start=len(Step))  # array and described
-Tensor = enum.IntEnum("Tensor", "table device element key", start=len(Step))  # in DLPack's terms
-GUARD_WORDS = 4
+# The first registers: the call's arguments, their keywords, and the launcher's first argument.
+ARGUMENTS, KEYWORDS, SETTINGS = range(3)
 
-# A px.Array's record, which ends with its parameters. A stream's record is a context and a handle.
-Record = enum.IntEnum("Record", "key streams low high words parameters", start=0)
+# An instruction is an operation, the register for its result, the number of its operands, and
+# the registers that have those. There are at least three, whether or not they are used.
+HEAD_WORDS, LEAST_OPERANDS = 3, 3
 
-# A tensor map is this header, and then its axes, box and step, each padded to MAX_MAP_RANK.
-Map = enum.IntEnum(
-    "Map", "target source small itemsize grain rank type interleave swizzle promotion fill", start=0
-)
-MAX_MAP_RANK = 5
+
+class Operation(enum.IntEnum):
+    """Each gives up if it cannot do as Python would: on an overflow, or on an exception."""
+
+    add = enum.auto()
+    subtract = enum.auto()
+    multiply = enum.auto()
+    divide = enum.auto()
+    remainder = enum.auto()
+    minimum = enum.auto()
+    maximum = enum.auto()
+    bit_and = enum.auto()
+    bit_or = enum.auto()
+    bit_xor = enum.auto()
+    shift_left = enum.auto()
+    shift_right = enum.auto()
+    count_bits = enum.auto()  # as `int.bit_length`
+    less = enum.auto()
+    equal = enum.auto()
+
+    require = enum.auto()  # a, b: gives up unless they are equal
+    require_between = enum.auto()  # value, low, high
+    require_at = enum.auto()  # address, offset, value
+    require_known = enum.auto()  # the address of a memory's known streams, stream
+    require_overlaps = enum.auto()  # for each array: its place from `pack_array`, a mask of others
+
+    load = enum.auto()  # address, offset
+    locate = enum.auto()  # an offset in the frame: gives its address
+    store = enum.auto()  # offset in the frame, value, bytes
+    store_float = enum.auto()  # offset in the frame, Python float, bytes
+    pack_array = enum.auto()  # as in `Packed`; sets two registers, to the extent's bytes
+    unbox = enum.auto()  # Python integer
+
+    call_c = enum.auto()  # function, arguments: gives a word
+    call_c_int = enum.auto()  # gives a C int
+    call_c_object = enum.auto()  # gives a new reference
+    call_c_waiting = enum.auto()  # without the interpreter's lock; gives a C int
+    call = enum.auto()  # Python function, number of arguments, arguments
+    call_if_none = enum.auto()  # value, function, argument: gives the value unless it is None
+    call_unless_zero = enum.auto()  # status, Python function that gets it, C function to box it
+    make_tuple = enum.auto()  # number of items, items
+
+    commit = enum.auto()  # from here on, there is no way back, and an exception is the call's
+    finish = enum.auto()  # the call's result
+
+
+# The operands of `pack_array`. The lengths follow, and then the strides, in bytes.
+Packed = enum.IntEnum("Packed", "offset address kind itemsize unit align slot_bytes", start=0)
+
+
+def array_kind(unit_axis: int, contiguous: bool, is_aligned: bool, small: bool) -> int:
+    """What else a kernel is specialised on, as one word."""
+    return (unit_axis + 1) << 3 | contiguous << 2 | is_aligned << 1 | small

@@ -10,14 +10,16 @@ import struct
 import sys
 import sysconfig
 from collections.abc import Callable
+from functools import cache
 from types import FunctionType
 from typing import Any, cast
 
 from pyptx.abi.machine import Machine
 from pyptx.compiler import Form
 from pyptx.runtime.devices.cpu.own_code import compile_own
+from pyptx.runtime.launch.native.assembler import BYTES_CONTENTS, python_function
 from pyptx.runtime.launch.native.format import Api
-from pyptx.runtime.launch.native.launcher import launch
+from pyptx.runtime.launch.native.machine import launch
 
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
 _immortal: list[object] = []
@@ -30,10 +32,6 @@ class _MethodDefinition(ctypes.Structure):
         ("flags", ctypes.c_int),
         ("doc", ctypes.c_char_p),
     )
-
-
-def _python_function(name: str, result: Any, *args: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *args)((name, ctypes.pythonapi))
 
 
 def is_supported() -> bool:
@@ -59,22 +57,22 @@ def _executable(code: bytes) -> int | None:
     return address
 
 
-def load(functions: dict[str, int], objects: dict[str, object]) -> Callable[..., None] | None:
-    """The launcher, bound to the driver's `functions` and to the `objects` that `Api` names."""
-    addresses = functions | {name: id(thing) for name, thing in objects.items()}
-    for name in Api.__members__.keys() - addresses.keys():
-        addresses[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-    table = struct.pack(f"{len(Api)}q", *(addresses[name] for name in Api.__members__))
-    offset = _python_function("PyBytes_AsString", ctypes.c_void_p, ctypes.py_object)(table) - id(
-        table
-    )
-    code = compile_own(cast(FunctionType, launch), Form.BARE_CODE, Machine(), offset)
+@cache
+def load() -> Callable[..., Any] | None:
+    """None where there can be no native launcher."""
+    if not is_supported():
+        return None
+    objects = {"exception": id(Exception), "none": id(None)}
+    addresses = [objects.get(x.name) or python_function(x.name) for x in Api]
+    code = compile_own(cast(FunctionType, launch), Form.BARE_CODE, Machine(), BYTES_CONTENTS)
     if not code or not (address := _executable(code)):
         return None
     definition = _MethodDefinition(b"launch", address, _FASTCALL_WITH_KEYWORDS, None)
-    _immortal.append((definition, objects))
-    make = _python_function(
-        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    _immortal.append(definition)
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
-    launcher: Callable[..., None] = make(ctypes.addressof(definition), table, None)
+    make = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    table = struct.pack(f"{len(Api)}q", *addresses)
+    launcher: Callable[..., Any] = make(ctypes.addressof(definition), table, None)
     return launcher

@@ -52,7 +52,7 @@ _Frame = _struct(
 
 class Call(NamedTuple):
     number: int  # the call's only attribute
-    buffers: list[tuple[int, tuple[int, ...]]]  # the address and shape of each argument and result
+    addresses: list[int]  # of the arguments, and then of the results
     stream: int | None
 
 
@@ -73,17 +73,10 @@ def handler(run: Callable[[Call], None], on_gpu: bool) -> Any:
             stream = _StreamArgs(ctypes.sizeof(_StreamArgs), None, frame.context)
             if on_gpu and (error := api.get_stream(stream)):
                 return int(error)
-            found = [
-                x.items[i].contents for x in (frame.args, frame.results) for i in range(x.size)
-            ]
-            buffers = [(x.data or 0, tuple(x.dims[: x.rank]) if x.rank else ()) for x in found]
-            run(
-                Call(
-                    frame.attributes.items[0][1][0],
-                    buffers,
-                    (stream.stream or 0) if on_gpu else None,
-                )
-            )
+            lists = frame.args, frame.results
+            addresses = [x.items[i][0].data or 0 for x in lists for i in range(x.size)]
+            number = frame.attributes.items[0][1][0]
+            run(Call(number, addresses, (stream.stream or 0) if on_gpu else None))
         except BaseException as error:
             message = f"{type(error).__name__}: {error}".encode(errors="replace")
             return int(

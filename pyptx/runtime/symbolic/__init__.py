@@ -1,0 +1,1 @@
+"""Numbers that remember how they were computed, so that host code can be replayed."""
