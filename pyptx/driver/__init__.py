@@ -5,9 +5,9 @@ CPU too where they can.
 """
 
 from pyptx.driver.api import device_count, version
-from pyptx.driver.context import Context, MemoryInfo, get_context
+from pyptx.driver.context import Context, get_context
 from pyptx.driver.linker import Linker
-from pyptx.driver.memory import Memory, Pool, PoolStatistics
+from pyptx.driver.memory import Memory, MemoryInfo, Pool, PoolStatistics
 from pyptx.driver.module import Function, Module
 from pyptx.driver.nvrtc import CompiledCuda, compile_cuda
 from pyptx.driver.stream import Event, Stream

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyptx.driver import api
+from pyptx.driver.context import Context
 from pyptx.driver.memory import Memory
+from pyptx.driver.stream import Stream
 from pyptx.errors import Error, OutOfMemoryError
-
-if TYPE_CHECKING:
-    from pyptx.driver.context import Context
-    from pyptx.driver.stream import Stream
 
 _PORTABLE_AND_MAPPED = 3
 _ATTACH_GLOBAL = _LAZY_PEER_ACCESS = 1

@@ -4,20 +4,12 @@ from __future__ import annotations
 
 import threading
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from pyptx.driver import api
-from pyptx.driver.memory import Pool
+from pyptx.driver.memory import MemoryInfo, Pool
 from pyptx.driver.stream import Stream
 from pyptx.errors import DriverError
-
-
-class MemoryInfo(NamedTuple):
-    """`free` and `total`, in bytes."""
-
-    free: int
-    total: int
-
 
 _ALREADY_ENABLED = 704
 _contexts: dict[int, Context] = {}

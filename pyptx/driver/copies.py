@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pyptx.driver import api
-
-if TYPE_CHECKING:
-    from pyptx.driver.stream import Stream
+from pyptx.driver.stream import Stream
 
 MAX_PITCH = (1 << 31) - 1
 

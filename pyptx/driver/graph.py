@@ -6,16 +6,14 @@ import ctypes
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyptx.driver import api
 from pyptx.driver.memory import Memory
 from pyptx.driver.module import Extent, Function, ParameterBlock
 from pyptx.driver.resource import Resource, cleanup, closed_error
+from pyptx.driver.stream import Stream
 from pyptx.errors import DriverError
-
-if TYPE_CHECKING:
-    from pyptx.driver.stream import Stream
 
 _CAPTURE_HINT = "nothing may wait for the GPU, or use the default stream, while a graph is captured"
 

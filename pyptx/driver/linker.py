@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING
 
 from pyptx.driver import api, images
+from pyptx.driver.context import Context
 from pyptx.driver.resource import Resource
 from pyptx.errors import CompileError
-
-if TYPE_CHECKING:
-    from pyptx.driver.context import Context
 
 _LOG_BYTES = 1 << 15
 _VARIANTS = {"a": 0x10000, "f": 0x20000}  # what the driver adds to an architecture's number

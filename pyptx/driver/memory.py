@@ -6,15 +6,13 @@ import ctypes
 import gc
 import struct
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pyptx.driver import api
+from pyptx.driver.protocols import Gpu
 from pyptx.driver.resource import cleanup, closed_error
 from pyptx.driver.stream import Stream, release_finished
 from pyptx.errors import Error, OutOfMemoryError
-
-if TYPE_CHECKING:
-    from pyptx.driver.context import Context
 
 KNOWN_STREAMS = 4
 _LARGE = 1 << 32  # bytes; smaller requests are not worth comparing with the whole GPU
@@ -180,13 +178,26 @@ class PoolStatistics(NamedTuple):
     peak_reserved: int
 
 
+class MemoryInfo(NamedTuple):
+    """`free` and `total`, in bytes."""
+
+    free: int
+    total: int
+
+
+class _PoolOwner(Gpu, Protocol):
+    default_stream: Stream
+
+    def memory_info(self) -> MemoryInfo: ...
+
+
 class Pool:
     """Allocates in stream order, and keeps what is freed until `trim()`.
 
     Blocks freed on the default stream are reused without a call to the driver.
     """
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: _PoolOwner) -> None:
         self.context = context
         self.spare: defaultdict[int, list[int]] = defaultdict(list)
         self.spare_bytes = 0
@@ -251,7 +262,7 @@ class Pool:
         elif address:
             self.context.call("cuMemFreeAsync", address, stream.handle)
 
-    def share_with(self, peer: Context) -> None:
+    def share_with(self, peer: Gpu) -> None:
         if self._handle is not None:
             access = api.structure(
                 "CUmemAccessDesc",

@@ -6,16 +6,14 @@ import ctypes
 import struct
 import weakref
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyptx.driver import api, images
+from pyptx.driver.context import Context
 from pyptx.driver.memory import Memory
 from pyptx.driver.resource import Resource
+from pyptx.driver.stream import Stream
 from pyptx.errors import DriverError
-
-if TYPE_CHECKING:
-    from pyptx.driver.context import Context
-    from pyptx.driver.stream import Stream
 
 Extent = tuple[int, int, int]
 _NOT_FOUND = 500

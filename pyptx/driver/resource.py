@@ -7,13 +7,11 @@ import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pyptx.driver import api
+from pyptx.driver.protocols import Gpu
 from pyptx.errors import DriverError, Error
-
-if TYPE_CHECKING:
-    from pyptx.driver.context import Context
 
 
 class Cleanup:
@@ -64,7 +62,7 @@ class Resource:
     """Owns a handle until `close()`, the end of a `with` block, or garbage collection."""
 
     def __init__(
-        self, context: Context, handle: Any, release: Callable[..., object] | str | None
+        self, context: Gpu, handle: Any, release: Callable[..., object] | str | None
     ) -> None:
         self.context = context
         self._handle = handle

@@ -7,21 +7,19 @@ import ctypes
 from collections import deque
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyptx.driver import api
+from pyptx.driver.protocols import Gpu
 from pyptx.driver.resource import Resource, cleanup
 from pyptx.errors import DriverError
-
-if TYPE_CHECKING:
-    from pyptx.driver.context import Context
 
 _NON_BLOCKING = 1
 _NO_TIMING = 2
 _LEGACY_DEFAULT = 1
 
 
-def _is_done(context: Context, name: str, handle: int) -> bool:
+def _is_done(context: Gpu, name: str, handle: int) -> bool:
     (status,) = context.attempt(name, handle)
     if status and status != api.NOT_READY:
         raise api.failure(name, status)
@@ -31,7 +29,7 @@ def _is_done(context: Context, name: str, handle: int) -> bool:
 class Event(Resource):
     """A CUevent."""
 
-    def __init__(self, context: Context, timing: bool = False) -> None:
+    def __init__(self, context: Gpu, timing: bool = False) -> None:
         super().__init__(
             context, context.call("cuEventCreate", 0 if timing else _NO_TIMING), "cuEventDestroy"
         )
@@ -63,18 +61,18 @@ class Event(Resource):
 class Stream:
     """A queue of work. It is destroyed when nothing refers to it, memory used on it included."""
 
-    def __init__(self, context: Context, priority: int = 0, non_blocking: bool = False) -> None:
+    def __init__(self, context: Gpu, priority: int = 0, non_blocking: bool = False) -> None:
         handle = context.call("cuStreamCreateWithPriority", _NON_BLOCKING * non_blocking, priority)
         self._adopt(context, int(handle), Resource(context, handle, "cuStreamDestroy"))
 
     @classmethod
-    def borrow(cls, context: Context, handle: int, owner: object = None) -> Stream:
+    def borrow(cls, context: Gpu, handle: int, owner: object = None) -> Stream:
         """Another library's stream. `owner` is kept alive, and must keep the handle valid."""
         stream = cls.__new__(cls)
         stream._adopt(context, 0 if handle == _LEGACY_DEFAULT else handle, owner)
         return stream
 
-    def _adopt(self, context: Context, handle: int, owner: object) -> None:
+    def _adopt(self, context: Gpu, handle: int, owner: object) -> None:
         self.context = context
         self.handle = handle
         self.owner = owner
@@ -154,7 +152,7 @@ _HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 @cache
-def _finish_before_exit(context: Context) -> None:
+def _finish_before_exit(context: Gpu) -> None:
     """A callback that ran while Python shuts down would crash it."""
     atexit.register(lambda: api.is_usable() and context.attempt("cuCtxSynchronize"))
 

@@ -5,10 +5,8 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from pyptx.driver.context import Context
+from pyptx.driver.protocols import Gpu
 
 SIZE = 128
 _ALIGN = 64
@@ -23,7 +21,7 @@ def settings(itemsize: int, swizzle: int) -> tuple[int, ...]:
 
 
 def encode(
-    context: Context,
+    context: Gpu,
     address: int,
     shape: Sequence[int],
     strides: Sequence[int],

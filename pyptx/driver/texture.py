@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyptx.driver import api
+from pyptx.driver.context import Context
 from pyptx.driver.resource import Resource
-
-if TYPE_CHECKING:
-    from pyptx.driver.context import Context
 
 FORMATS = {
     **{f"i{bits}": f"SIGNED_INT{bits}" for bits in (8, 16, 32)},
