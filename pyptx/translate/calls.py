@@ -5,32 +5,20 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pyptx.translate import (
-    assignments,
     declarations,
-    expressions,
     intrinsics,
+    operands,
     places,
     pointers,
+    storing,
     values,
 )
-from pyptx.translate.ctype import CType, from_clang
-from pyptx.translate.declarations import is_stateless
+from pyptx.translate.ctype import CType, from_clang, is_stateless
 from pyptx.translate.places import Element, Pointer
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
-from pyptx.translate.usage import THIS, by_reference, receiver
+from pyptx.translate.usage import THIS, arguments_of, by_reference, receiver
 from pyptx.translate.values import Value, exact
-
-
-def arguments_of(node: Node, callee: Node) -> list[Node]:
-    """With defaults in place of those that were left out, and without the object of a method."""
-    given = (
-        node.arguments[len(node.arguments) - len(callee.arguments) :] if callee.arguments else []
-    )
-    return [
-        x if x.span != (0, 0) or not parameter.operands else parameter.operands[-1]
-        for x, parameter in zip(given, callee.arguments, strict=False)
-    ]
 
 
 def call(s: Scope, node: Node, wants_place: bool = False) -> Value | Pointer:
@@ -39,8 +27,8 @@ def call(s: Scope, node: Node, wants_place: bool = False) -> Value | Pointer:
         raise Refusal(node, "a call through a pointer is not supported")
     if callee.kind == "CONSTRUCTOR" and (callee.cursor.is_default_method() or callee.is_builtin):
         if len(node.arguments) == 1 and not is_stateless(node.type):
-            return expressions.value(s, node.arguments[0], node.type)
-        return declarations.zero(s, node, node.type)
+            return operands.value(s, node.arguments[0], node.type)
+        return operands.zero(s, node, node.type)
     if callee.is_builtin:
         return intrinsics.call(s, node, callee)
     if callee.has("global"):
@@ -50,9 +38,9 @@ def call(s: Scope, node: Node, wants_place: bool = False) -> Value | Pointer:
     if (owner := receiver(node)) and callee.parent and not is_stateless(callee.parent.type):
         is_this = owner.bare.kind == "CXX_THIS_EXPR" or owner.type.kind == "other"
         if is_this or owner.type.kind == "pointer":
-            whole = s.places[THIS] if is_this else places.dereference(expressions.pointer(s, owner))
+            whole = s.places[THIS] if is_this else places.dereference(operands.pointer(s, owner))
         else:
-            whole = expressions.place(s, owner)
+            whole = operands.place(s, owner)
         args += _object(s, node, whole, by_reference(callee, None))
     for parameter, argument in zip(callee.arguments, arguments_of(node, callee), strict=True):
         args += _argument(s, callee, parameter, argument, function.stepped)
@@ -67,14 +55,14 @@ def call(s: Scope, node: Node, wants_place: bool = False) -> Value | Pointer:
     s.emit(f"{base}, {offset} = {result.text}")
     found = Pointer(base, declarations.offset_named(offset), function.result.target)
     is_read = function.result.kind == "reference" and not wants_place
-    return expressions.read(s, node, places.dereference(found)) if is_read else found
+    return operands.read(s, node, places.dereference(found)) if is_read else found
 
 
 def _object(s: Scope, node: Node, place: places.Place, is_shared: bool) -> list[Value | str]:
     if is_shared and isinstance(place, Element):
         found = pointers.address(s, node, place)
         return [found.base, found.offset]
-    value = expressions.read(s, node, place)
+    value = operands.read(s, node, place)
     assert isinstance(value, Value)
     return _boxed(s, node, value) if is_shared else [value]
 
@@ -93,7 +81,7 @@ def _argument(
     if is_stateless(target):
         return []
     if type.kind in ("pointer", "array"):
-        found = expressions.pointer(s, node)
+        found = operands.pointer(s, node)
         if found.is_field and callee.arguments.index(parameter) in stepped:
             raise Refusal(node, "a pointer to a struct's field cannot step to other fields")
         if type.target.kind == "void":
@@ -101,16 +89,16 @@ def _argument(
         is_whole = s.program.takes_whole_arrays(callee, callee.arguments.index(parameter))
         return [found.base] if is_whole else [found.base, found.offset]
     if not by_reference(callee, parameter):
-        return [assignments.passed(expressions.value(s, node, target))]
+        return [storing.passed(operands.value(s, node, target))]
     if target.kind in ("pointer", "array"):
         raise Refusal(node, "a reference to a pointer or an array is not supported")
     if node.bare.type == target:
-        place = expressions.place(s, node)
+        place = operands.place(s, node)
         if isinstance(place, Element) or target.is_const:
             return _object(s, node, place, True)
     if not target.is_const:
         raise Refusal(node, "a reference to this is not supported")
-    return _boxed(s, node, expressions.value(s, node, target))
+    return _boxed(s, node, operands.value(s, node, target))
 
 
 def _template_arguments(s: Scope, node: Node, callee: Node) -> list[Value | str]:
@@ -126,7 +114,7 @@ def _template_arguments(s: Scope, node: Node, callee: Node) -> list[Value | str]
                 s.program.type_name(replace(type, is_parameter=type in s.type_names), node)
             )
         elif written:
-            found.append(exact(expressions.value(s, written.pop(0), parameter.type)))
+            found.append(exact(operands.value(s, written.pop(0), parameter.type)))
         else:
             found.append(
                 values.literal(callee.cursor.get_template_argument_value(i), parameter.type)

@@ -6,10 +6,9 @@ import ast
 import re
 from dataclasses import replace
 
-from pyptx.translate import declarations, values
+from pyptx.translate import arrays, values
 from pyptx.translate.ctype import CType
-from pyptx.translate.namespace import Namespace
-from pyptx.translate.scope import identifier
+from pyptx.translate.namespace import Namespace, identifier
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.values import Value, literal
 
@@ -101,16 +100,12 @@ class Constants(Namespace):
             return None
         name, kind = self.global_name(node), type.element.kind
         dtype = "np.bool_" if kind == "bool" else f"np.{_NUMPY[kind[0]]}{kind[1:]}"
-        shape = declarations.shape_text(None, node)
+        shape = arrays.shape_text(type.shape or [1])
         if not start:
             lines = [f"# Fill {name} in place before a launch, where C++ calls cudaMemcpyToSymbol."]
             lines.append(f"{name} = np.zeros({shape}, {dtype})")
         else:
-            items = (
-                declarations.leaves(node, type, list(start.bare.operands))
-                if type.shape
-                else [start]
-            )
+            items = arrays.leaves(node, type, list(start.bare.operands)) if type.shape else [start]
             numbers = [x.constant if x else 0 for x in items]
             if None in numbers or (type.shape and start.bare.kind != "INIT_LIST_EXPR"):
                 raise Refusal(node, f"the values of `{node.name}` are not a list of constants")

@@ -113,3 +113,10 @@ def from_clang(written: Any) -> CType:
 def qualified(type: CType, flags: dict[str, Any]) -> CType:
     inner = qualified(type.target, flags) if type.kind == "array" else type.inner
     return replace(type, inner=inner, **{name: x for name, x in flags.items() if x})
+
+
+def is_stateless(type: CType) -> bool:
+    """Such a struct, as a cooperative group is, needs no variable and no argument."""
+    if type.kind != "struct" or type.size != 1:
+        return False
+    return not list(type.declaration.type.get_fields())

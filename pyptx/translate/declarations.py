@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from pyptx.translate import assignments, expressions, places, pointers, values
-from pyptx.translate.ctype import LONG, CType
+from pyptx.translate import (
+    arrays,
+    assignments,
+    operands,
+    places,
+    pointers,
+    storing,
+    values,
+)
+from pyptx.translate.arrays import leaves
+from pyptx.translate.ctype import LONG, CType, is_stateless
+from pyptx.translate.operands import zero
 from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, Variable
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import root, sides
-from pyptx.translate.values import Value, exact, held_as, literal, sized
-
-
-def is_stateless(type: CType) -> bool:
-    """Such a struct, as a cooperative group is, needs no variable and no argument."""
-    if type.kind != "struct" or type.size != 1:
-        return False
-    return not list(type.declaration.type.get_fields())
+from pyptx.translate.values import Value, exact, held_as, sized
 
 
 def offset_named(name: str) -> Value:
@@ -29,71 +32,15 @@ def in_memory(name: str, type: CType) -> Element:
     return Element(name, () if type.kind == "array" else (ZERO,), type)
 
 
-def shape_text(s: Scope | None, node: Node) -> str:
+def _written_shape(s: Scope, node: Node) -> str:
     """With the expressions that the source has, if they can be found."""
-    shape, last = node.type.shape or [1], node.initializer
-    written = sorted(
-        (x for x in node.operands if not last or x.span != last.span), key=lambda x: x.span
-    )
-    texts = list(map(str, shape))
-    if s and [x.constant for x in written] == shape:
-        texts = [exact(expressions.value(s, x)).text for x in written]
-    return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
-
-
-def zero(s: Scope, node: Node, type: CType) -> Value:
-    return sized("None", type) if is_stateless(type) else _filled(s, node, type, [])
-
-
-def braced(s: Scope, node: Node, type: CType) -> Value:
-    if any(x.kind == "UNEXPOSED_EXPR" and x.type.kind == "void" for x in node.operands):
-        raise Refusal(node, "designated initializers are not supported")
-    return _filled(s, node, type, list(node.operands))
-
-
-def _filled(s: Scope, node: Node, type: CType, items: list[Node]) -> Value:
-    """Takes as many of `items` as the type needs."""
-
-    def part(inner: CType) -> Value:
-        is_whole = items and (items[0].bare.kind == "INIT_LIST_EXPR" or items[0].type == inner)
-        if inner.kind == "pointer":
-            found = expressions.pointer(s, items.pop(0)) if items else None
-            return sized(assignments.whole_array(s, found) if found else "None", inner)
-        return (
-            expressions.value(s, items.pop(0), inner)
-            if is_whole
-            else _filled(s, node, inner, items)
-        )
-
-    if type.kind == "array":
-        parts = [part(type.target) for _ in range(type.length or 0)]
-        parts = [held_as(x, x.type) if x.type.is_number else x for x in parts]
-        return sized(f"({', '.join(x.text for x in parts)}{',' * (len(parts) == 1)})", type)
-    if type.kind == "struct":
-        fields = [assignments.passed(part(x.type)) for x in s.program.fields(type, node)]
-        return values.call(s.program.type_name(type, node), type, *fields)
-    if not type.is_number:
-        raise Refusal(node, f"the type `{type.name or type.kind}` is not supported")
-    return expressions.value(s, items.pop(0), type) if items else literal(0, type)
-
-
-def leaves(node: Node, type: CType, items: list[Node]) -> Iterator[Node | None]:
-    """The initializer of each element of an array, in order; None for a zero."""
-    for _ in range(type.length or 0):
-        is_braced = bool(items) and items[0].bare.kind == "INIT_LIST_EXPR"
-        if type.target.kind == "array":
-            yield from leaves(
-                node, type.target, list(items.pop(0).bare.operands) if is_braced else items
-            )
-        elif (
-            items
-            and type.target.kind == "struct"
-            and not is_braced
-            and items[0].type != type.target
-        ):
-            raise Refusal(node, "put braces around each struct")
-        else:
-            yield items.pop(0) if items else None
+    shape = node.type.shape or [1]
+    start = node.initializer
+    lengths = [x for x in node.operands if not start or x.span != start.span]
+    lengths.sort(key=lambda x: x.span)
+    if [x.constant for x in lengths] != shape:
+        return arrays.shape_text(shape)
+    return arrays.shape_text([exact(operands.value(s, x)).text for x in lengths])
 
 
 def _is_default(node: Node | None) -> bool:
@@ -114,7 +61,8 @@ def storage(s: Scope, node: Node, name: str, is_named: bool = True) -> str:
             raise Refusal(node, "dynamic shared memory with several dimensions is not supported")
         return f"{name} = px.dynamic_shared({element})"
     space = "shared" if node.has("shared") else "local"
-    return f"{name} = px.{space}({shape_text(s if is_named else None, node)}, {element})"
+    lengths = _written_shape(s, node) if is_named else arrays.shape_text(shape or [1])
+    return f"{name} = px.{space}({lengths}, {element})"
 
 
 def _array_values(s: Scope, node: Node, name: str, start: Node) -> None:
@@ -129,9 +77,9 @@ def _array_values(s: Scope, node: Node, name: str, start: Node) -> None:
         flat += f"[:{len(items)}]"
     else:
         flat += "[:]"
-    found = [expressions.value(s, x, element) if x else zero(s, node, element) for x in items]
+    found = [operands.value(s, x, element) if x else zero(s, node, element) for x in items]
     if found:
-        texts = [assignments.passed(x).text for x in found]
+        texts = [storing.passed(x).text for x in found]
         s.emit(f"{flat} = ({', '.join(texts)}{',' * (len(texts) == 1)})")
 
 
@@ -154,18 +102,18 @@ def declare(s: Scope, node: Node) -> None:
         first = (
             None
             if type.kind == "array" or _is_default(start) or not start
-            else expressions.value(s, start, type)
+            else operands.value(s, start, type)
         )
         s.emit(storage(s, node, name := own_name(s, node)))
         s.places[key] = in_memory(
             name, replace(type, is_volatile=type.is_volatile and node.has("shared"))
         )
         if first:
-            s.emit(f"{name}[0] = {assignments.passed(first).text}")
+            s.emit(f"{name}[0] = {storing.passed(first).text}")
         elif start and type.kind == "array" and not _is_default(start):
             _array_values(s, node, name, start)
     elif start and not _is_default(start):
-        first = expressions.value(s, start, type)
+        first = operands.value(s, start, type)
         bind(s, key, own_name(s, node), replace(first, type=type))
     elif type.kind == "struct":
         bind(s, key, own_name(s, node), zero(s, node, type))
@@ -186,7 +134,7 @@ def own_name(s: Scope, node: Node) -> str:
 
 
 def changing(name: str, type: CType, changes: Sequence[Node] = ()) -> Part:
-    held = assignments.held_by_variables(type, changes)
+    held = storing.held_by_variables(type, changes)
     return Part(Variable(replace(sized(name, type), held=held), is_changed=True), type)
 
 
@@ -194,7 +142,7 @@ def bind(s: Scope, key: Hashable, name: str, first: Value) -> None:
     type = first.type
     if changes := s.usage.assigned[key]:
         s.places[key] = changing(name, type, changes)
-        first = assignments.for_variable(first, assignments.held_by_variables(type, changes))
+        first = storing.for_variable(first, storing.held_by_variables(type, changes))
     else:
         first = held_as(first, type) if type.is_float else exact(first)
         value = replace(first, text=name, level=values.ATOM, number=None, has_effects=False)
@@ -219,13 +167,13 @@ def _declare_pointer(s: Scope, node: Node) -> None:
     if key in s.usage.boxed and node.type.kind == "pointer":
         raise Refusal(node, "a pointer to a pointer is not supported")
     if node.type.kind == "reference" and start:
-        source = expressions.place(s, start)
+        source = operands.place(s, start)
         if isinstance(source, Part) or source.type != target:
-            bind(s, key, own_name(s, node), expressions.value(s, start, target))
+            bind(s, key, own_name(s, node), operands.value(s, start, target))
             return
         first = pointers.address(s, node, source)
     else:
-        first = expressions.pointer(s, start) if start else Pointer("None", ZERO, target)
+        first = operands.pointer(s, start) if start else Pointer("None", ZERO, target)
         first = first if target.kind == "void" else pointers.recast(s, node, first, target)
     is_changed = node.type.kind == "pointer" and bool(s.usage.assigned[key])
     name, rebound = own_name(s, node), is_changed and is_rebound(s, key)
@@ -235,7 +183,7 @@ def _declare_pointer(s: Scope, node: Node) -> None:
         s.lines += [f"{name} = {base}"] * bool(start)
         base, name = name, s.name(f"{name}_at")
     if is_changed or offset.number != 0:
-        s.lines += [f"{name} = {assignments.for_variable(offset, 'int').text}"] * bool(start)
+        s.lines += [f"{name} = {storing.for_variable(offset, 'int').text}"] * bool(start)
         is_constant = offset.held == "constant" and not is_changed
         offset = replace(offset_named(name), held="constant" if is_constant else "int")
     found = replace(first, base=base, offset=offset, is_steady=not rebound)

@@ -5,61 +5,24 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from pyptx.translate import assignments, calls, declarations, places, pointers, values
-from pyptx.translate.ctype import BOOL, INT, CType, promoted, usual
+from pyptx.translate import assignments, calls, declarations, operands, places, pointers, values
+from pyptx.translate.ctype import BOOL, INT
+from pyptx.translate.operands import combine, condition, place, pointer, read, value
 from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, Variable
+from pyptx.translate.pointers import moved
 from pyptx.translate.scope import Scope
-from pyptx.translate.syntax import Node, Refusal
-from pyptx.translate.usage import THIS, is_assignment
-from pyptx.translate.values import Value, convert, exact, literal, sized
+from pyptx.translate.syntax import Node, Refusal, unsupported
+from pyptx.translate.usage import STEPS, THIS, is_assignment
+from pyptx.translate.values import Value, literal, sized
 
 _LITERALS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_BOOL_LITERAL_EXPR")
 _CASTS = "CSTYLE CXX_STATIC CXX_REINTERPRET CXX_CONST CXX_FUNCTIONAL".split()
-_COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
 _COORDINATES = {
     "threadIdx": ("thread_idx", 0, 1023, 1023),
     "blockDim": ("block_dim", 1, 1024, 1024),
     "blockIdx": ("block_idx", 0, (1 << 31) - 2, 65534),
     "gridDim": ("grid_dim", 1, (1 << 31) - 1, 65535),
 }
-
-
-def unsupported(node: Node) -> Refusal:
-    kind = re.sub(r"^CXX_|_(EXPR|STMT|DECL)$", "", node.kind).lower().replace("_", " ")
-    return Refusal(
-        node, f"`{kind}` is not supported" if "unexposed" not in kind else "this is not supported"
-    )
-
-
-def value(s: Scope, node: Node, type: CType | None = None) -> Value:
-    if type and type.kind == "other":
-        raise Refusal(node, f"the type `{type.name}` is not supported")
-    if type and node.bare.kind == "INIT_LIST_EXPR":
-        return declarations.braced(s, node.bare, type)
-    if isinstance(result := evaluate(s, node), Pointer):
-        if type != BOOL:
-            raise Refusal(node, "a pointer cannot become a number")
-        return sized(f"{result.base} is not None", BOOL, values.COMPARISON)
-    return convert(result, type) if type else result
-
-
-def pointer(s: Scope, node: Node) -> Pointer:
-    if (
-        node.bare.type.kind == "null"
-        or node.bare.kind == "GNU_NULL_EXPR"
-        or node.bare.constant == 0
-    ):
-        return Pointer("None", ZERO, node.type.inner or INT)
-    if not isinstance(result := evaluate(s, node), Pointer):
-        raise Refusal(node, "a number cannot become a pointer")
-    return result
-
-
-def condition(s: Scope, node: Node) -> Value:
-    """Python takes a number as true or false just as C does."""
-    while node.is_wrapper and node.type == BOOL:
-        node = node.operands[0]
-    return exact(value(s, node, BOOL if node.type.kind in ("pointer", "array") else None))
 
 
 def evaluate(s: Scope, node: Node) -> Value | Pointer:
@@ -80,7 +43,7 @@ def evaluate(s: Scope, node: Node) -> Value | Pointer:
         return constant
     if kind == "MEMBER_REF_EXPR" and (coordinate := _coordinate(node)):
         return coordinate
-    if is_assignment(node) or node.operator in ("x++", "x--", "++x", "--x"):
+    if is_assignment(node) or node.operator in STEPS:
         result = assignments.assign(s, node, is_used=True)
         assert result
         return result
@@ -89,7 +52,7 @@ def evaluate(s: Scope, node: Node) -> Value | Pointer:
     if kind == "CXX_THIS_EXPR":
         return pointers.address(s, node, s.places[THIS])
     if kind == "INIT_LIST_EXPR":
-        return declarations.braced(s, node, node.type)
+        return operands.braced(s, node, node.type)
     if kind == "CONDITIONAL_OPERATOR":
         return _choice(s, node)
     if kind == "BINARY_OPERATOR":
@@ -125,14 +88,7 @@ def _coordinate(node: Node) -> Value | None:
     return Value(f"px.{name}.{node.name}", node.type, "int", bounds=(low, highs[node.name != "x"]))
 
 
-def place(s: Scope, node: Node) -> Place:
-    found = _place(s, node.bare)
-    if isinstance(found, Element) and any(x.bounds[1] < 0 for x in found.indices):
-        raise Refusal(node, "this lies before the start of its array")
-    return found
-
-
-def _place(s: Scope, node: Node) -> Place:
+def find_place(s: Scope, node: Node) -> Place:
     first = node.operands[0] if node.operands else None
     if node.kind == "DECL_REF_EXPR" and (target := node.referenced) and not _constant(s, node):
         return s.places.get(target.key) or declarations.global_variable(s, node, target)
@@ -174,32 +130,6 @@ def _member(s: Scope, node: Node, owner: Node | None) -> Place:
         whole = place(s, owner)
     s.program.fields(whole.type, node)
     return replace(whole, path=(*whole.path, s.program.field_name(node.name)), type=node.type)
-
-
-def read(s: Scope, node: Node, source: Place) -> Value | Pointer:
-    type = source.type
-    if isinstance(source, Part) and not source.path:
-        return source.variable.value
-    if type.kind == "array":
-        return pointers.address(s, node, places.item(source, ZERO))
-    if isinstance(source, Element):
-        if type.kind == "pointer":
-            raise Refusal(node, "a pointer in memory is not supported")
-        if type.is_volatile and type.is_number and not source.path:
-            return values.call(
-                "px.atomic.load", type, source.base, index_of(source), has_effects=True
-            )
-        return sized(source.text, type, has_effects=source.has_effects)
-    whole = source.variable.value
-    assert isinstance(whole, Value)
-    text = whole.at(values.ATOM) + places.path_text(source.path)
-    if type.kind == "pointer":
-        return Pointer(text, ZERO, type.target, is_steady=not source.variable.is_changed)
-    return sized(text, type, has_effects=whole.has_effects)
-
-
-def index_of(element: Element) -> str:
-    return f"({element.index})" if len(element.indices) > 1 else element.index
 
 
 def _cast(s: Scope, node: Node) -> Value | Pointer:
@@ -247,18 +177,9 @@ def _binary(s: Scope, node: Node) -> Value | Pointer:
     if symbol in ("&&", "||"):
         return _logical(s, node, left, right)
     if {left.type.kind, right.type.kind} & {"pointer", "array"}:
-        return pointers.operation(s, node, left, right)
+        return _pointer_operation(s, node, left, right)
     a, b = value(s, left), value(s, right)
     return _global_coordinate(symbol, a, b) or combine(node, symbol, a, b)
-
-
-def combine(node: Node, symbol: str, a: Value, b: Value) -> Value:
-    if not (a.type.is_number and b.type.is_number) or symbol not in (*values.LEVELS, *_COMPARISONS):
-        raise unsupported(node)
-    if symbol in ("<<", ">>"):
-        return values.arithmetic(symbol, convert(a, promoted(a.type)), b)
-    a, b = (convert(x, usual(a.type, b.type)) for x in (a, b))
-    return (values.comparison if symbol in _COMPARISONS else values.arithmetic)(symbol, a, b)
 
 
 def _global_coordinate(symbol: str, a: Value, b: Value) -> Value | None:
@@ -324,3 +245,16 @@ def _chosen(
     text = f"{a.at(values.OR)} if {test.at(values.OR)} else {b.text}"
     effects = a.has_effects or b.has_effects or test.has_effects
     return replace(a, text=text, level=values.CHOICE, number=None, has_effects=effects)
+
+
+def _pointer_operation(s: Scope, node: Node, left: Node, right: Node) -> Value | Pointer:
+    if left.type.is_integer or right.type.is_integer:
+        start, step = (right, left) if left.type.is_integer else (left, right)
+        return moved(node, pointer(s, start), node.operator, value(s, step))
+    a, b = pointer(s, left), pointer(s, right)
+    if "None" in (a.base, b.base) and node.operator in ("==", "!="):
+        test = f"{b.base if a.base == 'None' else a.base} is{' not' * (node.operator == '!=')} None"
+        return sized(test, BOOL, values.COMPARISON)
+    if a.base != b.base:
+        raise Refusal(node, "these pointers may be into different arrays")
+    return combine(node, node.operator, a.offset, b.offset)

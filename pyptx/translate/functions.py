@@ -3,40 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
-from pyptx.translate import assignments, declarations, expressions, places, statements
-from pyptx.translate.ctype import CType, from_clang
+from pyptx.translate import (
+    assignments,
+    declarations,
+    expressions,
+    operands,
+    places,
+    statements,
+)
+from pyptx.translate.ctype import CType, from_clang, is_stateless
 from pyptx.translate.places import ZERO, Part, Pointer, Variable
-from pyptx.translate.scope import Scope
+from pyptx.translate.program import Function, Program
+from pyptx.translate.scope import Language, Scope
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import THIS, by_reference, root, sides
 from pyptx.translate.values import Value, sized
 
-if TYPE_CHECKING:
-    from pyptx.translate.program import Program
-
 BYTE = CType("u8", size=1)
-
-
-@dataclass
-class Function:
-    node: Node
-    name: str
-    result: CType
-    family: Hashable = None  # the same for all instances of a template
-    has_effects: bool = True
-    globals: dict[Hashable, Node] = field(default_factory=dict)
-    stepped: set[int] = field(default_factory=set)  # the pointers that it does more with than `*p`
-    settings: dict[str, str] = field(default_factory=dict)  # a template's arguments, in Python
-    parameters: list[str] = field(default_factory=list)
-    examples: list[str] = field(default_factory=list)  # of its arguments, to compile it with
-    decorator: str = ""
-    annotation: str = ""
-    lines: list[str] = field(default_factory=list)
-    callees: list[Function] = field(default_factory=list)
+_LANGUAGE = Language(expressions.evaluate, expressions.find_place, statements.statement)
 
 
 def _template(s: Scope, function: Function) -> list[str]:
@@ -69,7 +55,7 @@ def _parameter(s: Scope, function: Function, node: Node, number: int) -> list[st
     """Binds it, and gives its names in Python. A pointer may be an array and an offset."""
     type, key = node.type, node.key
     target = type.target if type.kind == "reference" else type
-    if declarations.is_stateless(target):
+    if is_stateless(target):
         return []
     name = s.name(node.name or f"_unused_{number}")
     is_kernel, is_shared = function.node.has("global"), by_reference(function.node, node)
@@ -137,14 +123,14 @@ def _this(s: Scope, node: Node) -> list[str]:
     ):
         return []
     assert node.parent
-    if declarations.is_stateless(type := node.parent.type):
+    if is_stateless(type := node.parent.type):
         return []
     if node.kind == "CONSTRUCTOR":
         if THIS in s.usage.boxed:
             raise Refusal(
                 node, "a constructor that needs the address of its object is not supported"
             )
-        s.emit(f"self = {declarations.zero(s, node, type).text}")
+        s.emit(f"self = {operands.zero(s, node, type).text}")
         s.places[THIS] = declarations.changing("self", type)
         return []
     if not by_reference(node, None):
@@ -162,9 +148,7 @@ def _initializers(s: Scope, node: Node) -> None:
             type = member.referenced.type
             target = replace(s.places[THIS], path=(s.program.field_name(member.name),), type=type)
             is_pointer = type.kind == "pointer"
-            value = (
-                expressions.pointer(s, start) if is_pointer else expressions.value(s, start, type)
-            )
+            value = operands.pointer(s, start) if is_pointer else operands.value(s, start, type)
             assignments.write(s, start, target, value)
 
 
@@ -186,8 +170,10 @@ def translate(program: Program, function: Function) -> None:
     program.source.require_sound(node)
     if node.cursor.type.is_function_variadic() or not node.body:
         raise Refusal(node, "a function with `...`, or without a body, is not supported")
-    s, is_kernel = Scope(program, node), node.has("global")
-    s.result, s.cursor = function.result, node.body.span[0]
+    is_kernel = node.has("global")
+    s = Scope(_LANGUAGE, program, node)
+    s.result = function.result
+    s.cursor = node.body.span[0]
     with s.capture():
         constants = _template(s, function)
     function.parameters = _this(s, node)

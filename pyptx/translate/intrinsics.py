@@ -7,10 +7,17 @@ import json
 import re
 from dataclasses import replace
 
-from pyptx.translate import assignments, calls, declarations, expressions, places, values
-from pyptx.translate.ctype import BOOL, INT, UINT, VOID, CType
+from pyptx.translate import (
+    assignments,
+    operands,
+    places,
+    storing,
+    values,
+)
+from pyptx.translate.ctype import BOOL, INT, UINT, VOID, CType, is_stateless
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
+from pyptx.translate.usage import arguments_of
 from pyptx.translate.values import Value, exact, held_as, sized
 
 _IN_MATH = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh
@@ -66,45 +73,41 @@ def call(s: Scope, node: Node, callee: Node) -> Value:
     name, type = callee.name, node.type
     if name == "printf":
         return _print(s, node)
-    args = calls.arguments_of(node, callee)
+    args = arguments_of(node, callee)
     if callee.parent and callee.parent.name in ("cooperative_groups", *_GROUPS):
         return _group(s, node, callee)
     if name == "assert":
         s.has_effects = True
-        s.emit(f"assert {expressions.condition(s, args[0]).text}")
+        s.emit(f"assert {operands.condition(s, args[0]).text}")
         return sized("None", VOID)
     if name in ("__ldg", "sincos", "sincosf", "__sincosf") or name.startswith("atomic"):
         return _with_pointers(s, node, name, args)
-    operands = [
-        expressions.value(s, x, y.type) for x, y in zip(args, callee.arguments, strict=True)
-    ]
+    inputs = [operands.value(s, x, y.type) for x, y in zip(args, callee.arguments, strict=True)]
     if name.startswith("make_"):
-        return values.call(
-            s.program.type_name(type, node), type, *map(assignments.passed, operands)
-        )
+        return values.call(s.program.type_name(type, node), type, *map(storing.passed, inputs))
     if name.lstrip("u") in ("min", "max"):
-        a, b = values.alike(*(values.convert(x, type) for x in operands))
+        a, b = values.alike(*(values.convert(x, type) for x in inputs))
         result = values.call(f"{'np.f' * type.is_float}{name[-3:]}", type, a, b)
         bounds = tuple(
             map(
                 min if "min" in name else max,
-                *(exact(values.convert(x, type)).bounds for x in operands),
+                *(exact(values.convert(x, type)).bounds for x in inputs),
             )
         )
         return replace(result, held=a.held, bounds=bounds)
     if re.match("__(sync|threadfence|nanosleep|.*_sync$)|clock", name):
         s.has_effects = True
-        return replace(_together(name, type, operands), has_effects=True)
-    return _pure(node, name, operands)
+        return replace(_together(name, type, inputs), has_effects=True)
+    return _pure(node, name, inputs)
 
 
-def _pure(node: Node, name: str, operands: list[Value]) -> Value:
-    type, firm = node.type, [held_as(x, x.type) for x in operands]
+def _pure(node: Node, name: str, inputs: list[Value]) -> Value:
+    type, firm = node.type, [held_as(x, x.type) for x in inputs]
     if function := _PLAIN.get(name) or (name[-1] == "f" and _PLAIN.get(name[:-1])):
-        is_adopted = type.is_float and any(x.held == type.kind for x in operands)
+        is_adopted = type.is_float and any(x.held == type.kind for x in inputs)
         args = [
             x if is_adopted and x.held == "constant" else y
-            for x, y in zip(operands, firm, strict=True)
+            for x, y in zip(inputs, firm, strict=True)
         ]
         return values.call(function, type, *args)
     if count := _COUNTS.get(name.strip("_").removesuffix("ll")):
@@ -121,21 +124,21 @@ def _pure(node: Node, name: str, operands: list[Value]) -> Value:
     raise Refusal(node, f"`{name}` is not supported")
 
 
-def _together(name: str, type: CType, operands: list[Value]) -> Value:
+def _together(name: str, type: CType, inputs: list[Value]) -> Value:
     if name in _STATEMENTS:
         return sized(_STATEMENTS[name], type)
     if name.startswith("clock") or name == "__nanosleep":
         return replace(
-            values.call(f"px.{name.strip('_64')}", type, *map(exact, operands)), held="int"
+            values.call(f"px.{name.strip('_64')}", type, *map(exact, inputs)), held="int"
         )
     if name.startswith("__syncthreads_"):
-        test = values.truth(operands[0])
+        test = values.truth(inputs[0])
         if name.endswith("count"):
             return values.call("px.block.sum", type, held_as(test, INT))
         return replace(
             values.call(f"px.block.{'all' if 'and' in name else 'any'}", BOOL, test), type=type
         )
-    mask, *rest = operands
+    mask, *rest = inputs
     masks = [] if mask.bounds[0] == UINT.bounds[1] else [f"mask={exact(mask).text}"]
     if name == "__syncwarp":
         return values.call("px.sync_warp", type, *masks)
@@ -159,13 +162,13 @@ def _with_pointers(s: Scope, node: Node, name: str, args: list[Node]) -> Value:
     def element(argument: Node) -> places.Place:
         inner = argument.bare
         if inner.kind == "UNARY_OPERATOR" and inner.operator == "&":
-            found = expressions.place(s, inner.operands[0])
+            found = operands.place(s, inner.operands[0])
             if isinstance(found, places.Element) and not found.path:
                 return found
-        return places.dereference(expressions.pointer(s, argument))
+        return places.dereference(operands.pointer(s, argument))
 
     if "sincos" in name:
-        angle = expressions.value(s, args[0])
+        angle = operands.value(s, args[0])
         angle = s.kept(held_as(angle, angle.type), "angle")
         for function, argument in zip(("sin", "cos"), args[1:], strict=True):
             assignments.write(
@@ -177,21 +180,21 @@ def _with_pointers(s: Scope, node: Node, name: str, args: list[Node]) -> Value:
     if name == "__ldg":
         return sized(target.text, node.type, has_effects=target.has_effects)
     s.has_effects, (kind, _, scope) = True, name.removeprefix("atomic").partition("_")
-    given = [expressions.value(s, x, node.type) for x in args[1:]]
-    operands: list[Value | str] = list(map(assignments.passed, given))
+    given = [operands.value(s, x, node.type) for x in args[1:]]
+    inputs: list[Value | str] = list(map(storing.passed, given))
     function = f"px.atomic.{_ATOMICS.get(kind, kind.lower())}"
     if kind in ("Inc", "Dec"):
-        function, operands = (
+        function, inputs = (
             "atomic_count",
             [held_as(given[0], UINT), "1" if kind == "Inc" else "-1"],
         )
-    operands += [f'scope="{scope}"'] * bool(scope)
-    index = expressions.index_of(target)
-    return values.call(function, node.type, target.base, index, *operands, has_effects=True)
+    inputs += [f'scope="{scope}"'] * bool(scope)
+    index = places.index_of(target)
+    return values.call(function, node.type, target.base, index, *inputs, has_effects=True)
 
 
 def _group(s: Scope, node: Node, callee: Node) -> Value:
-    if declarations.is_stateless(node.type):
+    if is_stateless(node.type):
         return sized("None", node.type)
     assert callee.parent
     owner = callee.parent if callee.kind == "CXX_METHOD" else callee.arguments[0]
@@ -204,8 +207,8 @@ def _group(s: Scope, node: Node, callee: Node) -> Value:
     if callee.name == "sync":
         return sized(barrier, VOID, has_effects=True)
     pairs = zip(node.arguments, callee.arguments, strict=True)
-    operands = [values.literal(-1, UINT), *(expressions.value(s, x, y.type) for x, y in pairs)]
-    result = _together(f"__{callee.name}_sync", node.type, [*operands, values.literal(32, INT)])
+    inputs = [values.literal(-1, UINT), *(operands.value(s, x, y.type) for x, y in pairs)]
+    result = _together(f"__{callee.name}_sync", node.type, [*inputs, values.literal(32, INT)])
     return replace(result, has_effects=True)
 
 
@@ -240,14 +243,14 @@ def _print(s: Scope, node: Node) -> Value:
                 json.dumps(text, ensure_ascii=False)[1:-1].replace("{", "{{").replace("}", "}}")
             )
             continue
-        value = expressions.value(s, args.pop(0))
+        value = operands.value(s, args.pop(0))
         if kind == "c" or value.type.is_float != (kind in "fFeEgG"):
             raise Refusal(node, f"printf's `{found[0]}` cannot take this argument")
         if value.type.is_integer:
             value = values.convert(
                 value, CType(f"{'i' if kind in 'di' else 'u'}{max(value.type.bits, 32)}")
             )
-        value = assignments.passed(value) if value.type.is_float else exact(value)
+        value = storing.passed(value) if value.type.is_float else exact(value)
         value = s.kept(value) if '"' in value.text else value
         signs = "".join(x for x in "+ #0" if x in flags)
         spec = "<" * ("-" in flags) + signs + width + (precision or "") + kind.strip("diu")

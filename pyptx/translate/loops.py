@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable
 from dataclasses import replace
 
-from pyptx.translate import assignments, expressions, places, statements, values
+from pyptx.translate import assignments, blocks, operands, places, values
 from pyptx.translate.ctype import LONG, CType, usual
 from pyptx.translate.places import Element, Part, Variable
 from pyptx.translate.scope import Loop, Scope
@@ -26,7 +26,7 @@ def loop(s: Scope, node: Node, pragma: str | None) -> None:
     with s.braces():
         if not (start and test and step and _counted(s, node, start, test, step, pragma)):
             if start:
-                statements.statement(s, start)
+                s.language.statement(s, start)
             _while(s, test, step, node.children[-1])
 
 
@@ -49,14 +49,14 @@ def _header(s: Scope, node: Node) -> list[Node | None]:
 
 def _body(s: Scope, node: Node, before_continue: list[str]) -> list[str]:
     s.loops.append(Loop(before_continue))
-    lines = statements.body(s, [node])
+    lines = blocks.body(s, [node])
     s.loops.pop()
     return lines
 
 
 def _exit_unless(s: Scope, test: Node) -> tuple[list[str], Value, list[str]]:
     with s.capture() as lines:
-        value = expressions.condition(s, test)
+        value = operands.condition(s, test)
     return lines, value, [*lines, f"if not {value.at(values.COMPARISON + 1)}:", "    break"]
 
 
@@ -72,9 +72,9 @@ def _while(s: Scope, test: Node | None, step: Node | None, body: Node) -> None:
 
 
 def _do(s: Scope, body: Node, test: Node) -> None:
-    is_left = statements.jumps(body, "BREAK_STMT") or statements.jumps(body, "CONTINUE_STMT")
+    is_left = blocks.jumps(body, "BREAK_STMT") or blocks.jumps(body, "CONTINUE_STMT")
     if test.bare.kind.endswith(("LITERAL", "LITERAL_EXPR")) and not test.constant and not is_left:
-        statements.statement(s, body)
+        s.language.statement(s, body)
         return
     check = _exit_unless(s, test)[2]
     s.block("while True:", [*_body(s, body, check), *check])
@@ -161,9 +161,9 @@ def _counted(s: Scope, node: Node, start: Node, test: Node, step: Node, pragma: 
     ):
         return False
     with s.capture() as lines:
-        low, high = exact(expressions.value(s, first, type)), exact(expressions.value(s, bound))
+        low, high = exact(operands.value(s, first, type)), exact(operands.value(s, bound))
         stride = (
-            exact(expressions.value(s, step.operands[1])) if step.operands[1:] else literal(1, type)
+            exact(operands.value(s, step.operands[1])) if step.operands[1:] else literal(1, type)
         )
     if lines or not _is_range(type, usual(type, bound.type), low, high, stride, test.operator):
         return False

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyptx as px
-from pyptx.translate import headers, helpers, templates
-from pyptx.translate.functions import Function
-from pyptx.translate.program import Program
+from pyptx.translate import functions, headers, helpers, templates
+from pyptx.translate.program import Function, Program
 from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node, Refusal
 
@@ -173,7 +172,9 @@ def translate(path: str, options: Sequence[str] = ()) -> Translation:
     source = Source(path, options)
     generic = [x for x in source.top if x.kind == "FUNCTION_TEMPLATE" and _is_kernel(source, x)]
     instances = templates.instantiate(source, generic)
-    program, done, refusals = Program(source), list[Function](), []
+    program = Program(source, functions.translate)
+    done: list[Function] = []
+    refusals = []
     for node in (x for x in source.top if _is_kernel(source, x)):
         try:
             found = _kernel(

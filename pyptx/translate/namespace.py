@@ -2,11 +2,26 @@
 
 from __future__ import annotations
 
+import keyword
+import re
+import unicodedata
 from collections.abc import Hashable
 
-from pyptx.translate.scope import identifier
+from pyptx.translate import helpers
 from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node
+
+RESERVED = {
+    *keyword.kwlist,
+    *"px np math NamedTuple l I O _ self abs int bool len max min print range tuple chr".split(),
+    *re.findall(r"^def (\w+)", helpers.SOURCE, re.M),
+}
+
+
+def identifier(name: str) -> str:
+    name = unicodedata.normalize("NFKC", name)  # else Python could take two names for one
+    name = re.sub(r"\W+", "_", name) or "unnamed"
+    return f"{name}_" if name in RESERVED else name
 
 
 class Namespace:

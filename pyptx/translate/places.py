@@ -129,3 +129,7 @@ def item(array: Place, index: Value) -> Place:
     if isinstance(array, Element) and not array.path:
         return replace(array, indices=(*array.indices, index), type=type)
     return replace(array, path=(*array.path, index), type=type)
+
+
+def index_of(element: Element) -> str:
+    return f"({element.index})" if len(element.indices) > 1 else element.index

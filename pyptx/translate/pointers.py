@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pyptx.translate import expressions, places, values
-from pyptx.translate.ctype import BOOL, LONG, CType
+from pyptx.translate import places, values
+from pyptx.translate.ctype import LONG, CType
 from pyptx.translate.places import ZERO, Element, Place, Pointer
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
-from pyptx.translate.values import Value, literal, sized
+from pyptx.translate.values import Value, literal
 
 
 def address(s: Scope, node: Node, target: Place) -> Pointer:
@@ -53,14 +53,10 @@ def recast(s: Scope, node: Node, source: Pointer, target: CType) -> Pointer:
     return replace(source, base=base, offset=offset, target=target)
 
 
-def operation(s: Scope, node: Node, left: Node, right: Node) -> Value | Pointer:
-    if left.type.is_integer or right.type.is_integer:
-        start, step = (right, left) if left.type.is_integer else (left, right)
-        return moved(node, expressions.pointer(s, start), node.operator, expressions.value(s, step))
-    a, b = expressions.pointer(s, left), expressions.pointer(s, right)
-    if "None" in (a.base, b.base) and node.operator in ("==", "!="):
-        test = f"{b.base if a.base == 'None' else a.base} is{' not' * (node.operator == '!=')} None"
-        return sized(test, BOOL, values.COMPARISON)
-    if a.base != b.base:
-        raise Refusal(node, "these pointers may be into different arrays")
-    return expressions.combine(node, node.operator, a.offset, b.offset)
+def whole_array(s: Scope, pointer: Pointer) -> str:
+    """For a struct's field, which has no offset. Nothing before it can be reached."""
+    if pointer.offset.number == 0:
+        return pointer.base
+    offset = s.once(pointer.offset)
+    s.lines += [f"assert {offset.text} >= 0"] * (offset.bounds[0] < 0)
+    return f"{pointer.base}[{offset.text}:]"

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 
-from pyptx.translate import functions
 from pyptx.translate.constants import Constants
-from pyptx.translate.ctype import from_clang
-from pyptx.translate.functions import Function
+from pyptx.translate.ctype import CType, from_clang
 from pyptx.translate.namespace import is_global
 from pyptx.translate.source import Source
 from pyptx.translate.structs import Structs, struct_name
@@ -24,9 +23,29 @@ _OPERATORS = dict(
 _STEADY_KINDS = ("VAR_DECL", "PARM_DECL")
 
 
+@dataclass
+class Function:
+    node: Node
+    name: str
+    result: CType
+    family: Hashable = None  # the same for all instances of a template
+    has_effects: bool = True
+    globals: dict[Hashable, Node] = field(default_factory=dict)
+    stepped: set[int] = field(default_factory=set)  # the pointers that it does more with than `*p`
+    settings: dict[str, str] = field(default_factory=dict)  # a template's arguments, in Python
+    parameters: list[str] = field(default_factory=list)
+    examples: list[str] = field(default_factory=list)  # of its arguments, to compile it with
+    decorator: str = ""
+    annotation: str = ""
+    lines: list[str] = field(default_factory=list)
+    callees: list[Function] = field(default_factory=list)
+
+
 class Program(Constants, Structs):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, fill_in: Callable[[Program, Function], None]) -> None:
+        """`fill_in` translates a function's parameters and body."""
         super().__init__(source)
+        self._fill_in = fill_in
         self.functions: dict[Hashable, Function | Refusal] = {}
         self._open: list[Function] = []
 
@@ -116,7 +135,7 @@ class Program(Constants, Structs):
         self.functions[callee.key], function.family = function, family.key
         self._open.append(function)
         try:
-            functions.translate(self, function)
+            self._fill_in(self, function)
         except Refusal as refusal:
             self.functions[callee.key] = refusal
         finally:

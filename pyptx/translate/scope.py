@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-import keyword
-import re
-import unicodedata
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from pyptx.translate import helpers
 from pyptx.translate.ctype import VOID, CType
+from pyptx.translate.namespace import identifier
 from pyptx.translate.places import Place, Pointer
+from pyptx.translate.program import Program
 from pyptx.translate.syntax import Node
 from pyptx.translate.usage import Usage
 from pyptx.translate.values import ATOM, Value
-
-if TYPE_CHECKING:
-    from pyptx.translate.program import Program
-
-RESERVED = {
-    *keyword.kwlist,
-    *"px np math NamedTuple l I O _ self abs int bool len max min print range tuple chr".split(),
-    *re.findall(r"^def (\w+)", helpers.SOURCE, re.M),
-}
-
-
-def identifier(name: str) -> str:
-    name = unicodedata.normalize("NFKC", name)  # else Python could take two names for one
-    name = re.sub(r"\W+", "_", name) or "unnamed"
-    return f"{name}_" if name in RESERVED else name
 
 
 class Loop(NamedTuple):
@@ -39,9 +22,23 @@ class Loop(NamedTuple):
     before_continue: list[str] | None  # None in a switch that had to become a loop
 
 
+class Language(NamedTuple):
+    """C is recursive: an operand may be any expression, and a loop's body any statement.
+
+    These are the only ways in which the translation of a part reaches that of the whole.
+    """
+
+    evaluate: Callable[[Scope, Node], Value | Pointer]
+    find_place: Callable[[Scope, Node], Place]
+    statement: Callable[[Scope, Node], None]
+
+
 class Scope:
-    def __init__(self, program: Program, node: Node) -> None:
-        self.program, self.node, self.usage = program, node, Usage(node)
+    def __init__(self, language: Language, program: Program, node: Node) -> None:
+        self.language = language
+        self.program = program
+        self.node = node
+        self.usage = Usage(node)
         self.lines: list[str] = []
         self.later: list[str] | None = None  # increments that can wait for the statement's end
         self.places: dict[Hashable, Place] = {}

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
-from pyptx.translate import assignments, declarations, expressions, loops, pointers, values
+from pyptx.translate import (
+    assignments,
+    declarations,
+    loops,
+    operands,
+    pointers,
+    storing,
+    values,
+)
+from pyptx.translate.blocks import LOOPS, body, comments_until, jumps
 from pyptx.translate.places import Pointer
 from pyptx.translate.scope import Loop, Scope
-from pyptx.translate.syntax import Node, Refusal
+from pyptx.translate.syntax import Node, Refusal, unsupported
 from pyptx.translate.values import exact
 
-LOOPS = ("FOR_STMT", "WHILE_STMT", "DO_STMT")
 _LABELS = ("CASE_STMT", "DEFAULT_STMT")
 _JUMPS = ("BREAK_STMT", "CONTINUE_STMT", "RETURN_STMT")
 _IGNORED = (
@@ -24,41 +31,6 @@ _IGNORED = (
     "NAMESPACE_ALIAS",
     "STATIC_ASSERT",
 )
-
-
-def comments_until(s: Scope, end: int) -> None:
-    """Write the comments and the empty lines that come before this offset."""
-    source, file = s.program.source, s.node.file
-    data = source.data(file)
-    for comment in source.comments(file):
-        if s.cursor <= comment.start < end:
-            _gap(s, data[s.cursor : comment.start])
-            is_beside = data[data.rfind(b"\n", 0, comment.start) : comment.start].strip()
-            if (
-                is_beside
-                and len(comment.lines) == 1
-                and s.lines
-                and s.lines[-1]
-                and "#" not in s.lines[-1]
-            ):
-                s.lines[-1] += f"  # {comment.lines[0]}"
-            else:
-                s.lines += [f"# {line}".rstrip() for line in comment.lines]
-            s.cursor = comment.end
-    _gap(s, data[s.cursor : end])
-    s.cursor = max(s.cursor, end)
-
-
-def _gap(s: Scope, text: bytes) -> None:
-    if re.search(rb"\n[ \t\r]*\n", text) and s.lines and s.lines[-1]:
-        s.emit("")
-
-
-def body(s: Scope, nodes: Sequence[Node]) -> list[str]:
-    with s.capture() as lines, s.braces():
-        for node in nodes:
-            statement(s, node)
-    return lines
 
 
 def statement(s: Scope, node: Node) -> None:
@@ -95,7 +67,7 @@ def _simple(s: Scope, node: Node) -> None:
                 with s.statement(inner):
                     declarations.declare(s, inner)
             elif inner.kind not in _IGNORED:
-                raise expressions.unsupported(inner)
+                raise unsupported(inner)
     elif node.kind == "RETURN_STMT":
         _return(s, node)
     elif node.kind == "BREAK_STMT":
@@ -109,7 +81,7 @@ def _simple(s: Scope, node: Node) -> None:
     elif node.kind != "NULL_STMT" and not (
         node.kind == "UNEXPOSED_STMT" and "fallthrough" in s.program.source.text(node)
     ):
-        raise expressions.unsupported(node)
+        raise unsupported(node)
 
 
 def _return(s: Scope, node: Node) -> None:
@@ -121,14 +93,14 @@ def _return(s: Scope, node: Node) -> None:
     elif type.kind in ("pointer", "reference"):
         found: Pointer
         if type.kind == "pointer":
-            found = expressions.pointer(s, source)
+            found = operands.pointer(s, source)
         else:
-            found = pointers.address(s, node, expressions.place(s, source))
+            found = pointers.address(s, node, operands.place(s, source))
         if found.is_field and type.kind == "pointer":
             raise Refusal(node, "a pointer to a struct's field cannot be returned")
         s.emit(f"return {found.base}, px.i64({found.offset.text})")
     else:
-        s.emit(f"return {assignments.passed(expressions.value(s, source, type)).text}")
+        s.emit(f"return {storing.passed(operands.value(s, source, type)).text}")
 
 
 def _if(s: Scope, node: Node) -> None:
@@ -139,7 +111,7 @@ def _if(s: Scope, node: Node) -> None:
         x.type.bits > 1 for x in s.constants.values()
     ):
         raise Refusal(node, "`if constexpr` in a template of numbers is not supported: use `if`")
-    head = f"if {expressions.condition(s, test).text}:"
+    head = f"if {operands.condition(s, test).text}:"
     s.block(head, body(s, [then]))
     if otherwise and (lines := body(s, otherwise)):
         is_chain = otherwise[0].kind == "IF_STMT" and lines[0].startswith("if ")
@@ -147,14 +119,6 @@ def _if(s: Scope, node: Node) -> None:
             s.lines += [f"el{lines[0]}", *lines[1:]]
         else:
             s.block("else:", lines)
-
-
-def jumps(node: Node, kind: str) -> list[Node]:
-    """The `break`s or `continue`s in a statement that leave it."""
-    is_sealed = node.kind in LOOPS or (node.kind == "SWITCH_STMT" and kind == "BREAK_STMT")
-    if node.kind == kind or is_sealed or node.is_expression:
-        return [node] * (node.kind == kind)
-    return [x for inner in node.children for x in jumps(inner, kind)]
 
 
 def _cases(node: Node) -> list[tuple[list[Node | None], list[Node]]]:
@@ -186,11 +150,11 @@ def _own_labels(node: Node) -> list[Node]:
 def _switch(s: Scope, node: Node) -> None:
     if len(node.children) != 2:
         raise Refusal(node, "a declaration in a `switch` is not supported")
-    subject, cases = exact(expressions.value(s, node.children[0])), _cases(node.children[1])
+    subject, cases = exact(operands.value(s, node.children[0])), _cases(node.children[1])
     needs_loop = any(jumps(x, "BREAK_STMT") for _, run in cases for x in run)
     s.loops.append(Loop(None) if needs_loop or not s.loops else s.loops[-1])
     labels = [
-        [exact(expressions.value(s, x, subject.type)) if x else None for x in each]
+        [exact(operands.value(s, x, subject.type)) if x else None for x in each]
         for each, _ in cases
     ]
     is_match = all(x is None or x.number is not None for each in labels for x in each)

@@ -6,8 +6,7 @@ import re
 
 from pyptx.translate import values
 from pyptx.translate.ctype import CType
-from pyptx.translate.namespace import Namespace
-from pyptx.translate.scope import identifier
+from pyptx.translate.namespace import Namespace, identifier
 from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node, Refusal
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 from collections.abc import Hashable, Iterator
 from functools import cache, cached_property
 from typing import Any
@@ -180,3 +181,10 @@ class Node:
         while pending:
             yield (node := pending.pop())
             pending += reversed(node.children)
+
+
+def unsupported(node: Node) -> Refusal:
+    kind = re.sub(r"^CXX_|_(EXPR|STMT|DECL)$", "", node.kind).lower().replace("_", " ")
+    return Refusal(
+        node, f"`{kind}` is not supported" if "unexposed" not in kind else "this is not supported"
+    )

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from pyptx.translate.functions import Function
+from pyptx.translate.program import Function
 from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node, Refusal
 

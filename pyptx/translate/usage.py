@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from pyptx.translate.syntax import Node
 
 THIS = "this"
-_STEPS = ("x++", "x--", "++x", "--x")
+STEPS = ("x++", "x--", "++x", "--x")
 
 
 def root(node: Node) -> Hashable | None:
@@ -88,7 +88,7 @@ class Usage:
             self.declared.add(node.key)
         if node.kind == "DECL_REF_EXPR" and node.referenced:
             self.mentions[node.referenced.key] += 1
-        elif is_assignment(node) or node.operator in _STEPS:
+        elif is_assignment(node) or node.operator in STEPS:
             target = sides(node)[0]
             self.assigned[key := root(target)].append(node)
             is_indexed = any(x.kind == "ARRAY_SUBSCRIPT_EXPR" for x in _steps_to(target))
@@ -124,3 +124,14 @@ def _steps_to(node: Node) -> Iterator[Node]:
     while (node := node.bare).kind in ("MEMBER_REF_EXPR", "ARRAY_SUBSCRIPT_EXPR") and node.operands:
         yield node
         node = node.operands[0]
+
+
+def arguments_of(node: Node, callee: Node) -> list[Node]:
+    """With defaults in place of those that were left out, and without the object of a method."""
+    given = (
+        node.arguments[len(node.arguments) - len(callee.arguments) :] if callee.arguments else []
+    )
+    return [
+        x if x.span != (0, 0) or not parameter.operands else parameter.operands[-1]
+        for x, parameter in zip(given, callee.arguments, strict=False)
+    ]
