@@ -12,6 +12,10 @@ def shape_text(lengths: Sequence[object]) -> str:
     return str(lengths[0]) if len(lengths) == 1 else f"({', '.join(map(str, lengths))})"
 
 
+def tuple_text(items: Sequence[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
 def leaves(node: Node, type: CType, items: list[Node]) -> Iterator[Node | None]:
     """The initializer of each element of an array, in order; None for a zero."""
     for _ in range(type.length or 0):

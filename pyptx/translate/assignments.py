@@ -93,13 +93,13 @@ def _write_pointer(s: Scope, node: Node, target: Place, new: Pointer) -> None:
         return
     old = _own(node, target)
     assert isinstance(old, Pointer)
-    new, offset = pointers.recast(s, node, new, old.target), for_variable(new.offset, "int")
-    if new.base != old.base:
-        s.emit(
-            f"{old.base}, {old.offset.text} = {new.base}, {for_variable(new.offset, 'int').text}"
-        )
-    else:
+    offset = for_variable(new.offset, "int")
+    cast = pointers.recast(s, node, new, old.target)
+    if cast.base == old.base:
         s.emit(assignment(old.offset.text, offset))
+    else:
+        offset = for_variable(cast.offset, "int")
+        s.emit(f"{old.base}, {old.offset.text} = {cast.base}, {offset.text}")
 
 
 def _steady(s: Scope, target: Place) -> Place:
@@ -111,20 +111,24 @@ def _steady(s: Scope, target: Place) -> Place:
 
 def assign(s: Scope, node: Node, is_used: bool) -> Value | Pointer | None:
     left, *rest = sides(node)
-    symbol = node.operator.strip("x")[0] if not rest else node.operator[:-1]
-    if not symbol and left.type.kind in ("pointer", "array"):
-        right: Value | Pointer = operands.pointer(s, rest[0])
+    # The arithmetic in `++x` or `x += y`; none for `x = y`.
+    symbol = node.operator.removesuffix("=") if rest else node.operator.strip("x")[0]
+    right: Value | Pointer
+    if not rest:
+        right = literal(1, INT)
+    elif not symbol and left.type.kind in ("pointer", "array"):
+        right = operands.pointer(s, rest[0])
     else:
-        right = (
-            operands.value(s, rest[0], None if symbol else left.type) if rest else literal(1, INT)
-        )
+        right = operands.value(s, rest[0], None if symbol else left.type)
     is_plain = isinstance(s.places.get(root(left)), Part)
     if isinstance(right, Value) and right.has_effects and not is_plain:
-        right = s.kept(right) if symbol or is_used or _has_steps(left) else right
+        if symbol or is_used or _has_steps(left):
+            right = s.kept(right)
     if isinstance(right, Value) and rest and Usage(left).assigned.keys() & Usage(rest[0]).mentions:
         right = s.kept(right)  # C++ evaluates it first
     target = operands.place(s, left)
-    target = _steady(s, target) if symbol or is_used else target
+    if symbol or is_used:
+        target = _steady(s, target)
     if not symbol:
         if is_used and isinstance(target, Element) and isinstance(right, Value):
             right = s.kept(for_variable(right, held_by_variables(right.type)))
@@ -144,7 +148,10 @@ def assign(s: Scope, node: Node, is_used: bool) -> Value | Pointer | None:
         new = s.kept(for_variable(new, held_by_variables(new.type)))
     with s.capture() as lines:
         write(s, node, target, new)
-    (s.later if can_wait and s.later is not None else s.lines).extend(lines)
+    if can_wait and s.later is not None:
+        s.later += lines
+    else:
+        s.lines += lines
     return old if is_postfix or isinstance(target, Part) else new
 
 

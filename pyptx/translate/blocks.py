@@ -13,9 +13,8 @@ LOOPS = ("FOR_STMT", "WHILE_STMT", "DO_STMT")
 
 def comments_until(s: Scope, end: int) -> None:
     """Write the comments and the empty lines that come before this offset."""
-    source, file = s.program.source, s.node.file
-    data = source.data(file)
-    for comment in source.comments(file):
+    data = s.program.source.data(s.node.file)
+    for comment in s.program.source.comments(s.node.file):
         if s.cursor <= comment.start < end:
             _gap(s, data[s.cursor : comment.start])
             is_beside = data[data.rfind(b"\n", 0, comment.start) : comment.start].strip()
@@ -49,6 +48,8 @@ def body(s: Scope, nodes: Sequence[Node]) -> list[str]:
 def jumps(node: Node, kind: str) -> list[Node]:
     """The `break`s or `continue`s in a statement that leave it."""
     is_sealed = node.kind in LOOPS or (node.kind == "SWITCH_STMT" and kind == "BREAK_STMT")
-    if node.kind == kind or is_sealed or node.is_expression:
-        return [node] * (node.kind == kind)
+    if node.kind == kind:
+        return [node]
+    if is_sealed or node.is_expression:
+        return []
     return [x for inner in node.children for x in jumps(inner, kind)]

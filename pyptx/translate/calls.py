@@ -4,16 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pyptx.translate import (
-    declarations,
-    intrinsics,
-    operands,
-    places,
-    pointers,
-    storing,
-    values,
-)
-from pyptx.translate.ctype import CType, from_clang, is_stateless
+from pyptx.translate import declarations, intrinsics, operands, places, pointers, storing, values
+from pyptx.translate.ctype import BYTE, from_clang, is_stateless
 from pyptx.translate.places import Element, Pointer
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
@@ -37,8 +29,10 @@ def call(s: Scope, node: Node, wants_place: bool = False) -> Value | Pointer:
     args: list[Value | str] = []
     if (owner := receiver(node)) and callee.parent and not is_stateless(callee.parent.type):
         is_this = owner.bare.kind == "CXX_THIS_EXPR" or owner.type.kind == "other"
-        if is_this or owner.type.kind == "pointer":
-            whole = s.places[THIS] if is_this else places.dereference(operands.pointer(s, owner))
+        if is_this:
+            whole = s.places[THIS]
+        elif owner.type.kind == "pointer":
+            whole = places.dereference(operands.pointer(s, owner))
         else:
             whole = operands.place(s, owner)
         args += _object(s, node, whole, by_reference(callee, None))
@@ -68,7 +62,8 @@ def _object(s: Scope, node: Node, place: places.Place, is_shared: bool) -> list[
 
 
 def _boxed(s: Scope, node: Node, value: Value) -> list[Value | str]:
-    s.emit(f"{(name := s.name('argument'))} = px.local(1, {s.program.type_name(value.type, node)})")
+    name = s.name("argument")
+    s.emit(f"{name} = px.local(1, {s.program.type_name(value.type, node)})")
     s.emit(f"{name}[0] = {value.text}")
     return [name, "0"]
 
@@ -85,7 +80,7 @@ def _argument(
         if found.is_field and callee.arguments.index(parameter) in stepped:
             raise Refusal(node, "a pointer to a struct's field cannot step to other fields")
         if type.target.kind == "void":
-            found = pointers.recast(s, node, found, CType("u8", size=1))
+            found = pointers.recast(s, node, found, BYTE)
         is_whole = s.program.takes_whole_arrays(callee, callee.arguments.index(parameter))
         return [found.base] if is_whole else [found.base, found.offset]
     if not by_reference(callee, parameter):

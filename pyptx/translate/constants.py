@@ -18,13 +18,15 @@ _NUMBER = r"(?:0[xX][\da-fA-F]+|[\d.]+(?:[eE][-+]?\d+)?)[uUlLfF]*"
 
 class Constants(Namespace):
     def _define(self, node: Node, text: str, type: CType, number: float) -> Value:
-        self.definitions.setdefault(name := self.global_name(node), (node, [f"{name} = {text}"]))
+        name = self.global_name(node)
+        self.definitions.setdefault(name, (node, [f"{name} = {text}"]))
         return replace(literal(number, type), text=name, level=values.ATOM, number=None)
 
     def constant(self, node: Node) -> Value | None:
         type = node.type
         if node.kind == "ENUM_CONSTANT_DECL":
-            return self._define(node, str(number := node.cursor.enum_value), type, number)
+            number = node.cursor.enum_value
+            return self._define(node, str(number), type, number)
         is_fixed = node.kind == "VAR_DECL" and type.is_const and type.is_number
         if not is_fixed or node.constant is None:
             return None
@@ -39,29 +41,26 @@ class Constants(Namespace):
         node = found[0]
         tokens = [x.spelling for x in node.cursor.get_tokens() if x.kind.name != "COMMENT"][1:]
         text = " ".join(tokens)
-        if self.source.text(node)[len(name) :].startswith("(") or not re.fullmatch(
-            rf"(- )?{_NUMBER}|\(.*\)|\w+", text
-        ):
-            return None
-        return text
+        has_parameters = self.source.text(node)[len(name) :].startswith("(")
+        is_one_operand = re.fullmatch(rf"(- )?{_NUMBER}|\(.*\)|\w+", text)
+        return text if is_one_operand and not has_parameters else None
 
     def macro(self, name: str, use: Node | None = None) -> Value | None:
         """A macro that is a constant keeps its name, and its formula if Python agrees on it."""
         if not (text := self._macro_text(name)):
             return None
-        node, known = self.source.macros[name][0], dict[str, object]()
+        node = self.source.macros[name][0]
+        known: dict[str, object] = {}
         formula = re.sub(r"(?<=[\d.])[uUlL]+\b", "", text)
         for word in re.findall(r"\b[A-Za-z_]\w*", formula):
-            if (
-                inner := self.macro(word) if word != name and self._macro_text(word) else None
-            ) is not None:
+            if word != name and (inner := self.macro(word)):
                 known[word] = inner.bounds[0]
         number = _integer_formula(formula, known)
         if use is None:
-            is_known = number is not None and not re.search(r"\b0\d", formula)
-            return (
-                self._define(node, _tidy(formula), CType("i64"), number or 0) if is_known else None
-            )
+            has_octal = re.search(r"\b0\d", formula)
+            if number is None or has_octal:
+                return None
+            return self._define(node, _tidy(formula), CType("i64"), number)
         if use.constant is None or not use.type.is_number or text.count("(") != text.count(")"):
             return None
         is_same = (
@@ -73,11 +72,8 @@ class Constants(Namespace):
         result = self._define(
             node, _tidy(formula) if is_same and known else plain, use.type, use.constant
         )
-        return (
-            result
-            if self.definitions[result.text][1][0].endswith((plain, _tidy(formula)))
-            else None
-        )
+        _, lines = self.definitions[result.text]  # an earlier use may have defined it otherwise
+        return result if lines[0].endswith((plain, _tidy(formula))) else None
 
     def macro_at(self, node: Node) -> Value | None:
         use = self.source.macro_uses.get((node.file, node.span[0]))
@@ -87,18 +83,18 @@ class Constants(Namespace):
         has_variable = any(
             x.kind in ("DECL_REF_EXPR", "CALL_EXPR", "CXX_UNARY_EXPR") for x in node.walk()
         )
-        return (
-            self.macro(use.name, node)
-            if is_whole and not has_variable and _is_one_group(text)
-            else None
-        )
+        if is_whole and not has_variable and _is_one_group(text):
+            return self.macro(use.name, node)
+        return None
 
     def constant_array(self, node: Node) -> str | None:
         """`__constant__` numbers become a NumPy array, which a kernel captures."""
-        type, start = node.type, node.initializer
+        type = node.type
+        start = node.initializer
         if not (node.has("constant") or (type.is_const and start)) or not type.element.is_number:
             return None
-        name, kind = self.global_name(node), type.element.kind
+        name = self.global_name(node)
+        kind = type.element.kind
         dtype = "np.bool_" if kind == "bool" else f"np.{_NUMPY[kind[0]]}{kind[1:]}"
         shape = arrays.shape_text(type.shape or [1])
         if not start:
@@ -110,10 +106,8 @@ class Constants(Namespace):
             if None in numbers or (type.shape and start.bare.kind != "INIT_LIST_EXPR"):
                 raise Refusal(node, f"the values of `{node.name}` are not a list of constants")
             texts = ", ".join(literal(x or 0, type.element).text for x in numbers)
-            lines = [
-                f"{name} = np.array([{texts}], {dtype})"
-                + f".reshape{shape}" * (len(type.shape) > 1)
-            ]
+            reshape = f".reshape{shape}" if len(type.shape) > 1 else ""
+            lines = [f"{name} = np.array([{texts}], {dtype}){reshape}"]
         self.definitions.setdefault(name, (node, lines))
         return name
 

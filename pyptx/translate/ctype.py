@@ -10,7 +10,11 @@ _SCALARS = {
     **dict.fromkeys(("CHAR_S", "SCHAR", "SHORT", "INT", "LONG", "LONGLONG"), "i"),
     **dict.fromkeys(("CHAR_U", "UCHAR", "USHORT", "UINT", "ULONG", "ULONGLONG"), "u"),
 }
-_FLOAT16 = 32  # libclang's number for it, which its Python binding lacks
+_UNEXPOSED = 1  # libclang's kind for a template's parameter
+_FLOAT16 = 32  # a kind that its Python binding lacks
+_POINTER_BYTES = 8
+# Follows the name of a type that stands for a template's parameter, until its function is written.
+PARAMETER_MARK = "\0"
 
 
 @dataclass(frozen=True)
@@ -65,15 +69,18 @@ class CType:
         return [self.length, *self.target.shape] if self.kind == "array" else []
 
     def wrap(self, number: int) -> int:
+        if self.kind == "bool":
+            return int(number != 0)
         low = self.bounds[0]
-        return int(number != 0) if self.kind == "bool" else (number - low) % (1 << self.bits) + low
+        return (number - low) % (1 << self.bits) + low
 
 
 BOOL, INT, UINT, LONG, VOID = (CType(name) for name in ("bool", "i32", "u32", "i64", "void"))
+BYTE = CType("u8", size=1)
 
 
 def promoted(type: CType) -> CType:
-    return INT if type.is_integer and type.bits < 32 else type
+    return INT if type.is_integer and type.bits < INT.bits else type
 
 
 def usual(a: CType, b: CType) -> CType:
@@ -87,17 +94,18 @@ def from_clang(written: Any) -> CType:
     shared: dict[str, Any] = {
         "is_const": type.is_const_qualified(),
         "is_volatile": type.is_volatile_qualified(),
-        "is_parameter": written._kind_id == 1,  # "unexposed"
+        "is_parameter": written._kind_id == _UNEXPOSED,
     }
     if kind == "ENUM":
         return from_clang(type.get_declaration().enum_type)
     if kind in _SCALARS or kind == "FLOAT16":
-        name, size = _SCALARS.get(kind, "f16"), max(type.get_size(), 1)
+        name = _SCALARS.get(kind, "f16")
+        size = max(type.get_size(), 1)
         return CType(f"{name}{8 * size}" if len(name) == 1 else name, size=size, **shared)
     source = written if written._kind_id == type._kind_id else type
     if kind in ("POINTER", "LVALUEREFERENCE", "RVALUEREFERENCE"):
         name = "pointer" if kind == "POINTER" else "reference"
-        return CType(name, from_clang(source.get_pointee()), size=8, **shared)
+        return CType(name, from_clang(source.get_pointee()), size=_POINTER_BYTES, **shared)
     if kind in ("CONSTANTARRAY", "INCOMPLETEARRAY"):
         inner = from_clang(source.element_type)
         flags = {x: shared[x] or getattr(inner, x) for x in ("is_const", "is_volatile")}

@@ -5,15 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from pyptx.translate import (
-    arrays,
-    assignments,
-    operands,
-    places,
-    pointers,
-    storing,
-    values,
-)
+from pyptx.translate import arrays, assignments, operands, places, pointers, storing, values
 from pyptx.translate.arrays import leaves
 from pyptx.translate.ctype import LONG, CType, is_stateless
 from pyptx.translate.operands import zero
@@ -52,7 +44,8 @@ def _is_default(node: Node | None) -> bool:
 
 def storage(s: Scope, node: Node, name: str, is_named: bool = True) -> str:
     """The statement that makes a variable's memory."""
-    type, shape = node.type, node.type.shape
+    type = node.type
+    shape = type.shape
     if type.element.kind == "pointer":
         raise Refusal(node, "a pointer in memory is not supported")
     element = s.program.type_name(type.element, node)
@@ -68,8 +61,9 @@ def storage(s: Scope, node: Node, name: str, is_named: bool = True) -> str:
 def _array_values(s: Scope, node: Node, name: str, start: Node) -> None:
     if start.bare.kind != "INIT_LIST_EXPR":
         raise Refusal(node, "an array needs braces around its values")
-    items, element = list(leaves(node, node.type, list(start.bare.operands))), node.type.element
-    flat = name + ".reshape(-1)" * (len(node.type.shape) > 1)
+    element = node.type.element
+    items = list(leaves(node, node.type, list(start.bare.operands)))
+    flat = f"{name}.reshape(-1)" if len(node.type.shape) > 1 else name
     while items and (items[-1] is None or items[-1].constant == 0):
         items.pop()
     if len(items) < node.type.size // element.size:
@@ -80,16 +74,16 @@ def _array_values(s: Scope, node: Node, name: str, start: Node) -> None:
     found = [operands.value(s, x, element) if x else zero(s, node, element) for x in items]
     if found:
         texts = [storing.passed(x).text for x in found]
-        s.emit(f"{flat} = ({', '.join(texts)}{',' * (len(texts) == 1)})")
+        s.emit(f"{flat} = {arrays.tuple_text(texts)}")
 
 
 def declare(s: Scope, node: Node) -> None:
-    type, start, key = node.type, node.initializer, node.key
+    type = node.type
+    key = node.key
+    start = None if _is_default(node.initializer) else node.initializer
     if is_stateless(type):
-        for inner in (
-            [start] if start and start.bare.kind == "CALL_EXPR" and not _is_default(start) else []
-        ):
-            assignments.discard(s, inner)
+        if start and start.bare.kind == "CALL_EXPR":
+            assignments.discard(s, start)
         return
     is_static = node.cursor.storage_class.name == "STATIC" and not type.is_const
     if is_static and not node.has("shared"):
@@ -99,20 +93,8 @@ def declare(s: Scope, node: Node) -> None:
     if type.kind in ("pointer", "reference") and not node.has("shared"):
         _declare_pointer(s, node)
     elif type.kind == "array" or node.has("shared") or key in s.usage.boxed or type.is_volatile:
-        first = (
-            None
-            if type.kind == "array" or _is_default(start) or not start
-            else operands.value(s, start, type)
-        )
-        s.emit(storage(s, node, name := own_name(s, node)))
-        s.places[key] = in_memory(
-            name, replace(type, is_volatile=type.is_volatile and node.has("shared"))
-        )
-        if first:
-            s.emit(f"{name}[0] = {storing.passed(first).text}")
-        elif start and type.kind == "array" and not _is_default(start):
-            _array_values(s, node, name, start)
-    elif start and not _is_default(start):
+        _declare_in_memory(s, node, start)
+    elif start:
         first = operands.value(s, start, type)
         bind(s, key, own_name(s, node), replace(first, type=type))
     elif type.kind == "struct":
@@ -120,6 +102,19 @@ def declare(s: Scope, node: Node) -> None:
     else:
         s.program.type_name(type, node)
         s.places[key] = changing(s.name(node.name, type), type, s.usage.assigned[key])
+
+
+def _declare_in_memory(s: Scope, node: Node, start: Node | None) -> None:
+    type = node.type
+    first = operands.value(s, start, type) if start and type.kind != "array" else None
+    name = own_name(s, node)
+    s.emit(storage(s, node, name))
+    is_volatile = type.is_volatile and node.has("shared")
+    s.places[node.key] = in_memory(name, replace(type, is_volatile=is_volatile))
+    if first:
+        s.emit(f"{name}[0] = {storing.passed(first).text}")
+    elif start:
+        _array_values(s, node, name, start)
 
 
 def own_name(s: Scope, node: Node) -> str:
@@ -130,7 +125,7 @@ def own_name(s: Scope, node: Node) -> str:
         if x.operator == "=" and sides(x)[0].bare.kind == "DECL_REF_EXPR"
     ]
     is_unread = s.usage.mentions[node.key] == len(writes) and node.key not in s.usage.boxed
-    return s.name("_" * is_unread + node.name)
+    return s.name(f"_{node.name}" if is_unread else node.name)
 
 
 def changing(name: str, type: CType, changes: Sequence[Node] = ()) -> Part:
@@ -163,7 +158,9 @@ def is_rebound(s: Scope, key: Hashable) -> bool:
 
 
 def _declare_pointer(s: Scope, node: Node) -> None:
-    key, start, target = node.key, node.initializer, node.type.target
+    key = node.key
+    start = node.initializer
+    target = node.type.target
     if key in s.usage.boxed and node.type.kind == "pointer":
         raise Refusal(node, "a pointer to a pointer is not supported")
     if node.type.kind == "reference" and start:
@@ -174,23 +171,27 @@ def _declare_pointer(s: Scope, node: Node) -> None:
         first = pointers.address(s, node, source)
     else:
         first = operands.pointer(s, start) if start else Pointer("None", ZERO, target)
-        first = first if target.kind == "void" else pointers.recast(s, node, first, target)
+        first = pointers.recast(s, node, first, target)
     is_changed = node.type.kind == "pointer" and bool(s.usage.assigned[key])
-    name, rebound = own_name(s, node), is_changed and is_rebound(s, key)
+    name = own_name(s, node)
+    rebound = is_changed and is_rebound(s, key)
     is_simple = first.base.isidentifier() and first.is_steady and not rebound
     base, offset = first.base, first.offset
     if not is_simple or (offset.number == 0 and not is_changed):
-        s.lines += [f"{name} = {base}"] * bool(start)
-        base, name = name, s.name(f"{name}_at")
+        if start:
+            s.emit(f"{name} = {base}")
+        base = name
+        name = s.name(f"{name}_at")
     if is_changed or offset.number != 0:
-        s.lines += [f"{name} = {storing.for_variable(offset, 'int').text}"] * bool(start)
+        if start:
+            s.emit(f"{name} = {storing.for_variable(offset, 'int').text}")
         is_constant = offset.held == "constant" and not is_changed
         offset = replace(offset_named(name), held="constant" if is_constant else "int")
     found = replace(first, base=base, offset=offset, is_steady=not rebound)
-    is_reference = node.type.kind == "reference"
-    s.places[key] = (
-        places.dereference(found) if is_reference else Part(Variable(found, is_changed), node.type)
-    )
+    if node.type.kind == "reference":
+        s.places[key] = places.dereference(found)
+    else:
+        s.places[key] = Part(Variable(found, is_changed), node.type)
 
 
 def global_variable(s: Scope, use: Node, node: Node) -> Place:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pyptx.translate import assignments, calls, declarations, operands, places, pointers, values
 from pyptx.translate.ctype import BOOL, INT
+from pyptx.translate.intrinsics import MAX_THREADS
 from pyptx.translate.operands import combine, condition, place, pointer, read, value
 from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, Variable
 from pyptx.translate.pointers import moved
@@ -17,11 +18,13 @@ from pyptx.translate.values import Value, literal, sized
 
 _LITERALS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_BOOL_LITERAL_EXPR")
 _CASTS = "CSTYLE CXX_STATIC CXX_REINTERPRET CXX_CONST CXX_FUNCTIONAL".split()
-_COORDINATES = {
-    "threadIdx": ("thread_idx", 0, 1023, 1023),
-    "blockDim": ("block_dim", 1, 1024, 1024),
-    "blockIdx": ("block_idx", 0, (1 << 31) - 2, 65534),
-    "gridDim": ("grid_dim", 1, (1 << 31) - 1, 65535),
+_MAX_GRID_X = (1 << 31) - 1
+_MAX_GRID_Y = 65535
+_COORDINATES = {  # its name in pyptx, its least value, and its most along x and along y or z
+    "threadIdx": ("thread_idx", 0, MAX_THREADS - 1, MAX_THREADS - 1),
+    "blockDim": ("block_dim", 1, MAX_THREADS, MAX_THREADS),
+    "blockIdx": ("block_idx", 0, _MAX_GRID_X - 1, _MAX_GRID_Y - 1),
+    "gridDim": ("grid_dim", 1, _MAX_GRID_X, _MAX_GRID_Y),
 }
 
 
@@ -34,9 +37,9 @@ def evaluate(s: Scope, node: Node) -> Value | Pointer:
     if node.is_wrapper or kind.removesuffix("_CAST_EXPR") in _CASTS:
         return _cast(s, node)
     if kind in (*_LITERALS, "CXX_UNARY_EXPR") and node.constant is not None:
-        if (size := re.fullmatch(r"sizeof *\((\w+)\)", text := s.program.source.text(node))) and (
-            size[1] in s.type_names.values()
-        ):
+        text = s.program.source.text(node)
+        size = re.fullmatch(r"sizeof *\((\w+)\)", text)
+        if size and size[1] in s.type_names.values():
             return Value(f"{size[1]}.itemsize", node.type, "constant", bounds=(1, 8))
         return literal(node.constant, node.type, text.lower().startswith("0x"))
     if kind == "DECL_REF_EXPR" and (constant := _constant(s, node)):
@@ -65,7 +68,8 @@ def evaluate(s: Scope, node: Node) -> Value | Pointer:
 
 
 def is_place(node: Node) -> bool:
-    node, kinds = node.bare, ("DECL_REF_EXPR", "MEMBER_REF_EXPR", "ARRAY_SUBSCRIPT_EXPR")
+    node = node.bare
+    kinds = ("DECL_REF_EXPR", "MEMBER_REF_EXPR", "ARRAY_SUBSCRIPT_EXPR")
     return node.kind in kinds or (node.kind == "UNARY_OPERATOR" and node.operator == "*")
 
 
@@ -84,8 +88,9 @@ def _coordinate(node: Node) -> Value | None:
     owner = node.operands[0].bare.referenced if node.operands else None
     if not (owner and owner.is_builtin and owner.name in _COORDINATES):
         return None
-    name, low, *highs = _COORDINATES[owner.name]
-    return Value(f"px.{name}.{node.name}", node.type, "int", bounds=(low, highs[node.name != "x"]))
+    name, least, most_x, most_y = _COORDINATES[owner.name]
+    most = most_x if node.name == "x" else most_y
+    return Value(f"px.{name}.{node.name}", node.type, "int", bounds=(least, most))
 
 
 def find_place(s: Scope, node: Node) -> Place:
@@ -95,21 +100,22 @@ def find_place(s: Scope, node: Node) -> Place:
     if node.kind == "MEMBER_REF_EXPR" and not _coordinate(node):
         return _member(s, node, first)
     if node.kind == "ARRAY_SUBSCRIPT_EXPR":
-        base, index = node.operands[:: -1 if node.operands[0].type.is_integer else 1]
+        base, index = node.operands
+        if base.type.is_integer:  # C allows `i[array]`
+            base, index = index, base
         if base.bare.type.kind == "array" and is_place(base):
             array = place(s, base)
             if array.type.kind == "array":
                 return places.item(array, value(s, index))
         return places.dereference(pointers.moved(node, pointer(s, base), "+", value(s, index)))
     if node.kind == "UNARY_OPERATOR" and node.operator == "*" and first:
-        return (
-            s.places[THIS]
-            if first.bare.kind == "CXX_THIS_EXPR"
-            else places.dereference(pointer(s, first))
-        )
-    if node.kind == "CALL_EXPR" and isinstance(result := calls.call(s, node, True), Pointer):
-        return places.dereference(result)
+        if first.bare.kind == "CXX_THIS_EXPR":
+            return s.places[THIS]
+        return places.dereference(pointer(s, first))
     if node.kind == "CALL_EXPR":
+        result = calls.call(s, node, wants_place=True)
+        if isinstance(result, Pointer):
+            return places.dereference(result)
         return Part(Variable(result), node.type)
     if node.kind.endswith("_CAST_EXPR") and node.type != node.operands[-1].type:
         if "&" in s.program.source.text(node).partition(node.operands[-1].bare.name or "(")[0]:
@@ -133,7 +139,8 @@ def _member(s: Scope, node: Node, owner: Node | None) -> Place:
 
 
 def _cast(s: Scope, node: Node) -> Value | Pointer:
-    type, inner = node.type, node.operands[-1]
+    type = node.type
+    inner = node.operands[-1]
     if type.kind == "pointer":
         return pointers.recast(s, node, pointer(s, inner), type.target)
     if type.kind == "array":  # a parameter that was declared as one
@@ -151,7 +158,8 @@ def _cast(s: Scope, node: Node) -> Value | Pointer:
 
 
 def _unary(s: Scope, node: Node) -> Value | Pointer:
-    symbol, inner = node.operator, node.operands[0]
+    symbol = node.operator
+    inner = node.operands[0]
     if symbol == "&":
         target = place(s, inner)
         if target.type.kind == "array" and isinstance(target, Element) and not target.indices:
@@ -170,7 +178,8 @@ def _unary(s: Scope, node: Node) -> Value | Pointer:
 
 
 def _binary(s: Scope, node: Node) -> Value | Pointer:
-    symbol, (left, right) = node.operator, node.operands
+    symbol = node.operator
+    left, right = node.operands
     if symbol == ",":
         assignments.discard(s, left)
         return evaluate(s, right)
@@ -205,8 +214,9 @@ def _logical(s: Scope, node: Node, left: Node, right: Node) -> Value:
     if not lines:
         text = f"{a.at(level if a.level == level else values.NOT)} {word} {b.at(values.NOT)}"
         return sized(text, BOOL, level, a.has_effects or b.has_effects)
-    s.emit(f"{(name := s.name('holds'))} = {a.text}")
-    s.block(f"if {'not ' * (word == 'or')}{name}:", [*lines, f"{name} = {b.text}"])
+    name = s.name("holds")
+    s.emit(f"{name} = {a.text}")
+    s.block(f"if not {name}:" if word == "or" else f"if {name}:", [*lines, f"{name} = {b.text}"])
     return sized(name, BOOL)
 
 
@@ -225,7 +235,8 @@ def _choice(s: Scope, node: Node) -> Value | Pointer:
     if isinstance(a, Value) and isinstance(b, Value):
         return _chosen(s, test, first, second, *values.alike(a, b))
     assert isinstance(a, Pointer) and isinstance(b, Pointer)
-    test, base = s.once(test), a.base
+    test = s.once(test)
+    base = a.base
     offset = _chosen(s, test, first, second, *values.alike(a.offset, b.offset))
     if a.base != b.base:
         base = f"({a.base} if {test.at(values.OR)} else {b.base})"
@@ -253,7 +264,8 @@ def _pointer_operation(s: Scope, node: Node, left: Node, right: Node) -> Value |
         return moved(node, pointer(s, start), node.operator, value(s, step))
     a, b = pointer(s, left), pointer(s, right)
     if "None" in (a.base, b.base) and node.operator in ("==", "!="):
-        test = f"{b.base if a.base == 'None' else a.base} is{' not' * (node.operator == '!=')} None"
+        other = b.base if a.base == "None" else a.base
+        test = f"{other} is None" if node.operator == "==" else f"{other} is not None"
         return sized(test, BOOL, values.COMPARISON)
     if a.base != b.base:
         raise Refusal(node, "these pointers may be into different arrays")

@@ -5,15 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from pyptx.translate import (
-    assignments,
-    declarations,
-    expressions,
-    operands,
-    places,
-    statements,
-)
-from pyptx.translate.ctype import CType, from_clang, is_stateless
+from pyptx.translate import assignments, declarations, expressions, operands, places, statements
+from pyptx.translate.ctype import BYTE, PARAMETER_MARK, CType, from_clang, is_stateless
 from pyptx.translate.places import ZERO, Part, Pointer, Variable
 from pyptx.translate.program import Function, Program
 from pyptx.translate.scope import Language, Scope
@@ -21,7 +14,6 @@ from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import THIS, by_reference, root, sides
 from pyptx.translate.values import Value, sized
 
-BYTE = CType("u8", size=1)
 _LANGUAGE = Language(expressions.evaluate, expressions.find_place, statements.statement)
 
 
@@ -34,9 +26,10 @@ def _template(s: Scope, function: Function) -> list[str]:
         if parameter.kind == "TEMPLATE_TYPE_PARAMETER":
             type = from_clang(node.cursor.get_template_argument_type(i))
             s.type_names.setdefault(type, name)
-            function.settings[name] = s.program.type_name(type, node).rstrip("\0")
+            function.settings[name] = s.program.type_name(type, node).rstrip(PARAMETER_MARK)
         else:
-            type, number = parameter.type, node.cursor.get_template_argument_value(i)
+            type = parameter.type
+            number = node.cursor.get_template_argument_value(i)
             s.constants[parameter.name] = Value(name, type, "constant", bounds=type.bounds)
             function.settings[name] = str(bool(number) if type.kind == "bool" else number)
     return list(function.settings)
@@ -53,24 +46,26 @@ def _annotation(s: Scope, node: Node, type: CType) -> str:
 
 def _parameter(s: Scope, function: Function, node: Node, number: int) -> list[str]:
     """Binds it, and gives its names in Python. A pointer may be an array and an offset."""
-    type, key = node.type, node.key
+    type = node.type
+    key = node.key
     target = type.target if type.kind == "reference" else type
     if is_stateless(target):
         return []
     name = s.name(node.name or f"_unused_{number}")
-    is_kernel, is_shared = function.node.has("global"), by_reference(function.node, node)
+    is_shared = by_reference(function.node, node)
     annotation = _annotation(s, node, CType("pointer", target) if is_shared else target)
     function.examples.append(annotation)
-    if "\0" in annotation and target.kind not in ("pointer", "array") and not is_shared:
-        s.emit(f"{name} = {annotation}({name})") if target.is_number else None
-    declared = [
-        f"{name}: {'px.Array' if 'Array' in annotation else ''}".rstrip(": ")
-        if "\0" in annotation
-        else f"{name}: {annotation}"
-    ]
+    if PARAMETER_MARK not in annotation:
+        declared = f"{name}: {annotation}"
+    elif "Array" in annotation:
+        declared = f"{name}: px.Array"
+    else:  # no annotation can name a template's parameter, so the body converts
+        declared = name
+        if target.is_number:
+            s.emit(f"{name} = {annotation}({name})")
     if type.kind in ("pointer", "array") or is_shared:
-        declared = declared if is_kernel else [name]
-        return declared + _pointer(s, function, node, name, number)
+        array = declared if function.node.has("global") else name
+        return [array, *_pointer(s, function, node, name, number)]
     if key in s.usage.boxed:
         s.lines += [f"{name}, {name}[0] = px.local(1, {annotation}), {name}"]
         s.places[key] = declarations.in_memory(name, target)
@@ -78,11 +73,12 @@ def _parameter(s: Scope, function: Function, node: Node, number: int) -> list[st
         s.places[key] = declarations.changing(name, target, s.usage.assigned[key])
     else:
         s.places[key] = Part(Variable(sized(name, target)), target)
-    return declared
+    return [declared]
 
 
 def _pointer(s: Scope, function: Function, node: Node, name: str, number: int) -> list[str]:
-    type, key = node.type, node.key
+    type = node.type
+    key = node.key
     target = BYTE if type.target.kind == "void" else type.target
     if type.kind == "reference":
         offset = declarations.offset_named(s.name(f"{name}_at"))
@@ -112,7 +108,8 @@ def _pointer(s: Scope, function: Function, node: Node, name: str, number: int) -
         x.kind == "UNARY_OPERATOR" and x.operator == "*" and root(x.operands[0]) == key
         for x in s.node.walk()
     )
-    function.stepped |= {number} if reads < s.usage.mentions[key] else set()
+    if reads < s.usage.mentions[key]:
+        function.stepped.add(number)
     return [] if is_whole else [f"{offset.text}: px.i64"]
 
 
@@ -154,14 +151,14 @@ def _initializers(s: Scope, node: Node) -> None:
 
 def _decorator(program: Program, node: Node) -> str:
     options = ["wraparound=False"]
-    bounds = re.search(
-        r"__launch_bounds__\s*\(([^()]*)\)", program.source.text(node).partition("{")[0]
-    )
-    for name, text in zip(
-        ("max_threads", "min_blocks"), bounds[1].split(",") if bounds else (), strict=False
-    ):
-        if found := text.strip() if text.strip().isdecimal() else program.macro(text.strip()):
-            options.append(f"{name}={getattr(found, 'text', found)}")
+    head = program.source.text(node).partition("{")[0]
+    found = re.search(r"__launch_bounds__\s*\(([^()]*)\)", head)
+    bounds = [x.strip() for x in found[1].split(",")] if found else []
+    for name, text in zip(("max_threads", "min_blocks"), bounds, strict=False):
+        if text.isdecimal():
+            options.append(f"{name}={text}")
+        elif macro := program.macro(text):
+            options.append(f"{name}={macro.text}")
     return f"@px.kernel({', '.join(options)})"
 
 
@@ -182,12 +179,14 @@ def translate(program: Program, function: Function) -> None:
     if node.kind == "CONSTRUCTOR":
         _initializers(s, node)
     statements.statement(s, node.body)
-    s.lines += ["return self"] * (node.kind == "CONSTRUCTOR" and THIS in s.places)
+    if node.kind == "CONSTRUCTOR" and THIS in s.places:
+        s.emit("return self")
     function.parameters += [f"{name}: px.Const" if is_kernel else name for name in constants]
     function.examples += function.settings.values()
     first = []
     for variable in s.globals.values():
-        name, type = program.global_name(variable), variable.type
+        name = program.global_name(variable)
+        type = variable.type
         if is_kernel and variable.has("shared"):
             first.append(declarations.storage(s, variable, name, is_named=False))
             continue
@@ -200,20 +199,24 @@ def translate(program: Program, function: Function) -> None:
             )
     if function.result.is_number:
         name = program.type_name(function.result, node)
-        function.annotation = "" if "\0" in name else f" -> {name}"
-        s.lines = [
-            re.sub(r"^(\s*return )(.*?)(  # .*)?$", rf"\1{name}(\2)\3", x) if "\0" in name else x
-            for x in s.lines
-        ]
+        if PARAMETER_MARK in name:  # each `return` converts, in place of an annotation
+            pattern = r"^(\s*return )(.*?)(  # .*)?$"
+            s.lines = [re.sub(pattern, rf"\1{name}(\2)\3", x) for x in s.lines]
+        else:
+            function.annotation = f" -> {name}"
 
     def named(text: str) -> str:
         """Put the template's parameters in place of the types that they stand for."""
-        known = {program.type_name(type, node).rstrip("\0"): x for type, x in s.type_names.items()}
-        return re.sub(r"([\w.]+)\0", lambda found: known.get(found[1], found[1]), text)
+        known = {
+            program.type_name(type, node).rstrip(PARAMETER_MARK): x
+            for type, x in s.type_names.items()
+        }
+        return re.sub(
+            rf"([\w.]+){PARAMETER_MARK}", lambda found: known.get(found[1], found[1]), text
+        )
 
-    function.lines, function.examples = (
-        list(map(named, first + s.lines)),
-        [x.replace("\0", "") for x in function.examples],
-    )
-    function.globals, function.has_effects = s.globals, s.has_effects
+    function.lines = [named(line) for line in first + s.lines]
+    function.examples = [x.replace(PARAMETER_MARK, "") for x in function.examples]
+    function.globals = s.globals
+    function.has_effects = s.has_effects
     function.decorator = _decorator(program, node) if is_kernel else ""

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import ast
-import json
 import re
 from dataclasses import replace
 
-from pyptx.translate import (
-    assignments,
-    operands,
-    places,
-    storing,
-    values,
-)
+from pyptx.translate import assignments, operands, places, printing, storing, values
 from pyptx.translate.ctype import BOOL, INT, UINT, VOID, CType, is_stateless
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import arguments_of
 from pyptx.translate.values import Value, exact, held_as, sized
 
+WARP_SIZE = 32
+MAX_THREADS = 1024  # in a block
 _IN_MATH = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh
 tanh asinh acosh atanh erf erfc lgamma pow atan2 hypot fmod remainder copysign nextafter ldexp isnan
 isinf isfinite"""
@@ -63,16 +57,16 @@ _SHUFFLES = {
 _BLOCK_SIZE = "px.block_dim.x * px.block_dim.y * px.block_dim.z"
 _GROUPS = {  # its barrier, a thread's rank in it, and its size
     "thread_block": ("px.sync_threads()", "thread_rank()", f"({_BLOCK_SIZE})"),
-    "warp": ("px.sync_warp()", "px.lane_id()", "32"),
+    "warp": ("px.sync_warp()", "px.lane_id()", str(WARP_SIZE)),
     "grid_group": ("px.sync_grid()", "", ""),
 }
-_FORMAT = re.compile(r"%([-+ #0]*)(\d*)(\.\d+)?(?:hh?|ll?|z)?(.?)|[^%]+", re.S)
 
 
 def call(s: Scope, node: Node, callee: Node) -> Value:
-    name, type = callee.name, node.type
+    name = callee.name
+    type = node.type
     if name == "printf":
-        return _print(s, node)
+        return printing.printf(s, node)
     args = arguments_of(node, callee)
     if callee.parent and callee.parent.name in ("cooperative_groups", *_GROUPS):
         return _group(s, node, callee)
@@ -86,23 +80,25 @@ def call(s: Scope, node: Node, callee: Node) -> Value:
     if name.startswith("make_"):
         return values.call(s.program.type_name(type, node), type, *map(storing.passed, inputs))
     if name.lstrip("u") in ("min", "max"):
-        a, b = values.alike(*(values.convert(x, type) for x in inputs))
-        result = values.call(f"{'np.f' * type.is_float}{name[-3:]}", type, a, b)
-        bounds = tuple(
-            map(
-                min if "min" in name else max,
-                *(exact(values.convert(x, type)).bounds for x in inputs),
-            )
-        )
-        return replace(result, held=a.held, bounds=bounds)
+        return _extremum(name.lstrip("u"), type, *inputs)
     if re.match("__(sync|threadfence|nanosleep|.*_sync$)|clock", name):
         s.has_effects = True
         return replace(_together(name, type, inputs), has_effects=True)
     return _pure(node, name, inputs)
 
 
+def _extremum(name: str, type: CType, a: Value, b: Value) -> Value:
+    a, b = values.convert(a, type), values.convert(b, type)
+    pick = min if name == "min" else max
+    low, high = map(pick, exact(a).bounds, exact(b).bounds)
+    a, b = values.alike(a, b)
+    result = values.call(f"np.f{name}" if type.is_float else name, type, a, b)
+    return replace(result, held=a.held, bounds=(low, high))
+
+
 def _pure(node: Node, name: str, inputs: list[Value]) -> Value:
-    type, firm = node.type, [held_as(x, x.type) for x in inputs]
+    type = node.type
+    firm = [held_as(x, x.type) for x in inputs]
     if function := _PLAIN.get(name) or (name[-1] == "f" and _PLAIN.get(name[:-1])):
         is_adopted = type.is_float and any(x.held == type.kind for x in inputs)
         args = [
@@ -128,23 +124,22 @@ def _together(name: str, type: CType, inputs: list[Value]) -> Value:
     if name in _STATEMENTS:
         return sized(_STATEMENTS[name], type)
     if name.startswith("clock") or name == "__nanosleep":
-        return replace(
-            values.call(f"px.{name.strip('_64')}", type, *map(exact, inputs)), held="int"
-        )
+        function = "px.nanosleep" if name == "__nanosleep" else "px.clock"
+        return replace(values.call(function, type, *map(exact, inputs)), held="int")
     if name.startswith("__syncthreads_"):
         test = values.truth(inputs[0])
         if name.endswith("count"):
             return values.call("px.block.sum", type, held_as(test, INT))
-        return replace(
-            values.call(f"px.block.{'all' if 'and' in name else 'any'}", BOOL, test), type=type
-        )
+        function = "px.block.all" if name.endswith("and") else "px.block.any"
+        return replace(values.call(function, BOOL, test), type=type)
     mask, *rest = inputs
     masks = [] if mask.bounds[0] == UINT.bounds[1] else [f"mask={exact(mask).text}"]
     if name == "__syncwarp":
         return values.call("px.sync_warp", type, *masks)
     if found := re.fullmatch(r"__shfl(\w*)_sync", name):
-        value, lane, width = held_as(rest[0], type), exact(rest[1]), exact(rest[2])
-        if width.bounds == (32, 32):
+        value = held_as(rest[0], type)
+        lane, width = exact(rest[1]), exact(rest[2])
+        if width.bounds == (WARP_SIZE, WARP_SIZE):
             return values.call(f"px.warp.shuffle{found[1]}", type, value, lane, *masks)
         if found[1] == "_xor":
             return values.call("shuffle_xor_within", type, width, value, lane, *masks)
@@ -179,16 +174,16 @@ def _with_pointers(s: Scope, node: Node, name: str, args: list[Node]) -> Value:
     assert isinstance(target, places.Element)
     if name == "__ldg":
         return sized(target.text, node.type, has_effects=target.has_effects)
-    s.has_effects, (kind, _, scope) = True, name.removeprefix("atomic").partition("_")
+    s.has_effects = True
+    kind, _, scope = name.removeprefix("atomic").partition("_")
     given = [operands.value(s, x, node.type) for x in args[1:]]
     inputs: list[Value | str] = list(map(storing.passed, given))
     function = f"px.atomic.{_ATOMICS.get(kind, kind.lower())}"
     if kind in ("Inc", "Dec"):
-        function, inputs = (
-            "atomic_count",
-            [held_as(given[0], UINT), "1" if kind == "Inc" else "-1"],
-        )
-    inputs += [f'scope="{scope}"'] * bool(scope)
+        function = "atomic_count"
+        inputs = [held_as(given[0], UINT), "1" if kind == "Inc" else "-1"]
+    if scope:
+        inputs.append(f'scope="{scope}"')
     index = places.index_of(target)
     return values.call(function, node.type, target.base, index, *inputs, has_effects=True)
 
@@ -199,67 +194,18 @@ def _group(s: Scope, node: Node, callee: Node) -> Value:
     assert callee.parent
     owner = callee.parent if callee.kind == "CXX_METHOD" else callee.arguments[0]
     barrier, rank, size = _GROUPS[owner.type.name.rpartition("::")[2]]
-    if callee.name in ("size", "thread_rank"):
-        if (is_size := callee.name == "size") and size.isdecimal():
+    if callee.name == "thread_rank":
+        return Value(rank, node.type, "int", bounds=(0, MAX_THREADS - 1))
+    if callee.name == "size":
+        if size.isdecimal():
             return values.literal(int(size), node.type)
-        return Value(size if is_size else rank, node.type, "int", bounds=(is_size, 1023 + is_size))
+        return Value(size, node.type, "int", bounds=(1, MAX_THREADS))
     s.has_effects = True
     if callee.name == "sync":
         return sized(barrier, VOID, has_effects=True)
     pairs = zip(node.arguments, callee.arguments, strict=True)
-    inputs = [values.literal(-1, UINT), *(operands.value(s, x, y.type) for x, y in pairs)]
-    result = _together(f"__{callee.name}_sync", node.type, [*inputs, values.literal(32, INT)])
+    given = [operands.value(s, x, y.type) for x, y in pairs]
+    all_lanes = values.literal(-1, UINT)
+    width = values.literal(WARP_SIZE, INT)
+    result = _together(f"__{callee.name}_sync", node.type, [all_lanes, *given, width])
     return replace(result, has_effects=True)
-
-
-def _string(node: Node) -> str:
-    if node.bare.kind != "STRING_LITERAL" or not node.bare.name.startswith('"'):
-        raise Refusal(node, "printf needs literal strings")
-    data = ast.literal_eval("b" + node.bare.name)  # clang escapes all that is not plain ASCII
-    try:
-        return str(data.decode())
-    except UnicodeDecodeError:
-        raise Refusal(node, "printf's text is not UTF-8") from None
-
-
-def _print(s: Scope, node: Node) -> Value:
-    first, *args = node.arguments
-    parts = []
-    for found in _FORMAT.finditer(_string(first)):
-        flags, width, precision, kind = found.groups()
-        if kind not in (None, "%") and (
-            kind not in [*"diuxXofFeEgGcs"] or not args or (precision and kind in "diuxXo")
-        ):
-            raise Refusal(node, f"printf's `{found[0]}` is not supported, or has no argument")
-        if kind in (None, "%", "s"):
-            text = (
-                found[0]
-                if kind is None
-                else "%"
-                if kind == "%"
-                else found[0] % _string(args.pop(0))
-            )
-            parts.append(
-                json.dumps(text, ensure_ascii=False)[1:-1].replace("{", "{{").replace("}", "}}")
-            )
-            continue
-        value = operands.value(s, args.pop(0))
-        if kind == "c" or value.type.is_float != (kind in "fFeEgG"):
-            raise Refusal(node, f"printf's `{found[0]}` cannot take this argument")
-        if value.type.is_integer:
-            value = values.convert(
-                value, CType(f"{'i' if kind in 'di' else 'u'}{max(value.type.bits, 32)}")
-            )
-        value = storing.passed(value) if value.type.is_float else exact(value)
-        value = s.kept(value) if '"' in value.text else value
-        signs = "".join(x for x in "+ #0" if x in flags)
-        spec = "<" * ("-" in flags) + signs + width + (precision or "") + kind.strip("diu")
-        spec = "d" if not spec and value.held == "bool" else spec
-        parts.append(f"{{{value.at(values.OR)}{':' * bool(spec)}{spec}}}")
-    text, s.has_effects = "".join(parts), True
-    has_newline = re.search(r"(?<!\\)(\\\\)*\\n$", text)
-    is_formatted = "{" in text.replace("{{", "")
-    text = text if is_formatted else text.replace("{{", "{").replace("}}", "}")
-    ending = "" if has_newline else ', end=""'
-    s.emit(f'print({"f" * is_formatted}"{text[:-2] if has_newline else text}"{ending})')
-    return values.literal(len(node.arguments) - 1, INT)

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from pyptx.translate import assignments, blocks, operands, places, values
-from pyptx.translate.ctype import LONG, CType, usual
+from pyptx.translate.ctype import INT, LONG, CType, usual
 from pyptx.translate.places import Element, Part, Variable
 from pyptx.translate.scope import Loop, Scope
 from pyptx.translate.syntax import Node, Refusal
@@ -61,10 +61,14 @@ def _exit_unless(s: Scope, test: Node) -> tuple[list[str], Value, list[str]]:
 
 
 def _while(s: Scope, test: Node | None, step: Node | None, body: Node) -> None:
-    head, first = "while True:", list[str]()
+    head = "while True:"
+    first: list[str] = []
     if test and not test.constant:
         lines, value, check = _exit_unless(s, test)
-        head, first = (head, check) if lines else (f"while {value.text}:", [])
+        if lines:
+            first = check
+        else:
+            head = f"while {value.text}:"
     with s.capture() as last:
         if step:
             assignments.discard(s, step)
@@ -96,11 +100,9 @@ def _counter(s: Scope, start: Node) -> tuple[Node, Node] | None:
         and root(x.children[0].operands[0]) == variable.key
     )
     is_local = isinstance(s.places.get(variable.key), Part)
-    return (
-        (variable, start.operands[1])
-        if is_local and inside == s.usage.mentions[variable.key]
-        else None
-    )
+    if is_local and inside == s.usage.mentions[variable.key]:
+        return variable, start.operands[1]
+    return None
 
 
 def _is_steady(s: Scope, node: Node, key: Hashable, body: Usage) -> bool:
@@ -139,15 +141,20 @@ def _is_steady(s: Scope, node: Node, key: Hashable, body: Usage) -> bool:
 
 
 def _counted(s: Scope, node: Node, start: Node, test: Node, step: Node, pragma: str | None) -> bool:
-    test, step, body = test.bare, step.bare, Usage(node.children[-1])
+    """Write the loop as one over a `range`, if it can be. Whether it was."""
+    test, step = test.bare, step.bare
+    body = Usage(node.children[-1])
     if not (counter := _counter(s, start)) or test.operator not in ("<", "<=", ">", ">="):
         return False
-    (variable, first), direction = counter, 1 if "<" in test.operator else -1
-    key, type, bound = variable.key, variable.type, test.operands[1]
+    variable, first = counter
+    key = variable.key
+    type = variable.type
+    bound = test.operands[1]
+    direction = 1 if "<" in test.operator else -1
     steps = ("x++", "++x", "+=") if direction > 0 else ("x--", "--x", "-=")
     if not (
         all(
-            x.is_integer and x.bits >= 32
+            x.is_integer and x.bits >= INT.bits
             for x in (type, bound.type, *(x.type for x in step.operands))
         )
         and step.operator in steps
@@ -169,23 +176,37 @@ def _counted(s: Scope, node: Node, start: Node, test: Node, step: Node, pragma: 
         return False
     old = s.places.get(key)
     name = getattr(old.variable.value, "text", "") if isinstance(old, Part) else ""
-    name = name or s.name("_" * (not body.mentions[key]) + variable.name)
+    if not name:
+        name = s.name(variable.name if body.mentions[key] else f"_{variable.name}")
     low, high, stride = (replace(places.as_index(x), bounds=x.bounds) for x in (low, high, stride))
     bounds = (low.bounds[0], high.bounds[1]) if direction > 0 else (high.bounds[0], low.bounds[1])
     bounds = max(bounds[0], type.bounds[0]), max(min(bounds[1], type.bounds[1]), bounds[0])
     if "=" in test.operator:
         high = places.add("+", high, literal(direction, LONG))
     stride = stride if direction > 0 else values.negation("-", stride)
-    args = [low, high, stride][(low.number == 0 and stride.number == 1) : 3 - (stride.number == 1)]
-    text, held = f"range({', '.join(x.text for x in args)})", "int"
-    if count := re.search(r"#\s*pragma\s+unroll\W*(\d*)", pragma or ""):
-        if count[1] or all(x.held == "constant" for x in args):
-            text = f"px.unroll({text}{f', by={count[1]}' * bool(count[1])})"
-            held = "int" if count[1] else "constant"
+    text, held = _range(low, high, stride, pragma)
     s.places[key] = Part(Variable(Value(name, type, held, bounds=bounds)), type)
     s.block(f"for {name} in {text}:", _body(s, node.children[-1], []))
-    s.places |= {key: old} if old else {}
+    if old:
+        s.places[key] = old
     return True
+
+
+def _range(start: Value, stop: Value, step: Value, pragma: str | None) -> tuple[str, str]:
+    """What the loop goes over, and how its variable is then held."""
+    if step.number != 1:
+        args = [start, stop, step]
+    elif start.number != 0:
+        args = [start, stop]
+    else:
+        args = [stop]
+    text = f"range({', '.join(x.text for x in args)})"
+    unroll = re.search(r"#\s*pragma\s+unroll\W*(\d*)", pragma or "")
+    if unroll and unroll[1]:
+        return f"px.unroll({text}, by={unroll[1]})", "int"
+    if unroll and all(x.held == "constant" for x in args):
+        return f"px.unroll({text})", "constant"
+    return text, "int"
 
 
 def _is_range(

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import pyptx as px
 from pyptx.translate import functions, headers, helpers, templates
 from pyptx.translate.program import Function, Program
+from pyptx.translate.scope import indented
 from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node, Refusal
 
@@ -37,7 +38,8 @@ class Translation(NamedTuple):
 def _comments_above(source: Source, node: Node) -> list[str]:
     if node.is_builtin:
         return []
-    data, lines = source.data(node.file), list[str]()
+    data = source.data(node.file)
+    lines: list[str] = []
     start = data.rfind(b"\n", 0, node.span[0]) + 1
     for comment in reversed(source.comments(node.file)):
         is_alone = not data[data.rfind(b"\n", 0, comment.start) + 1 : comment.start].strip()
@@ -46,17 +48,20 @@ def _comments_above(source: Source, node: Node) -> list[str]:
             and is_alone
             and re.fullmatch(rb"[ \t\r]*\n?[ \t]*", data[comment.end : start])
         ):
-            start, lines = comment.start, [f"# {x}".rstrip() for x in comment.lines] + lines
+            start = comment.start
+            lines = [f"# {x}".rstrip() for x in comment.lines] + lines
     return lines
 
 
 def _comment_beside(source: Source, node: Node) -> str:
+    if node.is_builtin:
+        return ""
     data = source.data(node.file)
-    for comment in source.comments(node.file) if not node.is_builtin else ():
+    for comment in source.comments(node.file):
         if comment.start >= node.span[1] and re.fullmatch(
             rb"[ \t;,]*", data[node.span[1] : comment.start]
         ):
-            return f"  # {' '.join(comment.lines)}" * bool(comment.lines)
+            return f"  # {' '.join(comment.lines)}" if comment.lines else ""
     return ""
 
 
@@ -73,19 +78,17 @@ def _definition(program: Program, node: Node, lines: list[str]) -> str:
 
 
 def _function(source: Source, instances: Sequence[Function]) -> str:
-    first, lines = instances[0], templates.merged(instances)
+    first = instances[0]
     node = first.node.template if first.settings and first.node.template else first.node
-    has_code = any(line.strip() and not line.lstrip().startswith("#") for line in lines)
     head = f"def {first.name}({', '.join(first.parameters)}){first.annotation}:"
     notes = [
-        f"# {x.name}: {text[4:]}"
+        f"# {x.name}: {text.removeprefix('  # ')}"
         for x in first.node.arguments
         if (text := _comment_beside(source, x))
     ]
-    body = [f"    {line}".rstrip() for line in [*notes, *lines, *["pass"] * (not has_code)]]
-    return "\n".join(
-        ["", "", *_comments_above(source, node), *filter(None, [first.decorator]), head, *body]
-    )
+    body = [line.rstrip() for line in indented(notes + templates.merged(instances))]
+    decorators = [first.decorator] if first.decorator else []
+    return "\n".join(["", "", *_comments_above(source, node), *decorators, head, *body])
 
 
 def _words(code: str) -> set[str]:
@@ -104,10 +107,15 @@ def _module(program: Program, kernels: Sequence[Function]) -> str:
     for kernel in kernels:
         visit(kernel, ())
     code = "\n".join(_function(program.source, each) for each in families.values())
-    ordered = sorted(program.definitions.items(), key=lambda x: x[1][1][0].startswith("class "))
-    available = {name: _definition(program, *x) for name, x in ordered}
+    constants: dict[str, str] = {}
+    structs: dict[str, str] = {}
+    for name, (node, lines) in program.definitions.items():
+        group = structs if lines[0].startswith("class ") else constants
+        group[name] = _definition(program, node, lines)
+    available = constants | structs
     available |= {name: f"\n\n{x}" for name, x in _HELPERS.items()}
-    used, pending = set[str](), [code]
+    used: set[str] = set()
+    pending = [code]
     while pending:
         new = _words(pending.pop()) - used
         used |= new
@@ -122,7 +130,8 @@ def _try_out(program: Program, instances: Sequence[Function]) -> None:
     """Raises a Refusal unless pyptx compiles the kernel."""
     first = instances[0]
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "translated.py")).write_text(_module(program, instances), "utf-8")
+        path = Path(folder, "translated.py")
+        path.write_text(_module(program, instances), "utf-8")
         try:
             namespace = runpy.run_path(str(path))
             types: list[Any] = [eval(text, namespace) for text in first.examples]
@@ -150,7 +159,8 @@ def _formatted(code: str) -> str:
     """Only fixes that keep the meaning, NaNs included, are made. Other lints get a `noqa`."""
     fixes = "check --fix --unsafe-fixes --exit-zero --select I,SIM102,SIM103,SIM202,SIM210"
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "translated.py")).write_bytes(code.encode())
+        path = Path(folder, "translated.py")
+        path.write_bytes(code.encode())
         for step in (fixes, "format", "check --add-noqa", "format"):
             command = [sys.executable, "-m", "ruff", *step.split(), "--isolated", path.name]
             result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
@@ -198,17 +208,17 @@ def translate(path: str, options: Sequence[str] = ()) -> Translation:
         and x.file == source.path
         and not (x.has("device") or _is_kernel(source, x))
     ]
-    notes = [f"Host code was skipped: {', '.join(dict.fromkeys(hosts))}."] * bool(hosts)
+    notes = []
+    if hosts:
+        notes.append(f"Host code was skipped: {', '.join(dict.fromkeys(hosts))}.")
     if missing := headers.missed(source):
         notes.append(
             f"These headers were not found, and were taken as empty: {', '.join(missing)}."
         )
-    opening = [
-        x
-        for x in source.comments(source.path)
-        if not source.top
-        or x.end <= min((y.span[0] for y in source.top if y.file == source.path), default=0)
-    ]
+    opening = source.comments(source.path)
+    if source.top:
+        first_code = min((x.span[0] for x in source.top if x.file == source.path), default=0)
+        opening = [x for x in opening if x.end <= first_code]
     code = _module(program, done)
     head = [
         f"# {line}".rstrip()

@@ -36,7 +36,8 @@ class Namespace:
             stem = name = identifier(wanted or node.name)
             count = 1
             while name in self._names.values():
-                name = f"{stem}_{(count := count + 1)}"
+                count += 1
+                name = f"{stem}_{count}"
             self._names[node.key] = name
             self.global_names.add(name)
         return self._names[node.key]

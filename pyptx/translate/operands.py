@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyptx.translate import places, pointers, storing, values
+from pyptx.translate import arrays, places, pointers, storing, values
 from pyptx.translate.ctype import BOOL, INT, CType, is_stateless, promoted, usual
 from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, index_of
 from pyptx.translate.scope import Scope
@@ -78,7 +78,9 @@ def combine(node: Node, symbol: str, a: Value, b: Value) -> Value:
     if symbol in ("<<", ">>"):
         return values.arithmetic(symbol, convert(a, promoted(a.type)), b)
     a, b = (convert(x, usual(a.type, b.type)) for x in (a, b))
-    return (values.comparison if symbol in _COMPARISONS else values.arithmetic)(symbol, a, b)
+    if symbol in _COMPARISONS:
+        return values.comparison(symbol, a, b)
+    return values.arithmetic(symbol, a, b)
 
 
 def zero(s: Scope, node: Node, type: CType) -> Value:
@@ -104,7 +106,7 @@ def _filled(s: Scope, node: Node, type: CType, items: list[Node]) -> Value:
     if type.kind == "array":
         parts = [part(type.target) for _ in range(type.length or 0)]
         parts = [held_as(x, x.type) if x.type.is_number else x for x in parts]
-        return sized(f"({', '.join(x.text for x in parts)}{',' * (len(parts) == 1)})", type)
+        return sized(arrays.tuple_text([x.text for x in parts]), type)
     if type.kind == "struct":
         fields = [storing.passed(part(x.type)) for x in s.program.fields(type, node)]
         return values.call(s.program.type_name(type, node), type, *fields)

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 
 from pyptx.translate import values
-from pyptx.translate.ctype import LONG, CType
+from pyptx.translate.ctype import INT, LONG, CType
 from pyptx.translate.values import Value, arithmetic, exact, literal
 
 ZERO = literal(0, LONG)
@@ -74,7 +74,8 @@ def path_text(path: tuple[str | Value, ...]) -> str:
 
 def as_index(value: Value) -> Value:
     """If unsigned arithmetic on signed numbers had wrapped, the index would be out of bounds."""
-    is_mild = value.type.bits >= 32 and not value.type.is_signed and value.held in ("int", "i64")
+    is_wide_unsigned = value.type.bits >= INT.bits and not value.type.is_signed
+    is_mild = is_wide_unsigned and value.held in ("int", "i64")
     value = value if is_mild else exact(value)
     if value.held in ("u64", "bool"):
         value = values.held_as(value, LONG)
@@ -88,9 +89,11 @@ def add(symbol: str, a: Value, b: Value) -> Value:
     if b.number == 0 or (a.number == 0 and symbol == "+"):
         return a if b.number == 0 else b
     if b.number is not None and b.number < 0:
-        symbol, b = "-" if symbol == "+" else "+", literal(-b.number, LONG)
+        symbol = "-" if symbol == "+" else "+"
+        b = literal(-b.number, LONG)
     if symbol == "+" and b.held != "u32" and re.fullmatch(r"-\w+", b.text):
-        symbol, b = "-", replace(b, text=b.text[1:], bounds=(-b.bounds[1], -b.bounds[0]))
+        symbol = "-"
+        b = replace(b, text=b.text[1:], bounds=(-b.bounds[1], -b.bounds[0]))
     result = arithmetic(symbol, a, b)
     if symbol == "+" and b.level == result.level and b.held == a.held == "int":
         return replace(result, text=f"{a.at(result.level)} + {b.text}")
@@ -106,15 +109,17 @@ def scaled(offset: Value, factor: Value) -> Value:
 
 
 def dereference(pointer: Pointer) -> Element:
-    base, offset, target, is_field, is_steady = vars(pointer).values()
-    return Element(base, (offset,), target, (), is_field, is_steady)
+    return Element(
+        pointer.base, (pointer.offset,), pointer.target, (), pointer.is_field, pointer.is_steady
+    )
 
 
 def address(place: Element) -> Pointer | None:
     """None for an item of an array in a struct."""
     if not all(isinstance(x, str) for x in place.path):
         return None
-    base, (offset, *others) = place.base, place.indices
+    base = place.base
+    offset, *others = place.indices
     for axis, index in enumerate(others, 1):
         length = Value(f"{base}.shape[{axis}]", LONG, "signed", bounds=(0, 1 << 31))
         offset = add("+", scaled(offset, length), index)
@@ -125,7 +130,8 @@ def address(place: Element) -> Pointer | None:
 
 
 def item(array: Place, index: Value) -> Place:
-    index, type = as_index(index), array.type.target
+    index = as_index(index)
+    type = array.type.target
     if isinstance(array, Element) and not array.path:
         return replace(array, indices=(*array.indices, index), type=type)
     return replace(array, path=(*array.path, index), type=type)

@@ -26,12 +26,15 @@ def moved(node: Node, start: Pointer, symbol: str, step: Value) -> Pointer:
 
 def recast(s: Scope, node: Node, source: Pointer, target: CType) -> Pointer:
     old = source.target
-    if target == old or target.kind == "void" or source.base == "None":
-        return source if target.kind == "void" else replace(source, target=target)
+    if target.kind == "void":
+        return source
+    if target == old or source.base == "None":
+        return replace(source, target=target)
     if (source.is_field and old.size != target.size) or "pointer" in (old.kind, target.kind):
         raise Refusal(node, "this pointer cannot be cast to another type")
-    base = source.base + ".reshape(-1)" * (old.kind == "array")
-    name, size = s.program.type_name(target.element, node), target.size
+    base = f"{source.base}.reshape(-1)" if old.kind == "array" else source.base
+    name = s.program.type_name(target.element, node)
+    size = target.size
     if old.element != target.element or target.kind == "array":
         is_whole = old.element.size % size == 0
         base = (
@@ -49,7 +52,8 @@ def recast(s: Scope, node: Node, source: Pointer, target: CType) -> Pointer:
             "/", replace(offset, bounds=(0, offset.bounds[1])), literal(size // old.size, LONG)
         )
     else:
-        base, offset = base.replace(source.base, f"{source.base}[{offset.text}:]", 1), ZERO
+        base = base.replace(source.base, f"{source.base}[{offset.text}:]", 1)
+        offset = ZERO
     return replace(source, base=base, offset=offset, target=target)
 
 
@@ -58,5 +62,6 @@ def whole_array(s: Scope, pointer: Pointer) -> str:
     if pointer.offset.number == 0:
         return pointer.base
     offset = s.once(pointer.offset)
-    s.lines += [f"assert {offset.text} >= 0"] * (offset.bounds[0] < 0)
+    if offset.bounds[0] < 0:
+        s.emit(f"assert {offset.text} >= 0")
     return f"{pointer.base}[{offset.text}:]"

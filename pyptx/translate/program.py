@@ -67,7 +67,8 @@ class Program(Constants, Structs):
 
     def takes_whole_arrays(self, function: Node, number: int) -> bool:
         """Whether every call passes the start of an array, so that no offset is needed."""
-        name, count = function.name, len(function.arguments)
+        name = function.name
+        count = len(function.arguments)
         for owner in (x for x in self.source.top if is_global(x) and name in self.source.words(x)):
             for call in owner.walk():
                 is_call = call.kind == "CALL_EXPR" and name in (
@@ -106,8 +107,8 @@ class Program(Constants, Structs):
             found.node.template or self._has_globals(found)
         ):
             raise Refusal(use, "recursion with templates or shared variables is not supported")
-        for caller in self._open[-1:]:
-            caller.callees.append(found)
+        if self._open:
+            self._open[-1].callees.append(found)
         return found
 
     def _has_globals(self, function: Function) -> bool:
@@ -120,19 +121,18 @@ class Program(Constants, Structs):
     def _translate(self, callee: Node, use: Node) -> None:
         if not (node := callee.definition):
             raise Refusal(use, f"`{callee.name}` is not defined in this file")
-        is_constructor = node.kind == "CONSTRUCTOR" and node.parent
-        result = (
-            node.parent.type
-            if is_constructor and node.parent
-            else from_clang(node.cursor.result_type)
-        )
+        if node.kind == "CONSTRUCTOR" and node.parent:
+            result = node.parent.type
+        else:
+            result = from_clang(node.cursor.result_type)
         family = (
             node.template if node.template and node.template.kind == "FUNCTION_TEMPLATE" else node
         )
         if family is not node and any(family.key == x.family for x in self._open):
             raise Refusal(use, "a template that calls itself is not supported")
-        function = Function(node, self.global_name(family, self._function_name(node)), result)
-        self.functions[callee.key], function.family = function, family.key
+        name = self.global_name(family, self._function_name(node))
+        function = Function(node, name, result, family.key)
+        self.functions[callee.key] = function
         self._open.append(function)
         try:
             self._fill_in(self, function)
@@ -146,14 +146,12 @@ class Program(Constants, Structs):
         if name.startswith("operator"):
             types = [x.type.inner or x.type for x in node.arguments]
             words = [
-                _OPERATORS.get(name[8:].strip(), "operator"),
+                _OPERATORS.get(name.removeprefix("operator").strip(), "operator"),
                 *(x.name or x.kind for x in types),
             ]
             name = "_".join(dict.fromkeys(words))
         if node.kind == "FUNCTION_DECL" or not node.parent:
             return name
-        return (
-            f"make_{name}"
-            if node.kind == "CONSTRUCTOR"
-            else f"{struct_name(node.parent.type)}_{name}"
-        )
+        if node.kind == "CONSTRUCTOR":
+            return f"make_{name}"
+        return f"{struct_name(node.parent.type)}_{name}"

@@ -16,6 +16,13 @@ from pyptx.translate.usage import Usage
 from pyptx.translate.values import ATOM, Value
 
 
+def indented(lines: list[str]) -> list[str]:
+    """As the body of a block, which needs more than comments."""
+    has_code = any(line.strip() and not line.lstrip().startswith("#") for line in lines)
+    body = lines if has_code else [*lines, "pass"]
+    return [f"    {line}" for line in body]
+
+
 class Loop(NamedTuple):
     """What `break` and `continue` mean here."""
 
@@ -59,13 +66,17 @@ class Scope:
     @contextmanager
     def capture(self) -> Iterator[list[str]]:
         """Lines for a place that is not reached just once, in order."""
-        saved, self.lines, self.later = (self.lines, self.later), [], None
+        saved = self.lines, self.later
+        self.lines = []
+        self.later = None
         yield self.lines
         self.lines, self.later = saved
 
     @contextmanager
     def statement(self, node: Node) -> Iterator[None]:
-        saved, self.later, self._statement = (self.later, self._statement), [], node
+        saved = self.later, self._statement
+        self.later = []
+        self._statement = node
         yield
         self.lines += self.later or []
         self.later, self._statement = saved
@@ -81,8 +92,7 @@ class Scope:
         self._live.pop()
 
     def block(self, head: str, lines: list[str]) -> None:
-        has_code = any(line.strip() and not line.lstrip().startswith("#") for line in lines)
-        self.lines += [head, *(f"    {line}" for line in lines + ["pass"] * (not has_code))]
+        self.lines += [head, *indented(lines)]
 
     def name(self, wanted: str, unset: CType | None = None) -> str:
         """A name that is free. One that starts `unset` must not have held another type."""
@@ -93,7 +103,8 @@ class Scope:
             or name in self.program.global_names
             or (unset and self._types.get(name, unset) != unset)
         ):
-            name = f"{stem}_{(count := count + 1)}"
+            count += 1
+            name = f"{stem}_{count}"
         self._live[-1].add(name)
         self._types[name] = unset
         return name
@@ -102,7 +113,8 @@ class Scope:
         """The value as it is now."""
         if value.number is not None:
             return value
-        self.emit(f"{(name := self.name(name))} = {value.text}")
+        name = self.name(name)
+        self.emit(f"{name} = {value.text}")
         return replace(value, text=name, level=ATOM, has_effects=False)
 
     def once(self, value: Value) -> Value:

@@ -48,16 +48,20 @@ def _read(path: str) -> bytes:
 
 
 def _comment_lines(text: str) -> list[str]:
-    is_block = text.startswith("/*")
-    inside = text[2:-2].strip("*!") if is_block else re.sub(r"^//+!?<?", "", text)
-    lines = [re.sub(r"^\s*\*+(?= |$)" if is_block else "^", "", x) for x in inside.splitlines()]
+    if text.startswith("/*"):
+        inside = text[2:-2].strip("*!")
+        lines = [re.sub(r"^\s*\*+(?= |$)", "", x) for x in inside.splitlines()]
+    else:
+        inside = re.sub(r"^//+!?<?", "", text)
+        lines = inside.splitlines()
     lines = ["".join(c for c in x.expandtabs(4).strip() if c.isprintable()) for x in lines]
     return "\n".join(lines).strip("\n").split("\n") if re.search(r"\w", inside) else []
 
 
 class Source:
     def __init__(self, path: str, options: Sequence[str] = ()) -> None:
-        self.path, self._options = f"./{path}" if path.startswith("-") else path, options
+        self.path = f"./{path}" if path.startswith("-") else path
+        self._options = options
         self.missing_headers: list[str] = []
         self._data = {self.path: _read(path) + b"\n\n"}
         self._data[PRELUDE] = Path(__file__).with_name("prelude.h").read_bytes()

@@ -4,18 +4,10 @@ from __future__ import annotations
 
 import re
 
-from pyptx.translate import (
-    assignments,
-    declarations,
-    loops,
-    operands,
-    pointers,
-    storing,
-    values,
-)
+from pyptx.translate import assignments, declarations, loops, operands, pointers, storing, values
 from pyptx.translate.blocks import LOOPS, body, comments_until, jumps
 from pyptx.translate.places import Pointer
-from pyptx.translate.scope import Loop, Scope
+from pyptx.translate.scope import Loop, Scope, indented
 from pyptx.translate.syntax import Node, Refusal, unsupported
 from pyptx.translate.values import exact
 
@@ -85,7 +77,8 @@ def _simple(s: Scope, node: Node) -> None:
 
 
 def _return(s: Scope, node: Node) -> None:
-    type, source = s.result, node.operands[0] if node.operands else None
+    type = s.result
+    source = node.operands[0] if node.operands else None
     if source is None or type.kind == "void":
         for inner in node.operands:
             assignments.discard(s, inner)
@@ -130,8 +123,8 @@ def _cases(node: Node) -> list[tuple[list[Node | None], list[Node]]]:
             label = inner.children[0] if inner.kind == "CASE_STMT" else None
             starts.setdefault(len(sequence), []).append(label)
             inner = inner.children[-1]
-        if nested := next((x for x in _own_labels(inner)), None):
-            raise Refusal(nested, "a case inside another statement is not supported")
+        if nested := _own_labels(inner):
+            raise Refusal(nested[0], "a case inside another statement is not supported")
         sequence += inner.children if inner.kind == "COMPOUND_STMT" else [inner]
     found = []
     for start, labels in starts.items():
@@ -142,15 +135,18 @@ def _cases(node: Node) -> list[tuple[list[Node | None], list[Node]]]:
 
 
 def _own_labels(node: Node) -> list[Node]:
-    if node.kind in _LABELS or node.kind == "SWITCH_STMT" or node.is_expression:
-        return [node] * (node.kind in _LABELS)
+    if node.kind in _LABELS:
+        return [node]
+    if node.kind == "SWITCH_STMT" or node.is_expression:
+        return []
     return [x for inner in node.children for x in _own_labels(inner)]
 
 
 def _switch(s: Scope, node: Node) -> None:
     if len(node.children) != 2:
         raise Refusal(node, "a declaration in a `switch` is not supported")
-    subject, cases = exact(operands.value(s, node.children[0])), _cases(node.children[1])
+    subject = exact(operands.value(s, node.children[0]))
+    cases = _cases(node.children[1])
     needs_loop = any(jumps(x, "BREAK_STMT") for _, run in cases for x in run)
     s.loops.append(Loop(None) if needs_loop or not s.loops else s.loops[-1])
     labels = [
@@ -158,7 +154,8 @@ def _switch(s: Scope, node: Node) -> None:
         for each, _ in cases
     ]
     is_match = all(x is None or x.number is not None for each in labels for x in each)
-    subject = subject if is_match or subject.text.isidentifier() else s.kept(subject, "selector")
+    if not is_match and not subject.text.isidentifier():
+        subject = s.kept(subject, "selector")
     with s.capture() as lines:
         for i, (each, (_, run)) in enumerate(zip(labels, cases, strict=True)):
             texts = [x.at(values.COMPARISON + 1) for x in each if x]
@@ -168,12 +165,13 @@ def _switch(s: Scope, node: Node) -> None:
                 head = f"case {' | '.join(texts)}:"
             else:
                 test = f"== {texts[0]}" if len(texts) == 1 else f"in ({', '.join(texts)})"
-                head = f"{'el' * bool(i)}if {subject.text} {test}:"
+                head = f"{'elif' if i else 'if'} {subject.text} {test}:"
             s.block(head, body(s, run))
     s.loops.pop()
-    with s.capture() as whole:
-        s.block(f"match {subject.text}:", lines) if is_match and lines else whole.extend(lines)
-    s.block(
-        "while True:  # so that `break` leaves the switch", [*whole, "break"]
-    ) if needs_loop else s.lines.extend(whole)
+    if is_match and lines:
+        lines = [f"match {subject.text}:", *indented(lines)]
+    if needs_loop:
+        s.block("while True:  # so that `break` leaves the switch", [*lines, "break"])
+    else:
+        s.lines += lines
     s.cursor = max(s.cursor, node.span[1])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pyptx.translate import values
-from pyptx.translate.ctype import BOOL, INT, LONG, CType
+from pyptx.translate.ctype import BOOL, INT, LONG, PARAMETER_MARK, CType
 from pyptx.translate.syntax import Node
 from pyptx.translate.usage import STEPS
 from pyptx.translate.values import Value, exact, held_as
@@ -16,15 +16,19 @@ from pyptx.translate.values import Value, exact, held_as
 
 def passed(value: Value) -> Value:
     """For a store or an annotated parameter, which convert by themselves."""
-    inner = re.fullmatch(rf"px\.{value.type.kind}\0?\((.*)\)", value.text)
+    inner = re.fullmatch(rf"px\.{value.type.kind}{PARAMETER_MARK}?\((.*)\)", value.text)
     if inner and value.type.is_float and _is_expression(inner[1]):
         return replace(value, text=inner[1], level=values.CHOICE)
     return value if value.held != "constant" or not value.type.is_integer else exact(value)
 
 
+def _parsed(text: str) -> ast.expr:
+    return ast.parse(text.replace(PARAMETER_MARK, ""), mode="eval").body
+
+
 def _is_expression(text: str) -> bool:
     try:
-        ast.parse(text.replace("\0", ""), mode="eval")
+        _parsed(text)
     except SyntaxError:
         return False
     return True
@@ -50,9 +54,10 @@ def assignment(target: str, value: Value) -> str:
     """`x = x + y` becomes `x += y`."""
     found = re.fullmatch(rf"{re.escape(target)} ([-+*/%&|^]|//|<<|>>) (.*)", value.text)
     if found and _is_expression(found[2]):
-        tree = ast.parse(value.text.replace("\0", ""), mode="eval").body
-        whole = ast.parse(target.replace("\0", ""), mode="eval").body
-        if isinstance(tree, ast.BinOp) and ast.dump(tree.left) == ast.dump(whole):
-            is_wrapped = found[2][0] + found[2][-1] == "()" and _is_expression(found[2][1:-1])
-            return f"{target} {found[1]}= {found[2][1:-1] if is_wrapped else found[2]}"
+        symbol, operand = found.groups()
+        tree = _parsed(value.text)
+        if isinstance(tree, ast.BinOp) and ast.dump(tree.left) == ast.dump(_parsed(target)):
+            if operand.startswith("(") and operand.endswith(")") and _is_expression(operand[1:-1]):
+                operand = operand[1:-1]
+            return f"{target} {symbol}= {operand}"
     return f"{target} = {value.text}"

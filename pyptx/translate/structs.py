@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from pyptx.translate import values
-from pyptx.translate.ctype import CType
+from pyptx.translate.ctype import PARAMETER_MARK, CType
 from pyptx.translate.namespace import Namespace, identifier
 from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node, Refusal
@@ -18,13 +18,13 @@ class Structs(Namespace):
 
     def field_name(self, name: str) -> str:
         name = identifier(name).lstrip("_")
-        return name + "_" * (name in ("count", "index"))
+        return f"{name}_" if name in ("count", "index") else name  # a tuple's own methods
 
     def type_name(self, type: CType, use: Node) -> str:
         if type.is_number:
             return values.type_name(type)
         self.fields(type, use)
-        return self.global_name(Node(type.declaration)) + "\0" * type.is_parameter
+        return values.marked(self.global_name(Node(type.declaration)), type)
 
     def fields(self, type: CType, use: Node) -> list[Node]:
         if type.kind != "struct":
@@ -34,7 +34,8 @@ class Structs(Namespace):
         return self._fields[type]
 
     def _struct(self, type: CType, node: Node, use: Node) -> list[Node]:
-        fields, written = node.fields, (node.children or (node.template or node).children)
+        fields = node.fields
+        written = node.children or (node.template or node).children
         odd = ("CXX_BASE_SPECIFIER", "DESTRUCTOR", "UNION_DECL")
         if node.kind == "UNION_DECL" or not fields or any(x.kind in odd for x in written):
             raise Refusal(use, f"`{type.name}` is not a plain struct")
@@ -44,20 +45,25 @@ class Structs(Namespace):
             self.source.require_sound(_only_fields(node, fields))
         name = self.global_name(node, struct_name(type))
         lines = [f"    {self.field_name(x.name)}: {self._field_type(x.type, x)}" for x in fields]
-        end, widest = 0, 1
-        for member in fields:
-            align = _natural_alignment(member.type, self)
-            end, widest = end + -end % align, max(widest, align)
-            if member.cursor.get_field_offsetof() != 8 * end:
-                lines.insert(0, "")
-            end += member.type.size
-        if "" in lines or end + -end % widest != type.size:
+        if not self._has_natural_layout(type, fields):
             raise Refusal(use, f"`{type.name}` has padding that only an alignment attribute gives")
         self.definitions[name] = (
             node,
-            [f"class {name}(NamedTuple):", *(x.replace("\0", "") for x in lines)],
+            [f"class {name}(NamedTuple):", *(x.replace(PARAMETER_MARK, "") for x in lines)],
         )
         return fields
+
+    def _has_natural_layout(self, type: CType, fields: list[Node]) -> bool:
+        end = 0
+        widest = 1
+        for member in fields:
+            align = _natural_alignment(member.type, self)
+            widest = max(widest, align)
+            end += -end % align
+            if member.cursor.get_field_offsetof() != 8 * end:  # it is in bits
+                return False
+            end += member.type.size
+        return end + -end % widest == type.size
 
     def _field_type(self, type: CType, field: Node) -> str:
         if type.kind == "array":

@@ -22,7 +22,7 @@ _INTEGER, _FLOAT = 1, 2  # kinds of evaluated results
 
 
 @cache
-def _function(name: str, result: Any, argument: Any = cindex.Cursor) -> Any:
+def _function(name: str, result: type | None, argument: type = cindex.Cursor) -> Any:
     """One that the Python binding lacks."""
     function = getattr(cindex.conf.lib, f"clang_{name}")
     function.restype, function.argtypes = result, [argument]
@@ -137,9 +137,8 @@ class Node:
         if not self.kind.endswith("OPERATOR") or self.kind == "CONDITIONAL_OPERATOR":
             return ""
         arity, names = ("Unary", _UNARY) if self.kind == "UNARY_OPERATOR" else ("Binary", _BINARY)
-        return names.split()[
-            int(_function(f"getCursor{arity}OperatorKind", ctypes.c_int)(self.cursor))
-        ]
+        number = _function(f"getCursor{arity}OperatorKind", ctypes.c_int)(self.cursor)
+        return names.split()[int(number)]
 
     @property
     def is_invalid(self) -> bool:
@@ -150,10 +149,11 @@ class Node:
         if not (result := _function("Cursor_Evaluate", ctypes.c_void_p)(self.cursor)):
             return None
 
-        def read(name: str, type: Any) -> Any:
-            return _function(f"EvalResult_{name}", type, ctypes.c_void_p)(result)
+        def read(name: str, returns: type | None) -> Any:
+            return _function(f"EvalResult_{name}", returns, ctypes.c_void_p)(result)
 
-        kind, number = read("getKind", ctypes.c_int), None
+        kind = read("getKind", ctypes.c_int)
+        number = None
         if kind == _INTEGER and read("isUnsignedInt", ctypes.c_uint):
             number = read("getAsUnsigned", ctypes.c_ulonglong)
         elif kind == _INTEGER:
@@ -179,7 +179,8 @@ class Node:
     def walk(self) -> Iterator[Node]:
         pending = [self]
         while pending:
-            yield (node := pending.pop())
+            node = pending.pop()
+            yield node
             pending += reversed(node.children)
 
 

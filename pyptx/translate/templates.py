@@ -68,15 +68,39 @@ def _test(
     columns = [list(dict.fromkeys(column)) for column in zip(*rows, strict=True)]
     is_product = len(list(itertools.product(*columns))) == len(set(rows))
     if not is_product:
-        return f"({', '.join(names)}) in ({''.join(f'''({', '.join(x)}), ''' for x in rows)})"
-    tests = [
-        {"True": name, "False": f"not {name}"}.get(column[0], f"{name} == {column[0]}")
-        if len(column) == 1
-        else f"{name} in ({', '.join(column)})"
-        for i, (name, column) in enumerate(zip(names, columns, strict=True))
-        if (any(x[i] not in column for x in others) if others else set(column) != {"True", "False"})
-    ]
+        listed = "".join(f"({', '.join(row)}), " for row in rows)
+        return f"({', '.join(names)}) in ({listed})"
+    tests = []
+    for i, (name, column) in enumerate(zip(names, columns, strict=True)):
+        if others:
+            is_needed = any(row[i] not in column for row in others)
+        else:
+            is_needed = set(column) != {"True", "False"}
+        if is_needed:
+            tests.append(_is_among(name, column))
     return " and ".join(tests)
+
+
+def _is_among(name: str, choices: list[str]) -> str:
+    if choices == ["True"]:
+        return name
+    if choices == ["False"]:
+        return f"not {name}"
+    if len(choices) == 1:
+        return f"{name} == {choices[0]}"
+    return f"{name} in ({', '.join(choices)})"
+
+
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" "))]
+
+
+def _can_merge(versions: Sequence[str]) -> bool:
+    """Whether these versions of one line are equal, or could be the arms of an `if`."""
+    if len(set(versions)) == 1:
+        return True
+    opens_a_block = any(x.partition("  # ")[0].endswith(":") for x in versions)
+    return len(set(map(_indent, versions))) == 1 and not opens_a_block
 
 
 def merged(instances: Sequence[Function]) -> list[str]:
@@ -92,22 +116,15 @@ def merged(instances: Sequence[Function]) -> list[str]:
                 "the template's code depends on its arguments in a way that is not supported",
             )
     lines = []
-    if first.decorator and (test := _test(names, list(bodies), []) if names else ""):
+    if first.decorator and names and (test := _test(names, list(bodies), [])):
         lines.append(f'assert px.static({test}), "it was not translated for these types"')
     texts = list(bodies.values())
-    is_aligned = len({len(x) for x in texts}) == 1 and all(
-        len(set(column)) == 1
-        or (
-            len({len(x) - len(x.lstrip()) for x in column}) == 1
-            and not any(x.partition("  # ")[0].endswith(":") for x in column)
-        )
-        for column in zip(*texts, strict=True)
-    )
-    parts = (
-        [[(x,) for x in column] for column in zip(*texts, strict=True)]
-        if is_aligned
-        else [list(map(tuple, texts))]
-    )
+    is_aligned = len(set(map(len, texts))) == 1 and all(map(_can_merge, zip(*texts, strict=True)))
+    parts: list[list[tuple[str, ...]]]  # for each part of the body, every instance's lines
+    if is_aligned:
+        parts = [[(line,) for line in column] for column in zip(*texts, strict=True)]
+    else:
+        parts = [list(map(tuple, texts))]
     for versions in parts:
         groups: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
         for row, version in zip(bodies, versions, strict=True):
@@ -115,11 +132,12 @@ def merged(instances: Sequence[Function]) -> list[str]:
         if len(groups) == 1:
             lines += versions[0]
             continue
-        indent = re.match(" *", versions[0][0])[0] if is_aligned else ""  # type: ignore[index]
+        indent = _indent(versions[0][0]) if is_aligned else ""
         for i, (version, rows) in enumerate(groups.items()):
             test = _test(names, rows, [x for x in bodies if x not in rows])
-            lines.append(
-                indent + ("else:" if i == len(groups) - 1 else f"{'el' * bool(i)}if {test}:")
-            )
+            if i == len(groups) - 1:
+                lines.append(f"{indent}else:")
+            else:
+                lines.append(f"{indent}{'elif' if i else 'if'} {test}:")
             lines += [f"    {line}" for line in version or ["pass"]]
     return lines

@@ -39,7 +39,8 @@ def sides(node: Node) -> list[Node]:
 
 def receiver(call: Node) -> Node | None:
     """The object of a method's call; the callee itself if that is `this`."""
-    callee, first = call.referenced, call.operands[0].bare if call.operands else None
+    callee = call.referenced
+    first = call.operands[0].bare if call.operands else None
     if not (first and callee and callee.kind in ("CXX_METHOD", "CONVERSION_FUNCTION")):
         return None
     if callee.cursor.is_static_method():
@@ -90,10 +91,12 @@ class Usage:
             self.mentions[node.referenced.key] += 1
         elif is_assignment(node) or node.operator in STEPS:
             target = sides(node)[0]
-            self.assigned[key := root(target)].append(node)
+            key = root(target)
+            self.assigned[key].append(node)
             is_indexed = any(x.kind == "ARRAY_SUBSCRIPT_EXPR" for x in _steps_to(target))
             self.writes_memory |= key is None or is_indexed
-            self.boxed.update([key] * is_indexed)
+            if is_indexed:
+                self.boxed.add(key)
         elif node.kind == "UNARY_OPERATOR" and node.operator == "&":
             self.boxed.add(root(node.operands[0]))
         elif node.kind == "VAR_DECL" and node.type.kind == "reference" and node.initializer:
@@ -101,7 +104,8 @@ class Usage:
         elif node.kind == "ARRAY_SUBSCRIPT_EXPR":
             self._subscripted.add(id(node.operands[0].bare))
         elif node.kind == "MEMBER_REF_EXPR" and node.type.kind == "array":
-            self.boxed.update([root(node)] * (id(node) not in self._subscripted))
+            if id(node) not in self._subscripted:
+                self.boxed.add(root(node))
         elif node.kind == "CALL_EXPR" and (callee := node.referenced):
             self._note_call(node, callee)
 
@@ -112,12 +116,13 @@ class Usage:
         if callee.is_builtin or not callee.kind.endswith(("_DECL", "METHOD", "CONSTRUCTOR")):
             return
         for parameter, argument in zip(callee.arguments[::-1], call.arguments[::-1], strict=False):
-            self.boxed.update([root(argument)] * by_reference(callee, parameter))
+            if by_reference(callee, parameter):
+                self.boxed.add(root(argument))
         if (owner := receiver(call)) and by_reference(callee, None):
-            is_this = owner.bare.kind == "CXX_THIS_EXPR" or owner.type.kind == "other"
-            self.boxed.add(
-                THIS if is_this else root(owner) if owner.type.kind == "struct" else None
-            )
+            if owner.bare.kind == "CXX_THIS_EXPR" or owner.type.kind == "other":
+                self.boxed.add(THIS)
+            else:
+                self.boxed.add(root(owner) if owner.type.kind == "struct" else None)
 
 
 def _steps_to(node: Node) -> Iterator[Node]:

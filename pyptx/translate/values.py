@@ -14,8 +14,9 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pyptx.translate.ctype import BOOL, INT, LONG, CType
+from pyptx.translate.ctype import BOOL, INT, LONG, PARAMETER_MARK, CType
 
+# How tightly Python's operators bind.
 CHOICE, OR, AND, NOT, COMPARISON, UNARY, ATOM = 0, 1, 2, 3, 4, 11, 13
 LEVELS = {"|": 5, "^": 6, "&": 7, "<<": 8, ">>": 8, "+": 9, "-": 9, "*": 10, "/": 10, "%": 10}
 _EXACT: dict[str, Callable[[int, int], int]] = {
@@ -24,6 +25,9 @@ _EXACT: dict[str, Callable[[int, int], int]] = {
     "*": operator.mul,
 }
 _SMALL = ("bool", "i8", "u8", "i16", "u16")
+_MOST_DIGITS = 17  # that tell all floats apart
+_LEAST_MASK = 0xFFFFFF00  # from here on, a number reads better in hexadecimal
+_EXACT_IN_FLOATS = 2048  # every float type has all the integers below this
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,18 @@ def literal(number: float, type: CType, is_hex: bool = False) -> Value:
     level = UNARY if math.copysign(1, number) < 0 else ATOM
     if type.is_float:
         number = _rounded(number, type)
-        short = (float(f"{number:.{digits}g}") for digits in range(1, 18))
+        short = (float(f"{number:.{digits}g}") for digits in range(1, _MOST_DIGITS + 1))
         text = repr(next((x for x in short if _rounded(x, type) == number), number))
         text = text.replace("inf", "math.inf").replace("nan", "math.nan")
         return Value(text, type, "constant", level, number=number)
     number = type.wrap(int(number))
-    is_hex = number > 9 and (is_hex or number >= 0xFFFFFF00 or number == INT.bounds[1])
-    text = str(bool(number)) if type == BOOL else f"0x{number:X}" if is_hex else str(number)
+    is_hex = number > 9 and (is_hex or number >= _LEAST_MASK or number == INT.bounds[1])
+    if type == BOOL:
+        text = str(bool(number))
+    elif is_hex:
+        text = f"0x{number:X}"
+    else:
+        text = str(number)
     return Value(
         text, type, "constant", UNARY if number < 0 else ATOM, (number, number), number=number
     )
@@ -83,9 +92,13 @@ def call(name: str, type: CType, *args: Value | str, has_effects: bool = False) 
     )
 
 
-def type_name(type: CType) -> str:
+def marked(name: str, type: CType) -> str:
     """A template's parameter is marked, for the function that is being written to name it."""
-    return f"px.{type.kind}" + "\0" * type.is_parameter
+    return name + PARAMETER_MARK if type.is_parameter else name
+
+
+def type_name(type: CType) -> str:
+    return marked(f"px.{type.kind}", type)
 
 
 def held_as(value: Value, type: CType) -> Value:
@@ -106,10 +119,10 @@ def exact(value: Value) -> Value:
 
 def truth(value: Value) -> Value:
     """As a bool, where Python's own truth would not do."""
-    if value.held == "bool" or value.number is not None:
-        return (
-            replace(value, type=BOOL) if value.number is None else literal(value.number != 0, BOOL)
-        )
+    if value.number is not None:
+        return literal(value.number != 0, BOOL)
+    if value.held == "bool":
+        return replace(value, type=BOOL)
     return sized(f"{exact(value).at(COMPARISON + 1)} != 0", BOOL, COMPARISON, value.has_effects)
 
 
@@ -121,7 +134,7 @@ def convert(value: Value, type: CType) -> Value:
         return truth(value)
     if value.number is not None and math.isfinite(value.number):
         if not (source.is_float and type.is_integer) or is_within((int(value.number),) * 2, type):
-            is_plain = source.is_integer and abs(value.number) < 2048 and source != BOOL
+            is_plain = source.is_integer and abs(value.number) < _EXACT_IN_FLOATS and source != BOOL
             result = literal(value.number, type, "x" in value.text)
             return replace(result, text=value.text) if is_plain and type.is_float else result
     if source.is_integer and type.is_integer:
@@ -145,7 +158,7 @@ def _integers(a: Value, b: Value, type: CType) -> tuple[Value, Value, str]:
     kinds = {a.held, b.held}
     if kinds == {"constant"}:
         return a, b, "constant"
-    is_huge = any(x.held == "constant" and x.bounds[1] >= 1 << 31 for x in (a, b))
+    is_huge = any(x.held == "constant" and x.bounds[1] > INT.bounds[1] for x in (a, b))
     if not type.is_signed and (type.kind in kinds or is_huge or not kinds & {"int", "i64"}):
 
         def adopts(x: Value) -> bool:
@@ -167,11 +180,14 @@ def _integers(a: Value, b: Value, type: CType) -> tuple[Value, Value, str]:
     if wide == LONG or (kinds & {*_SMALL} and "i32" not in {a.held, b.held}):
         is_second = a.held == "constant" or (b.held in _SMALL and a.held not in _SMALL)
         a, b = (a, held_as(b, wide)) if is_second else (held_as(a, wide), b)
-    return a, b, "i64" if wide == LONG else "signed" if "signed" in (a.held, b.held) else "i32"
+    if wide == LONG:
+        return a, b, "i64"
+    return a, b, "signed" if "signed" in (a.held, b.held) else "i32"
 
 
 def _joined(symbol: str, a: Value, b: Value, held: str, bounds: tuple[int, int]) -> Value:
-    level, type = LEVELS[symbol[0] if symbol == "//" else symbol], a.type
+    type = a.type
+    level = LEVELS["/" if symbol == "//" else symbol]
     is_bitwise = level < LEVELS["+"]  # Python's order is C's, but few readers know either
     left = a.at(UNARY if is_bitwise and a.level != level else level)
     text = f"{left} {symbol} {b.at(UNARY if is_bitwise else level + 1)}"
@@ -184,7 +200,8 @@ def _joined(symbol: str, a: Value, b: Value, held: str, bounds: tuple[int, int])
 
 
 def _shift(symbol: str, a: Value, b: Value) -> Value:
-    type, b = a.type, exact(b)
+    type = a.type
+    b = exact(b)
     least, most = (min(max(x, 0), type.bits) for x in b.bounds)
     if symbol == ">>":
         a = exact(a)
@@ -194,6 +211,11 @@ def _shift(symbol: str, a: Value, b: Value) -> Value:
     if not (is_within(bounds, type) and (a.held == "int" or a.held == b.held == "constant")):
         a = held_as(a, type)
     return _joined(symbol, a, b, a.held, bounds)
+
+
+def _is_wide_enough(value: Value, type: CType) -> bool:
+    """Whether it is held as a signed number that has at least the bits of `type`."""
+    return value.held in ("constant", "int", "i64") or (value.held == "signed" and type == INT)
 
 
 def arithmetic(symbol: str, a: Value, b: Value) -> Value:
@@ -206,28 +228,26 @@ def arithmetic(symbol: str, a: Value, b: Value) -> Value:
     if type.is_signed or symbol in "/%":
         a, b = exact(a), exact(b)
     if symbol in "/%" and min(a.bounds[0], b.bounds[0]) < 0:
-        a, b = (
-            x
-            if x.held in ("constant", "int", "i64", "signed" * (type == INT))
-            else held_as(x, type)
-            for x in (a, b)
-        )
+        a, b = (x if _is_wide_enough(x, type) else held_as(x, type) for x in (a, b))
         name = "c_div" if symbol == "/" else "c_rem"
-        return call(name, type, a, b, *["px.i64", "px.u64"] * (type.bits == 64))
+        types = ["px.i64", "px.u64"] if type.bits == 64 else []
+        return call(name, type, a, b, *types)
     a, b, held = _integers(a, b, type)
     (low, high), (least, most) = a.bounds, b.bounds
     if symbol in _EXACT:
         corners = list(itertools.starmap(_EXACT[symbol], itertools.product(a.bounds, b.bounds)))
         return _joined(symbol, a, b, held, (min(corners), max(corners)))
     if symbol in "/%":
-        bounds = 0, high // max(least, 1) if symbol == "/" else min(high, max(most - 1, 0))
-        return _joined(symbol.replace("/", "//"), a, b, held, bounds)
+        if symbol == "/":
+            return _joined("//", a, b, held, (0, high // max(least, 1)))
+        return _joined("%", a, b, held, (0, min(high, max(most - 1, 0))))
     if symbol == "&" and max(low, least) >= 0:
         return _joined(
             symbol, a, b, held, (0, min(x[1] for x in (a.bounds, b.bounds) if x[0] >= 0))
         )
     reach = 1 << max(~low, high, ~least, most, 0).bit_length()
-    return _joined(symbol, a, b, held, (-reach * (min(low, least) < 0), reach - 1))
+    lowest = -reach if min(low, least) < 0 else 0
+    return _joined(symbol, a, b, held, (lowest, reach - 1))
 
 
 def negation(symbol: str, value: Value) -> Value:
@@ -237,13 +257,16 @@ def negation(symbol: str, value: Value) -> Value:
         number = -value.number if symbol == "-" else ~int(value.number)
         if symbol == "-" or not type.is_signed:
             return literal(number, type, symbol == "~")
-    if value.held not in (type.kind, "constant", "int", "i64", "signed" if type == INT else ""):
+    if value.held != type.kind and not _is_wide_enough(value, type):
         value = held_as(value, type)
-    low, high = (-x - (symbol == "~") for x in reversed(value.bounds))
-    if value.held[0] == "u" or (type.is_signed and is_within(value.bounds, type)):
-        low, high = (
-            (max(low, type.bounds[0]), min(high, type.bounds[1])) if type.is_signed else type.bounds
-        )
+    low, high = -value.bounds[1], -value.bounds[0]
+    if symbol == "~":
+        low, high = low - 1, high - 1
+    is_held_unsigned = value.held[0] == "u"
+    if type.is_signed and (is_held_unsigned or is_within(value.bounds, type)):
+        low, high = max(low, type.bounds[0]), min(high, type.bounds[1])
+    elif is_held_unsigned:
+        low, high = type.bounds
     text = symbol + value.at(UNARY + 1)
     return Value(text, type, value.held, UNARY, (low, high), value.has_effects)
 
@@ -259,7 +282,8 @@ def alike(a: Value, b: Value) -> tuple[Value, Value]:
     type = a.type
     if not type.is_number:
         return a, b
-    a, b, signed = exact(a), exact(b), ("constant", "int", "i32", "signed")
+    a, b = exact(a), exact(b)
+    signed = ("constant", "int", "i32", "signed")
     bounds = min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
     if (
         type.is_integer
@@ -270,6 +294,7 @@ def alike(a: Value, b: Value) -> tuple[Value, Value]:
     ):
         held = a.held if a.held == b.held != "constant" else "signed"
     else:
-        held, is_adopted = type.kind, type.kind in (a.held, b.held) or type == BOOL
+        held = type.kind
+        is_adopted = type.kind in (a.held, b.held) or type == BOOL
         a, b = (x if x.held == "constant" and is_adopted else held_as(x, type) for x in (a, b))
     return replace(a, held=held, bounds=bounds), replace(b, held=held, bounds=bounds)

@@ -1,0 +1,87 @@
+"""`printf`, which becomes `print` of a formatted string."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+
+from pyptx.translate import operands, storing, values
+from pyptx.translate.ctype import INT, CType
+from pyptx.translate.scope import Scope
+from pyptx.translate.syntax import Node, Refusal
+from pyptx.translate.values import Value, exact
+
+# A conversion, with its flags, width, precision and kind; or else a run of plain text.
+_PIECE = re.compile(r"%([-+ #0]*)(\d*)(\.\d+)?(?:hh?|ll?|z)?(.?)|[^%]+", re.S)
+_INTEGERS = tuple("diuxXo")
+_FLOATS = tuple("fFeEgG")
+
+
+def _string(node: Node) -> str:
+    if node.bare.kind != "STRING_LITERAL" or not node.bare.name.startswith('"'):
+        raise Refusal(node, "printf needs literal strings")
+    data = ast.literal_eval("b" + node.bare.name)  # clang escapes all that is not plain ASCII
+    try:
+        return str(data.decode())
+    except UnicodeDecodeError:
+        raise Refusal(node, "printf's text is not UTF-8") from None
+
+
+def _escaped(text: str) -> str:
+    """For the inside of an f-string."""
+    quoted = json.dumps(text, ensure_ascii=False)
+    return quoted[1:-1].replace("{", "{{").replace("}", "}}")
+
+
+def _field(s: Scope, node: Node, conversion: re.Match[str], argument: Node) -> str:
+    """The braces that format a number."""
+    flags, width, precision, kind = conversion.groups()
+    value = operands.value(s, argument)
+    if kind == "c" or value.type.is_float != (kind in _FLOATS):
+        raise Refusal(node, f"printf's `{conversion[0]}` cannot take this argument")
+    if value.type.is_integer:
+        sign = "i" if kind in "di" else "u"
+        value = values.convert(value, CType(f"{sign}{max(value.type.bits, INT.bits)}"))
+    value = storing.passed(value) if value.type.is_float else exact(value)
+    if '"' in value.text:  # it would end the string
+        value = s.kept(value)
+    alignment = "<" if "-" in flags else ""
+    signs = "".join(x for x in "+ #0" if x in flags)
+    spec = alignment + signs + width + (precision or "") + kind.strip("diu")
+    if not spec and value.held == "bool":
+        spec = "d"
+    text = value.at(values.OR)
+    return f"{{{text}:{spec}}}" if spec else f"{{{text}}}"
+
+
+def _piece(s: Scope, node: Node, found: re.Match[str], args: list[Node]) -> str:
+    """Takes its argument, if it has one, from `args`."""
+    _, _, precision, kind = found.groups()
+    if kind is None:
+        return _escaped(found[0])
+    if kind == "%":
+        return "%"
+    is_known = kind in (*_INTEGERS, *_FLOATS, "c", "s")
+    if not is_known or not args or (precision and kind in _INTEGERS):
+        raise Refusal(node, f"printf's `{found[0]}` is not supported, or has no argument")
+    if kind == "s":
+        return _escaped(found[0] % _string(args.pop(0)))
+    return _field(s, node, found, args.pop(0))
+
+
+def printf(s: Scope, node: Node) -> Value:
+    first, *args = node.arguments
+    text = "".join([_piece(s, node, found, args) for found in _PIECE.finditer(_string(first))])
+    if re.search(r"(?<!\\)(\\\\)*\\n$", text):
+        text = text.removesuffix("\\n")
+        ending = ""
+    else:
+        ending = ', end=""'
+    if "{" in text.replace("{{", ""):
+        s.emit(f'print(f"{text}"{ending})')
+    else:
+        text = text.replace("{{", "{").replace("}}", "}")
+        s.emit(f'print("{text}"{ending})')
+    s.has_effects = True
+    return values.literal(len(node.arguments) - 1, INT)
