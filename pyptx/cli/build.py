@@ -32,7 +32,8 @@ def run(args: Namespace) -> None:
     platforms = [
         CudaPlatform(x) for x in sorted(wanted, key=lambda x: (architectures.capability(x), x))
     ]
-    module, examples = kernels.load(args.file), dict[str, list[building.Example]]()
+    module = kernels.load(args.file)
+    examples: dict[str, list[building.Example]] = {}
     for text in args.kernel or kernels.kernels_in(module):
         name, kernel, example = kernels.find(module, text)
         try:

@@ -7,13 +7,16 @@ from argparse import Namespace
 from pyptx.errors import Error
 from pyptx.runtime.support import store
 
+_MIB = 1 << 20
+
 
 def _amount(entries: list[tuple[int, int, str]]) -> str:
-    return f"{len(entries)} entries, {sum(size for _, size, _ in entries) / (1 << 20):.1f} MiB"
+    nbytes = sum(size for _, size, _ in entries)
+    return f"{len(entries)} entries, {nbytes / _MIB:.1f} MiB"
 
 
 def summary() -> str:
-    limit = f"of at most {store.limit() / (1 << 20):.0f} MiB" if store.limit() else "and turned off"
+    limit = f"of at most {store.limit() / _MIB:.0f} MiB" if store.limit() else "and turned off"
     return f"{store.folder()}: {_amount(store.entries(store.folder()))} {limit}"
 
 

@@ -17,6 +17,8 @@ from pyptx.driver import api, tools
 from pyptx.ir.digest import digest
 from pyptx.runtime.support import store
 
+_PROBE_THREADS = 64
+
 
 @px.kernel
 def _probe(out: Any) -> None:
@@ -52,11 +54,13 @@ def _tool(name: str) -> str:
 
 
 def _driver() -> str:
-    return f"CUDA {api.version() // 1000}.{api.version() % 1000 // 10}, {api.device_count()} GPU(s)"
+    major, minor = api.release()
+    return f"CUDA {major}.{minor}, {api.device_count()} GPU(s)"
 
 
 def _cache() -> str:
-    store.write("parts", name := digest("doctor"), b"probe")
+    name = digest("doctor")
+    store.write("parts", name, b"probe")
     if store.limit() and store.read("parts", name) is None:
         problem = f"{store.folder()} cannot be used, so every process compiles anew"
         raise px.Error(problem, "set PYPTX_CACHE_DIR to a folder that only you can write")
@@ -65,8 +69,9 @@ def _cache() -> str:
 
 def _device(name: str) -> str:
     with px.Device(name) as device:
-        _probe[1, 64](out := px.zeros(64, px.f32))
-        if (out.numpy() != 64).any():
+        out = px.zeros(_PROBE_THREADS, px.f32)
+        _probe[1, _PROBE_THREADS](out)
+        if (out.numpy() != _PROBE_THREADS).any():
             raise px.Error("a test kernel gave a wrong answer", "please report this")
         return f"{device.name}, {device.arch}: a test kernel ran"
 
@@ -100,4 +105,4 @@ def run(args: Namespace) -> int:
     devices = ["cpu", *(f"cuda:{i}" for i in range(api.device_count() if has_gpu else 0))]
     needed += [_report(name, partial(_device, name), True) for name in devices]
     _report("webgpu", partial(_device, "webgpu"), False)
-    return int(not all(needed))
+    return 0 if all(needed) else 1

@@ -47,10 +47,10 @@ def kernels_in(module: ModuleType) -> dict[str, Kernel]:
 
 
 def annotated(kernel: Kernel) -> Example:
-    parameters, types = jit_of(kernel).parameters, {}
-    for name, declared in inspect.signature(
-        jit_of(kernel).function, follow_wrapped=False
-    ).parameters.items():
+    jit = jit_of(kernel)
+    parameters = jit.parameters
+    types = {}
+    for name, declared in inspect.signature(jit.function, follow_wrapped=False).parameters.items():
         annotation = parameters.annotation(name)
         is_type = annotation not in (None, Any) and not isinstance(annotation, ConstAnnotation)
         if not is_type and declared.default is declared.empty:
@@ -58,7 +58,7 @@ def annotated(kernel: Kernel) -> Example:
             raise Error(f"parameter `{name}` of {kernel.__name__} has no type or value", hint)
         types[name] = annotation if is_type else declared.default
     leading = tuple(types.pop(x) for x in parameters.names[: parameters.code.co_posonlyargcount])
-    return jit_of(kernel).specialize(leading, types, 1, False)
+    return jit.specialize(leading, types, cluster=1, cooperative=False)
 
 
 def find(module: ModuleType, text: str) -> tuple[str, Kernel, Example | None]:

@@ -18,7 +18,8 @@ def run(args: Namespace) -> int:
     output = args.output and Path(args.output)
     if output and output.exists() and (not args.force or output.samefile(args.file)):
         raise Error(f"{output} exists", "choose another name, or pass --force to replace it")
-    options = [f"-{flag}{x}" for flag in "DI" for x in getattr(args, flag) or ()]
+    options = [f"-D{macro}" for macro in args.D or ()]
+    options += [f"-I{folder}" for folder in args.I or ()]
     result = translate(args.file, options)
     for line in (*result.notes, *result.refusals):
         print(line, file=sys.stderr)
@@ -29,4 +30,4 @@ def run(args: Namespace) -> int:
         write_whole(output, result.text.encode())
     else:
         sys.stdout.buffer.write(result.text.encode())
-    return int(bool(result.refusals))
+    return 1 if result.refusals else 0

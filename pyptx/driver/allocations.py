@@ -15,6 +15,7 @@ from pyptx.errors import Error, OutOfMemoryError
 _PORTABLE_AND_MAPPED = 3
 _ATTACH_GLOBAL = _LAZY_PEER_ACCESS = 1
 _IPC_HANDLE_BYTES = 64
+_MAX_BYTES = (1 << 62) - 1
 _HOST = -1  # where a GPU's number is expected
 ADVICE = ("read_mostly", "preferred_location", "accessed_by")
 
@@ -31,7 +32,7 @@ class _Unpooled(Memory):
 
 
 def _allocate(context: Context, name: str, nbytes: int, *flags: int) -> int:
-    if nbytes >> 62:
+    if not 0 <= nbytes <= _MAX_BYTES:
         raise OutOfMemoryError(f"cannot allocate {nbytes} bytes", "use smaller arrays")
     try:
         return int(context.call(name, max(nbytes, 1), *flags))
@@ -117,10 +118,8 @@ def open_shared(context: Context, exported: bytes, nbytes: int) -> Memory:
 
 def is_pinned(context: Context, address: int) -> bool:
     """Whether a copy reads or writes this host address after the call has returned."""
-    kind, found = (
-        api.enum("CUpointer_attribute", "CU_POINTER_ATTRIBUTE_MEMORY_TYPE"),
-        ctypes.c_uint(),
-    )
+    kind = api.enum("CUpointer_attribute", "CU_POINTER_ATTRIBUTE_MEMORY_TYPE")
+    found = ctypes.c_uint()
     context.call(
         "cuPointerGetAttributes_raw",
         1,

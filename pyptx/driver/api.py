@@ -17,8 +17,7 @@ NOT_READY = 600
 _FATAL = frozenset({214, 700, 702, 710, 714, 715, 716, 717, 718, 719})
 _LOST_HINT = (
     "the CUDA context is lost, so this process cannot use the GPU again. The fault may come from "
-    "an "
-    "earlier launch: run with CUDA_LAUNCH_BLOCKING=1 to see which, and under compute-sanitizer "
+    "an earlier launch: run with CUDA_LAUNCH_BLOCKING=1 to see which, and under compute-sanitizer "
     "with PYPTX_LINEINFO=1 to find the line"
 )
 _UNSUPPORTED_PTX = 222
@@ -32,19 +31,20 @@ LATER_FUNCTIONS = {
     "need NVIDIA driver 550 or later"
 }
 
-_library: Any = None
+_library: direct.Library | None = None
 _functions: dict[str, Callable[..., tuple[Any, ...]]] = {}
 _failure: DriverError | None = None
 _lock = threading.RLock()
 
 
-def _started() -> Any:
+def _started() -> direct.Library:
     global _library, _failure
     with _lock:
         if _library is None and _failure is None:
             try:
                 library = direct.Library()
-                if (status := library.function("cuInit")(0)[0]) == _NO_DEVICE:
+                (status,) = library.function("cuInit")(0)
+                if status == _NO_DEVICE:
                     raise DriverError("the NVIDIA driver sees no GPU", "check CUDA_VISIBLE_DEVICES")
                 if status:
                     raise DriverError(
@@ -55,6 +55,7 @@ def _started() -> Any:
                 _failure = error
         if _failure:
             raise DriverError(_failure.message, _failure.hint)
+        assert _library
         return _library
 
 
@@ -113,7 +114,8 @@ def call(name: str, *args: Any) -> Any:
 
 
 def failure(name: str, status: Any) -> DriverError:
-    name, status = name.removesuffix("_raw"), bindings().CUresult(status)
+    name = name.removesuffix("_raw")
+    status = bindings().CUresult(status)
     text = (attempt("cuGetErrorString", status)[1] or b"unknown error").decode()
     message = f"{name} failed: {text} ({getattr(status, 'name', status)})"
     if status == _OUT_OF_MEMORY:
@@ -136,12 +138,18 @@ def structure(kind: str, **fields: Any) -> Any:
 
 def address_of(name: str) -> int:
     """The C function, for callers that are not Python."""
-    return int(_started().address_of(name))
+    return _started().address_of(name)
 
 
 def version() -> int:
     """The newest CUDA release that the driver supports, as 1000 * major + 10 * minor."""
     return int(call("cuDriverGetVersion"))
+
+
+def release() -> tuple[int, int]:
+    """`version()`, as its major and minor numbers."""
+    major, rest = divmod(version(), 1000)
+    return major, rest // 10
 
 
 def device_count() -> int:

@@ -12,6 +12,7 @@ from pyptx.driver.stream import Stream
 from pyptx.errors import DriverError
 
 _ALREADY_ENABLED = 704
+_NAME_BYTES = 256
 _contexts: dict[int, Context] = {}
 _lock = threading.RLock()
 
@@ -51,14 +52,15 @@ class Context:
 
     @cached_property
     def name(self) -> str:
-        return str(api.call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode())
+        padded: bytes = api.call("cuDeviceGetName", _NAME_BYTES, self._device)
+        return padded.partition(b"\0")[0].decode()
 
     @cached_property
     def capability(self) -> int:
         """90 for compute capability 9.0."""
-        return 10 * self.attribute("compute_capability_major") + self.attribute(
-            "compute_capability_minor"
-        )
+        major = self.attribute("compute_capability_major")
+        minor = self.attribute("compute_capability_minor")
+        return 10 * major + minor
 
     def attribute(self, name: str) -> int:
         """`CU_DEVICE_ATTRIBUTE_<NAME>`, as in `attribute("multiprocessor_count")`."""

@@ -24,13 +24,13 @@ def copy_box(
 ) -> None:
     settings = api.structure("CUDA_MEMCPY3D", WidthInBytes=width_bytes, Height=height, Depth=depth)
     for prefix, side in (("dst", target), ("src", source)):
-        kind = api.enum(
-            "CUmemorytype", f"CU_MEMORYTYPE_{'UNIFIED' if side.array is None else 'ARRAY'}"
-        )
-        fields = {"Device": side.address, "Pitch": side.pitch, "Height": side.rows}
-        for name, value in {
-            "MemoryType": kind,
-            **(fields if side.array is None else {"Array": side.array}),
-        }.items():
+        if side.array is None:
+            kind = "CU_MEMORYTYPE_UNIFIED"
+            fields = {"Device": side.address, "Pitch": side.pitch, "Height": side.rows}
+        else:
+            kind = "CU_MEMORYTYPE_ARRAY"
+            fields = {"Array": side.array}
+        setattr(settings, f"{prefix}MemoryType", api.enum("CUmemorytype", kind))
+        for name, value in fields.items():
             setattr(settings, prefix + name, value)
     stream.context.call("cuMemcpy3DAsync", settings, stream.handle)

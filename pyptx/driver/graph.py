@@ -11,7 +11,8 @@ from typing import Any
 from pyptx.driver import api
 from pyptx.driver.memory import Memory
 from pyptx.driver.module import Extent, Function, ParameterBlock
-from pyptx.driver.resource import Resource, cleanup, closed_error
+from pyptx.driver.protocols import Gpu
+from pyptx.driver.resource import Resource, cleanup
 from pyptx.driver.stream import Stream
 from pyptx.errors import DriverError
 
@@ -19,7 +20,7 @@ _CAPTURE_HINT = "nothing may wait for the GPU, or use the default stream, while 
 
 
 def _destroy(
-    context: Any, handles: list[Any], kept: list[object], streams: dict[int, Stream], _: int
+    context: Gpu, handles: list[Any], kept: list[object], streams: dict[int, Stream], _: int
 ) -> None:
     for stream in streams.values():
         stream.keep(list(kept))
@@ -36,7 +37,7 @@ class Graph(Resource):
     def __init__(self, stream: Stream) -> None:
         self._origin = stream
         self._members = [stream]
-        self._handles: list[Any] = []
+        self._handles: list[Any] = []  # the graph, and then its executable form
         self._kept: list[object] = []
         self._memories: Counter[Memory] = Counter()
         self._launched_on: dict[int, Stream] = {}
@@ -81,7 +82,8 @@ class Graph(Resource):
         return int(nodes[0])
 
     def finish(self) -> None:
-        members, self._members = self._members, []
+        members = self._members
+        self._members = []
         try:
             for stream in members[1:]:  # a branch that was not joined ends with the graph
                 self.context.attempt(
@@ -101,18 +103,18 @@ class Graph(Resource):
         self._handles.append(self.context.call("cuGraphInstantiate", graph, 0))
 
     def launch(self, stream: Stream) -> None:
-        if not self._finalizer.alive:
-            raise closed_error("Graph")
+        self._require_open()
         if self._ready_on.get(stream.handle) != Memory.closings:
             closings = Memory.closings
             for memory in list(self._memories):
                 memory.use_on(stream)
-            self._launched_on[stream.handle], self._ready_on[stream.handle] = stream, closings
+            self._launched_on[stream.handle] = stream
+            self._ready_on[stream.handle] = closings
         self.context.call("cuGraphLaunch", self._handles[1], stream.handle)
 
     def update(
         self,
-        node: Any,
+        node: int,
         function: Function,
         grid: Extent,
         block: Extent,
@@ -129,9 +131,8 @@ class Graph(Resource):
         )
         settings.gridDimX, settings.gridDimY, settings.gridDimZ = grid
         settings.blockDimX, settings.blockDimY, settings.blockDimZ = block
-        self.context.call(
-            "cuGraphExecKernelNodeSetParams", self.handle and self._handles[1], node, settings
-        )
+        self._require_open()
+        self.context.call("cuGraphExecKernelNodeSetParams", self._handles[1], node, settings)
 
     def forget(self, memory: Memory) -> None:
         """Undo one `use`."""

@@ -51,7 +51,8 @@ class Linker(Resource):
         """Add PTX text, a relocatable cubin, a fatbin or a library."""
         data = code.encode() if isinstance(code, str) else bytes(code)
         kind = images.kind_of(data)
-        data += b"\0" * (kind == "PTX")
+        if kind == "PTX":
+            data += b"\0"
         type = api.enum("CUjitInputType", f"CU_JIT_INPUT_{kind}")
         self._step(
             "cuLinkAddData", type, data, len(data), name.encode("ascii", "replace"), 0, [], []
@@ -63,7 +64,8 @@ class Linker(Resource):
         return ctypes.string_at(address, size)
 
     def _step(self, name: str, *args: object) -> list[int]:
-        status, *results = self.context.attempt(name, self.handle and self._handle, *args)
+        self._require_open()
+        status, *results = self.context.attempt(name, self._handle, *args)
         if status in _BAD_INPUT:
             raise CompileError(
                 f"the driver could not link this code ({status.name}):\n{self.log}",

@@ -19,6 +19,7 @@ _LARGE = 1 << 32  # bytes; smaller requests are not worth comparing with the who
 _GRANULE = 512
 _PINNED = _ON_DEVICE = 1  # in a CUmemPoolProps
 _MAX_SPARE_BYTES = 1 << 30
+_NEVER = b"\xff" * 8  # as a pool's threshold for giving memory back
 
 
 class Memory:
@@ -45,7 +46,7 @@ class Memory:
         self.is_exported = False  # to another library, which may be using it
         self._home: Stream | None = home  # where its contents were made; None once closed
         self._others: dict[tuple[int, int], Stream] | None = None
-        self._known: Any = None
+        self._known: Any = None  # an array of ctypes
         self._owner: Any = owner
 
     @property
@@ -85,7 +86,9 @@ class Memory:
 
     def _publish(self) -> None:
         streams = [s for s in self.streams if s.context is self.home.context] if self._home else []
-        words = [stream.handle + 1 for stream in streams[:1] + streams[1:][1 - KNOWN_STREAMS :]]
+        if len(streams) > KNOWN_STREAMS:  # the home, and the latest of the others
+            streams = [streams[0], *streams[1 - KNOWN_STREAMS :]]
+        words = [stream.handle + 1 for stream in streams]
         self._known[:] = words + [0] * (KNOWN_STREAMS - len(words))
 
     def _range(self, offset: int, nbytes: int) -> int:
@@ -105,7 +108,8 @@ class Memory:
         """Copy a range to the host, and wait for it."""
         nbytes = self.nbytes - offset if nbytes is None else nbytes
         address = self._range(offset, nbytes)
-        self._copy("cuMemcpyDtoHAsync", result := bytearray(nbytes), address, nbytes)
+        result = bytearray(nbytes)
+        self._copy("cuMemcpyDtoHAsync", result, address, nbytes)
         return result
 
     def _copy(self, name: str, target: Any, source: Any, nbytes: int) -> None:
@@ -126,7 +130,8 @@ class Memory:
         self._home = None
         if self._known is not None:
             self._publish()
-        others, self._others, owner, self._owner = self._others, None, self._owner, None
+        others, owner = self._others, self._owner
+        self._others = self._owner = None
         cleanup.run(_release, type(self), owner, self.address, self.nbytes, home, others)
 
     __del__ = _discard
@@ -142,11 +147,15 @@ def _release(
     address: int,
     nbytes: int,
     home: Stream,
-    others: dict[Any, Stream] | None,
+    others: dict[tuple[int, int], Stream] | None,
 ) -> None:
     for stream in (others or {}).values():
         home.wait(stream)
     cls._free(owner, address, nbytes, home)
+
+
+def _whole_granules(nbytes: int) -> int:
+    return nbytes + -nbytes % _GRANULE
 
 
 class _Pooled(Memory):
@@ -160,7 +169,8 @@ class _Pooled(Memory):
             and not home.handle
             and pool.spare_bytes + self.nbytes <= _MAX_SPARE_BYTES
         ):
-            pool.spare[size := -(-self.nbytes // _GRANULE) * _GRANULE].append(self.address)
+            size = _whole_granules(self.nbytes)
+            pool.spare[size].append(self.address)
             pool.spare_bytes += size
         else:
             self._discard()
@@ -209,15 +219,16 @@ class Pool:
                 "cuMemPoolSetAttribute_raw",
                 self._handle,
                 _attribute("RELEASE_THRESHOLD"),
-                b"\xff" * 8,
+                _NEVER,
             )
 
     def allocate(self, nbytes: int, stream: Stream) -> Memory:
         """Memory that is ready in the order of this stream."""
         if stream.capture:  # made now, and kept by the graph
-            stream.capture.use(memory := self.allocate(nbytes, self.context.default_stream))
+            memory = self.allocate(nbytes, self.context.default_stream)
+            stream.capture.use(memory)
             return memory
-        size = -(-nbytes // _GRANULE) * _GRANULE
+        size = _whole_granules(nbytes)
         if not stream.handle and (blocks := self.spare.get(size)):
             try:
                 address = blocks.pop()
@@ -278,7 +289,8 @@ class Pool:
             return  # waiting would end a capture
         self.context.synchronize()
         release_finished()
-        spare, self.spare, self.spare_bytes = self.spare, defaultdict(list), 0
+        spare, self.spare = self.spare, defaultdict(list)
+        self.spare_bytes = 0
         for blocks in list(spare.values()):
             while blocks:
                 self.free(blocks.pop(), self.context.default_stream)

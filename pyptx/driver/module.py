@@ -18,6 +18,9 @@ from pyptx.errors import DriverError
 Extent = tuple[int, int, int]
 _NOT_FOUND = 500
 _BUFFER, _BUFFER_SIZE, _END = 1, 2, 0
+# A launch's `extra`: two keys with an address each, the end of the list, and then the size itself.
+_EXTRA = struct.Struct("6Q")
+_SIZE_OFFSET = _EXTRA.size - 8
 
 
 def _unload(context: Context, handle: Any) -> None:
@@ -29,13 +32,12 @@ class ParameterBlock:
     """Parameters that are already laid out, as in a C struct without tail padding."""
 
     def __init__(self, parameters: bytes) -> None:
-        self._buffer = ctypes.create_string_buffer(48 + len(parameters))
-        at = ctypes.addressof(self._buffer)
-        self._buffer.raw = (
-            struct.pack("6Q", _BUFFER, at + 48, _BUFFER_SIZE, at + 40, _END, len(parameters))
-            + parameters
-        )
-        self.address, self.extra = at + 48, at if parameters else 0
+        self._buffer = ctypes.create_string_buffer(_EXTRA.size + len(parameters))
+        start = ctypes.addressof(self._buffer)
+        self.address = start + _EXTRA.size
+        self.extra = start if parameters else 0
+        keys = _BUFFER, self.address, _BUFFER_SIZE, start + _SIZE_OFFSET, _END
+        self._buffer.raw = _EXTRA.pack(*keys, len(parameters)) + parameters
 
     def pointers(self, function: Function) -> int:
         """The address of a pointer to each, which is all that a cooperative graph node accepts."""
@@ -101,7 +103,8 @@ class Function:
     @property
     def handle(self) -> int:
         """The CUfunction."""
-        return self.module.handle and self._handle
+        self.module._require_open()
+        return self._handle
 
     def attribute(self, name: str) -> int:
         """`CU_FUNC_ATTRIBUTE_<NAME>`, as in `attribute("num_regs")`."""
@@ -119,11 +122,13 @@ class Function:
     def parameters(self) -> list[tuple[int, int]]:
         """The offset and the size of each."""
         found: list[tuple[int, int]] = []
-        while not (
-            result := self.module.context.attempt("cuFuncGetParamInfo", self.handle, len(found))
-        )[0]:
-            found.append((result[1], result[2]))
-        return found
+        while True:
+            status, *place = self.module.context.attempt(
+                "cuFuncGetParamInfo", self.handle, len(found)
+            )
+            if status:  # there are no more
+                return found
+            found.append((place[0], place[1]))
 
     def launch(
         self,
@@ -136,7 +141,8 @@ class Function:
         cooperative: bool = False,
     ) -> None:
         """Enqueue it. Nothing about the arguments is checked."""
-        packed, call = ParameterBlock(parameters), self.module.context.call
+        packed = ParameterBlock(parameters)
+        call = self.module.context.call
         if cluster == (1, 1, 1) and not cooperative:
             call(
                 "cuLaunchKernel_raw",

@@ -34,7 +34,7 @@ def _nvrtc() -> Any:
 def require_suitable_driver() -> None:
     """A driver cannot load what the NVRTC of a later major release of CUDA makes."""
     _, needed, _ = _nvrtc().nvrtcVersion()
-    major, minor = divmod(api.version() // 10, 100)
+    major, minor = api.release()
     if needed > major:
         packages = (
             f"'nvidia-cuda-{x}-cu{major}<{major}.{minor + 1}'" for x in ("nvrtc", "runtime")
@@ -62,11 +62,10 @@ def compile_cuda(
     filename: str = "source.cu",
 ) -> CompiledCuda:
     """`headers` maps what `#include` says to text; `names` are C++ expressions such as "f<3>"."""
-    nvrtc, headers = _nvrtc(), headers or {}
-    texts, includes = (
-        [text.encode() for text in headers.values()],
-        [name.encode() for name in headers],
-    )
+    nvrtc = _nvrtc()
+    headers = headers or {}
+    texts = [text.encode() for text in headers.values()]
+    includes = [name.encode() for name in headers]
     label = os.fsencode(filename).replace(b'"', b"%22")  # a quote would end its string in the PTX
     status, program = nvrtc.nvrtcCreateProgram(source.encode(), label, len(texts), texts, includes)
     if status:
@@ -81,10 +80,8 @@ def compile_cuda(
     try:
         for name in names:
             nvrtc.nvrtcAddNameExpression(program, name.encode())
-        flags = [
-            flag.encode()
-            for flag in (*[f"-arch={arch}"] * bool(arch), *options, *_toolkit_headers())
-        ]
+        target = [f"-arch={arch}"] if arch else []
+        flags = [flag.encode() for flag in (*target, *options, *_toolkit_headers())]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
         if status:

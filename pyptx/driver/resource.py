@@ -58,6 +58,10 @@ def closed_error(what: str) -> Error:
     return Error(f"this {what} was closed", "make a new one, or close it later")
 
 
+def _leave_alone(handle: object) -> None:
+    """The release of a handle that someone else owns."""
+
+
 class Resource:
     """Owns a handle until `close()`, the end of a `with` block, or garbage collection."""
 
@@ -66,18 +70,23 @@ class Resource:
     ) -> None:
         self.context = context
         self._handle = handle
-        args = (
-            (context.call, release, handle) if isinstance(release, str) else (release or id, handle)
-        )
+        args: tuple[Any, ...]
+        if isinstance(release, str):  # the name of a function of the driver
+            args = context.call, release, handle
+        else:
+            args = release or _leave_alone, handle
         self._finalizer = weakref.finalize(self, cleanup.run, *args)
         self._finalizer.atexit = False
 
     @property
     def handle(self) -> int:
         """The driver's handle; an error once it is closed."""
+        self._require_open()
+        return int(self._handle)
+
+    def _require_open(self) -> None:
         if not self._finalizer.alive:
             raise closed_error(type(self).__name__)
-        return int(self._handle)
 
     def close(self) -> None:
         """Release it now. Closing twice is harmless."""

@@ -17,6 +17,7 @@ from pyptx.errors import DriverError
 _NON_BLOCKING = 1
 _NO_TIMING = 2
 _LEGACY_DEFAULT = 1
+_MAX_MISSES = 2  # unfinished events that one look for finished ones may meet
 
 
 def _is_done(context: Gpu, name: str, handle: int) -> bool:
@@ -62,7 +63,8 @@ class Stream:
     """A queue of work. It is destroyed when nothing refers to it, memory used on it included."""
 
     def __init__(self, context: Gpu, priority: int = 0, non_blocking: bool = False) -> None:
-        handle = context.call("cuStreamCreateWithPriority", _NON_BLOCKING * non_blocking, priority)
+        flags = _NON_BLOCKING if non_blocking else 0
+        handle = context.call("cuStreamCreateWithPriority", flags, priority)
         self._adopt(context, int(handle), Resource(context, handle, "cuStreamDestroy"))
 
     @classmethod
@@ -129,7 +131,8 @@ class Stream:
         """Run `function` on the driver's thread, in stream order. It must not call the driver."""
 
         def run(_: object) -> None:
-            cleanup.pause(reason := object())  # a collection here must not free anything
+            reason = object()
+            cleanup.pause(reason)  # a collection here must not free anything
             try:
                 function()
             finally:
@@ -164,11 +167,12 @@ def release_finished() -> None:
     """Let go of what `Stream.keep` no longer needs. A slow stream does not hold up the others."""
     cleanup.catch_up()
     misses = 0
-    while misses < min(2, len(_kept)) and not cleanup.is_paused:
+    while misses < min(_MAX_MISSES, len(_kept)) and not cleanup.is_paused:
         try:
-            entry = _kept.popleft()
+            event, things = _kept.popleft()
         except IndexError:  # another thread took it
             return
-        if entry[0].context.attempt("cuEventQuery", entry[0].handle)[0] == api.NOT_READY:
-            _kept.append(entry)
+        (status,) = event.context.attempt("cuEventQuery", event.handle)
+        if status == api.NOT_READY:
+            _kept.append((event, things))
             misses += 1

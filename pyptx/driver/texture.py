@@ -60,19 +60,14 @@ class CudaArray(Resource):
             filterMode=api.enum(
                 "CUfilter_mode", f"CU_TR_FILTER_MODE_{'LINEAR' if linear else 'POINT'}"
             ),
-            flags=_READ_AS_INTEGER | _NORMALIZED * normalized,
+            flags=_READ_AS_INTEGER | (_NORMALIZED if normalized else 0),
         )
-        self._objects.append(
-            (
-                "cuTexObjectDestroy",
-                self.context.call("cuTexObjectCreate", self._resource(), settings, None),
-            )
-        )
-        return int(self._objects[-1][1])
+        handle = self.context.call("cuTexObjectCreate", self._resource(), settings, None)
+        self._objects.append(("cuTexObjectDestroy", handle))
+        return int(handle)
 
     def surface(self) -> int:
         """A surface object, which lives as long as the array."""
-        self._objects.append(
-            ("cuSurfObjectDestroy", self.context.call("cuSurfObjectCreate", self._resource()))
-        )
-        return int(self._objects[-1][1])
+        handle = self.context.call("cuSurfObjectCreate", self._resource())
+        self._objects.append(("cuSurfObjectDestroy", handle))
+        return int(handle)
