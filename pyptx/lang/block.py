@@ -15,7 +15,7 @@ from pyptx.lang.bits import ffs
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.extremes import Combine, associative
 from pyptx.lang.internal import block_word, choose, stash, unstash, zero_like
-from pyptx.lang.threads import block_dim, lane_id, sync_count, sync_threads, warp_id
+from pyptx.lang.threads import WARP_SIZE, block_dim, lane_id, sync_count, sync_threads, warp_id
 
 __all__ = ["all", "any", "max", "min", "reduce", "scan", "sum"]
 
@@ -90,7 +90,7 @@ def _publish(value: Any, lanes: Any) -> Any:
     is_last = lane_id() == warp._highest_lane(lanes)
     if is_last:
         stash(warp_id(), value)
-    warps = (block_dim.x * block_dim.y * block_dim.z + 31) // 32
+    warps = (block_dim.x * block_dim.y * block_dim.z + (WARP_SIZE - 1)) // WARP_SIZE
     if sync_count(is_last) == warps:
         return u32((1 << warps) - 1)
     present = block_word()  # some warps have exited: find out which

@@ -68,7 +68,8 @@ class Generator:
         if high is None:
             low, high = 0, low
         assert low < high, "integers() needs a range that is not empty"
-        span, bits = u64(i64(high) - i64(low)), self.bits64()
+        span = u64(i64(high) - i64(low))
+        bits = self.bits64()
         if bits * span < span:
             while bits * span < (0 - span) % span:
                 bits = self.bits64()
@@ -89,12 +90,10 @@ class Philox(Generator):
     _words: tuple[u32, u32, u32, u32]
 
     def __init__(self, seed: Any, stream: Any = 0, offset: Any = 0) -> None:
-        self._key, self._stream, self._block, self._used = (
-            u64(seed),
-            u64(stream),
-            u64(offset),
-            u32(0),
-        )
+        self._key = u64(seed)
+        self._stream = u64(stream)
+        self._block = u64(offset)
+        self._used = u32(0)
         self._words = u32(0), u32(0), u32(0), u32(0)
 
     def bits32(self) -> Any:
@@ -103,7 +102,8 @@ class Philox(Generator):
             self._words = philox4x32(counter, (self._key, self._key >> 32))
             self._block = u64(self._block + 1)
         word, *rest = self._words
-        self._words, self._used = (rest[0], rest[1], rest[2], word), u32((self._used + 1) % 4)
+        self._words = rest[0], rest[1], rest[2], word
+        self._used = u32((self._used + 1) % 4)
         return word
 
     def bits64(self) -> Any:

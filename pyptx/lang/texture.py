@@ -14,6 +14,8 @@ from pyptx.lang.cuda.asm import asm
 
 _WEIGHT_STEPS = 256  # the hardware's interpolation weights have eight bits
 _FAR = float(1 << 30)
+_PTX_NAMES = {f32: "f32", i32: "s32", u32: "u32"}
+_WORDS = {1: u8, 2: u16, 4: u32}  # by their bytes
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ class TextureView:
         return all(0 <= i < n for i, n in zip(position, self.shape, strict=True))
 
     def _sampled_type(self) -> Any:
-        return f32 if self.dtype in (f16, f32) else i32 if self.dtype in (i8, i16, i32) else u32
+        if self.dtype in (f16, f32):
+            return f32
+        return i32 if self.dtype in (i8, i16, i32) else u32
 
     def _sample(self, coordinates: Any) -> Any:
         raise NotImplementedError
@@ -80,8 +84,9 @@ class GpuTexture(TextureView):
     surface: u64
 
     def _sample(self, coordinates: Any) -> Any:
-        result, where = self._sampled_type(), _padded(coordinates)
-        kind = "f32" if result == f32 else "s32" if result == i32 else "u32"
+        result = self._sampled_type()
+        where = _padded(coordinates)
+        kind = _PTX_NAMES[result]
         text = (
             f"tex.{len(self.shape)}d.v4.{kind}.f32 {_registers(0, 4)}, [$4, "
             f"{_registers(5, len(where))}];"
@@ -89,7 +94,7 @@ class GpuTexture(TextureView):
         return asm(text, self.texture, *where, returns=(result,) * 4, pure=True)[: self.channels]
 
     def _bits(self) -> Any:
-        return (u8, u16, u32)[self.dtype.itemsize // 2]
+        return _WORDS[self.dtype.itemsize]
 
     def _instruction(self, name: str) -> str:
         vector = "" if self.channels == 1 else f".v{self.channels}"
@@ -102,7 +107,8 @@ class GpuTexture(TextureView):
     def _read(self, position: Any) -> Any:
         if not self._contains(position):
             return (self.dtype(0),) * self.channels
-        where, count = self._where(position), self.channels
+        where = self._where(position)
+        count = self.channels
         text = (
             f"{self._instruction('suld')} {_registers(0, count)}, [${count}, "
             f"{_registers(count + 1, len(where))}];"

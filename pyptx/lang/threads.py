@@ -6,6 +6,10 @@ from typing import Any
 
 from pyptx.lang.primitive import outside_kernel, primitive
 
+WARP_SIZE = 32
+WARPGROUP_WARPS = 4
+WARPGROUP_SIZE = WARPGROUP_WARPS * WARP_SIZE
+
 
 class Dim3:
     """Three run-time `int`s, one for each axis of the launch."""
@@ -46,7 +50,7 @@ def lane_id() -> Any:
 
 def warp_id() -> int:
     """The number of this thread's warp in its block."""
-    return (thread_idx.x + block_dim.x * (thread_idx.y + block_dim.y * thread_idx.z)) // 32
+    return (thread_idx.x + block_dim.x * (thread_idx.y + block_dim.y * thread_idx.z)) // WARP_SIZE
 
 
 def grid_range(n: int) -> range:

@@ -16,7 +16,7 @@ from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.extremes import Combine, associative
 from pyptx.lang.internal import choose, shuffle_words, zero_like
 from pyptx.lang.primitive import primitive
-from pyptx.lang.threads import lane_id
+from pyptx.lang.threads import WARP_SIZE, lane_id
 
 __all__ = [
     "active_mask",
@@ -128,7 +128,7 @@ def scan(
 
 
 def _highest_lane(lanes: Any) -> Any:
-    return 31 - clz(lanes)
+    return WARP_SIZE - 1 - clz(lanes)
 
 
 def _lane_below(lanes: Any) -> Any:
@@ -163,7 +163,7 @@ def _scan_with_gaps(value: Any, op: Combine, lanes: Any) -> Any:
     """Each lane holds the values after lane `source`, and doubles its reach at every step."""
     total = choose(True, value, value)
     source = _lane_below(lanes)
-    for _ in unroll(range(5), by=1):
+    for _ in unroll(range(len(_DISTANCES)), by=1):
         other, further = shuffle((total, source), source, lanes)
         if source >= 0:
             total, source = op(other, total), further

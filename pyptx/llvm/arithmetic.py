@@ -34,7 +34,8 @@ def intrinsic(e: Emitter, op: Op, name: str, extra: str = "") -> str:
 
 def call_library(e: Emitter, op: Op, symbol: str, attributes: str = "") -> str:
     """Call `symbol` for a MATH op."""
-    t, args = e.type(op.result.type), [e.typed(arg) for arg in op.args]
+    t = e.type(op.result.type)
+    args = [e.typed(arg) for arg in op.args]
     if op.attrs["name"] == "ldexp":  # the one function here that takes an integer
         args[1] = f"i32 {e.let(f'call i32 @llvm.fptosi.sat({args[1]})')}"
     types = ", ".join(arg.split()[0] for arg in args)
@@ -53,7 +54,8 @@ def _binary(e: Emitter, op: Op) -> str:
 def _divide(e: Emitter, op: Op) -> str:
     t, a, b = _operands(e, op)
     signed = op.result.type.is_signed and not op.attrs.get("nonnegative")
-    safe, is_mod = op.attrs.get("safe"), op.spec is ops.MOD
+    safe = op.attrs.get("safe")
+    is_mod = op.spec is ops.MOD
     divisor = b
     if not safe:  # divide by 1 instead of 0, and instead of -1, which can overflow
         shifted = e.let(f"add {t} {b}, {int(signed)}")
@@ -62,9 +64,8 @@ def _divide(e: Emitter, op: Op) -> str:
     result = e.let(f"{'s' if signed else 'u'}{'rem' if is_mod else 'div'} {t} {a}, {divisor}")
     if signed:
         remainder = result if is_mod else e.let(f"srem {t} {a}, {divisor}")
-        differ = e.let(
-            f"icmp slt {t} {remainder if safe else e.let(f'xor {t} {remainder}, {b}')}, 0"
-        )
+        signs = remainder if safe else e.let(f"xor {t} {remainder}, {b}")
+        differ = e.let(f"icmp slt {t} {signs}, 0")
         rounded_up = e.let(f"and i1 {differ}, {e.let(f'icmp ne {t} {remainder}, 0')}")
         fix = e.let(f"select i1 {rounded_up}, {t} {divisor if is_mod else -1}, {t} 0")
         result = e.let(f"add {t} {result}, {fix}")
@@ -76,8 +77,10 @@ def _divide(e: Emitter, op: Op) -> str:
 
 def _shift(e: Emitter, op: Op) -> str:
     t, a, b = _operands(e, op)
-    type, count = op.result.type, op.args[1]
-    name = "shl" if op.spec is ops.SHL else "ashr" if type.is_signed else "lshr"
+    type = op.result.type
+    count = op.args[1]
+    right = "ashr" if type.is_signed else "lshr"
+    name = "shl" if op.spec is ops.SHL else right
     if op.attrs.get("safe") or (isinstance(count, Constant) and 0 <= count.value < type.bits):
         return e.let(f"{name} {t} {a}, {b}")
     if name == "ashr":
@@ -96,7 +99,8 @@ def _mul_hi(e: Emitter, op: Op) -> str:
 
 
 def _extremum(e: Emitter, op: Op) -> str:
-    type, name = op.result.type, op.spec.name
+    type = op.result.type
+    name = op.spec.name
     return intrinsic(e, op, f"{name}num" if type.is_float else _sign(type) + name)
 
 
@@ -115,8 +119,10 @@ def compare(e: Emitter, op: Op) -> str:
 
 
 def convert(e: Emitter, op: Op) -> str:
-    value, source, target = op.args[0], op.args[0].type, op.result.type
-    operand, to = e.typed(value), e.type(target)
+    value = op.args[0]
+    source, target = value.type, op.result.type
+    operand = e.typed(value)
+    to = e.type(target)
     if source is target or (source.is_int and target.is_int and source.bits == target.bits):
         return e.name(value)
     if target is BOOL:
@@ -132,10 +138,10 @@ def convert(e: Emitter, op: Op) -> str:
         name = f"{_sign(source)}itofp"
     elif source.bits > target.bits:
         name = "trunc"
+    elif op.attrs.get("nonnegative"):
+        name = "zext nneg"
     else:
-        name = (
-            "zext nneg" if op.attrs.get("nonnegative") else "sext" if source.is_signed else "zext"
-        )
+        name = "sext" if source.is_signed else "zext"
     return e.let(f"{name} {operand} to {to}")
 
 

@@ -16,11 +16,12 @@ from pyptx.ir.types import BF16, BOOL, F16, F32, F64, PTR, Type, encode_float
 Rule = Callable[[Any, Op], str | Sequence[str] | None]
 
 _TYPE_NAMES = {F16: "half", BF16: "bfloat", F32: "float", F64: "double", PTR: "ptr"}
+_PLAIN_BYTES = frozenset(range(ord(" "), ord("~") + 1)) - frozenset(b'"\\')
 
 
 def escape(data: bytes) -> str:
     """`data` as the inside of an LLVM string."""
-    return "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in data)
+    return "".join(chr(b) if b in _PLAIN_BYTES else f"\\{b:02X}" for b in data)
 
 
 class Emitter:
@@ -40,8 +41,9 @@ class Emitter:
         self.block = "entry"
         self.loop_depth = 0
         self.location = ""  # debug metadata for the op being emitted
-        options = module.options
-        self.float_flags = "reassoc nsz arcp afn " * options.fastmath + "contract " * options.fma
+        self.float_flags = "reassoc nsz arcp afn " if module.options.fastmath else ""
+        if module.options.fma:
+            self.float_flags += "contract "
         self._counter = 0
         self._labels: dict[tuple[Op, ops.OpSpec], str] = {}
         self._incoming: defaultdict[str, list[tuple[str, list[str]]]] = defaultdict(list)
@@ -56,7 +58,9 @@ class Emitter:
 
     def tuple_type(self, types: Sequence[Type]) -> str:
         names = [self.type(type) for type in types]
-        return "void" if not names else names[0] if len(names) == 1 else f"{{{', '.join(names)}}}"
+        if not names:
+            return "void"
+        return names[0] if len(names) == 1 else f"{{{', '.join(names)}}}"
 
     def name(self, value: Value) -> str:
         if not isinstance(value, Constant):
@@ -103,7 +107,7 @@ class Emitter:
     def parameters(self, function: Function, noalias: bool = False) -> list[str]:
         texts = []
         for param in function.body.params:
-            attributes = " noalias" * (noalias and param in function.noalias)
+            attributes = " noalias" if noalias and param in function.noalias else ""
             if (fact := function.facts.get(param)) and param.type is PTR:
                 attributes += f" align {1 << fact.zeros}"
             elif fact and fact.low == 0 and param.type is not BOOL:
@@ -114,10 +118,12 @@ class Emitter:
 
     def define(self, function: Function, header: str, epilogue: Iterable[str] = ()) -> str:
         """The text of `function`. `header` must have named its parameters."""
-        self.function, self.lines = function, []
+        self.function = function
+        self.lines = []
         self.start_block("start")
         self._region(function.body)
-        prologue, self.prologue = [f"  {line}" for line in self.prologue], []
+        prologue = [f"  {line}" for line in self.prologue]
+        self.prologue = []
         top = [f"{header} {{", "entry:", *prologue, "  br label %start"]
         return "\n".join([*top, *self.lines, *epilogue, "}"])
 
@@ -157,15 +163,14 @@ class Emitter:
         count = self.unrolling(jump.target) if jump.spec is ops.REPEAT else None
         if count is None:
             return ""
-        hint = (
-            'disable"'
-            if count == 1
-            else f'{count}"'
-            if isinstance(count, str)
-            else f'count", i32 {count}'
-        )
+        if count == 1:
+            hint = '!"llvm.loop.unroll.disable"'
+        elif isinstance(count, str):
+            hint = f'!"llvm.loop.unroll.{count}"'
+        else:
+            hint = f'!"llvm.loop.unroll.count", i32 {count}'
         node = "!" + self._labels[jump.target, ops.REPEAT].removeprefix("loop") + "00"
-        self.globals[node] = f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.{hint}}}}}'
+        self.globals[node] = f"{node} = distinct !{{{node}, !{{{hint}}}}}"
         return f", !llvm.loop {node}"
 
     def _phis(self, label: str, values: Sequence[Value]) -> list[str]:
@@ -185,7 +190,8 @@ class Emitter:
                 self.start_block(label)
                 self._region(region)
         elif op.spec is ops.LOOP:
-            head, body = self.fresh("loop"), op.regions[0]
+            head = self.fresh("loop")
+            body = op.regions[0]
             self._labels[op, ops.REPEAT] = head
             self._jump(head, op.args)
             self.start_block(head)

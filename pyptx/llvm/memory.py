@@ -19,22 +19,28 @@ def _offset(e: Emitter, op: Op) -> str:
     return e.let(f"getelementptr [{op.attrs['scale']} x i8], {e.typed(*op.args)}")
 
 
+def _power_of_two_within(number: int) -> int:
+    return 1 << (number.bit_length() - 1)
+
+
 def _pieces(e: Emitter, op: Op, type: Type, count: int) -> Iterator[tuple[int, int, str]]:
     """Split an access into the widest aligned ones: first element, element count, address."""
-    start, align = 0, min(op.attrs["align"], _WIDEST_ACCESS)
+    widest = min(op.attrs["align"], _WIDEST_ACCESS)
+    start = 0
     while start < count:
-        width = max(1, min(align // type.size, 1 << (count - start).bit_length() - 1))
+        width = max(1, min(widest // type.size, _power_of_two_within(count - start)))
+        align = widest
         pointer = e.name(op.args[0])
         if start:
             pointer = e.let(f"getelementptr i8, ptr {pointer}, i32 {start * type.size}")
             align = min(align, (start & -start) * type.size)
         yield start, width, f"ptr {pointer}, align {align}"
         start += width
-        align = min(op.attrs["align"], _WIDEST_ACCESS)
 
 
 def _load(e: Emitter, op: Op) -> list[str]:
-    t, results = e.type(op.result.type), []
+    t = e.type(op.result.type)
+    results = []
     for _, width, address in _pieces(e, op, op.result.type, len(op.results)):
         if width == 1:
             results.append(e.let(f"load {t}, {address}"))
@@ -57,13 +63,15 @@ def _store(e: Emitter, op: Op) -> None:
 
 
 def local(e: Emitter, op: Op) -> str:
-    buffer, name = op.attrs["buffer"], e.fresh()
+    buffer = op.attrs["buffer"]
+    name = e.fresh()
     e.prologue.append(f"{name} = alloca [{buffer.size} x i8], align {buffer.align}")
     return name
 
 
 def _constant(e: Emitter, op: Op) -> str:
-    buffer, space = op.attrs["buffer"], f"addrspace({e.constant_space})"
+    buffer = op.attrs["buffer"]
+    space = f"addrspace({e.constant_space})"
     if buffer not in e.globals:
         e.globals[buffer] = (
             f"{e.fresh('@pyptx_constant_')} = internal {space} constant "
@@ -79,7 +87,8 @@ def _ordering(e: Emitter, op: Op) -> str:
 
 
 def atomic(e: Emitter, op: Op) -> str:
-    name, type = op.attrs["name"], op.result.type
+    name = op.attrs["name"]
+    type = op.result.type
     if name == "exchange":
         name = "xchg"
     elif type.is_float:
@@ -90,7 +99,8 @@ def atomic(e: Emitter, op: Op) -> str:
 
 
 def atomic_cas(e: Emitter, op: Op) -> str:
-    type, order = op.result.type, op.attrs["order"]
+    type = op.result.type
+    order = op.attrs["order"]
     failure = _FAILURE_ORDERS.get(order, _ORDERS.get(order, order))
     pair = e.let(f"cmpxchg {e.typed(*op.args)} {_ordering(e, op)} {failure}, align {type.size}")
     return e.let(f"extractvalue {{{e.type(type)}, i1}} {pair}, 0")
@@ -114,7 +124,8 @@ def _call(e: Emitter, op: Op) -> list[str]:
 
 
 def _extern(e: Emitter, op: Op) -> list[str]:
-    symbol, results = op.attrs["symbol"], [result.type for result in op.results]
+    symbol = op.attrs["symbol"]
+    results = [result.type for result in op.results]
     declaration = (
         f"declare {e.tuple_type(results)} @{symbol}({', '.join(e.type(x.type) for x in op.args)}) "
         "nounwind"
@@ -132,7 +143,8 @@ def return_(e: Emitter, op: Op) -> None:
     if len(op.args) < 2:
         e.do(f"ret {e.typed(*op.args) or 'void'}")
         return
-    type, result = e.tuple_type(e.function.results), "poison"
+    type = e.tuple_type(e.function.results)
+    result = "poison"
     for i, arg in enumerate(op.args):
         result = e.let(f"insertvalue {type} {result}, {e.typed(arg)}, {i}")
     e.do(f"ret {type} {result}")

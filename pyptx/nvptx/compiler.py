@@ -44,7 +44,8 @@ def _split_if_large(module: Module) -> None:
 
     def cost(op: Op) -> int:
         if op.spec in (ops.LOAD, ops.STORE):
-            return any(x in module.entry.facts for x in origins(op.args[0]))  # of an argument
+            is_of_an_argument = any(x in module.entry.facts for x in origins(op.args[0]))
+            return 1 if is_of_an_argument else 0
         return LOOP_COST if op.spec is ops.LOOP else 0
 
     split_large_kernel(module, cost)
@@ -70,7 +71,8 @@ def compile_ptx(
     if emitter.libdevice:
         library = libdevice.locate(next(iter(emitter.libdevice.values())))
         libdevice.link(llvm_module, library, emitter.libdevice, machine, memo)
-    toolchain.optimize(llvm_module, machine, False, 3 if module.options.optimize else 1)
+    level = 3 if module.options.optimize else 1
+    toolchain.optimize(llvm_module, machine, vectorize=False, level=level)
     llvm_text = str(llvm_module) if with_text else ""
     text = workarounds.apply(machine.emit_assembly(llvm_module))
     name = entry_name(module.entry.name)

@@ -72,7 +72,8 @@ def _needs_of(opcode: str, capability: int) -> Iterator[Need]:
 
 def dialect_for(module: Module, target: Target, driver_version: int | None) -> Dialect:
     """With a driver, its own PTX version. Without one, the oldest that serves."""
-    arch, capability = target.arch, target.capability
+    arch = target.arch
+    capability = target.capability
     version = architectures.ptx_version(arch, driver_version)
     for opcode, span in _opcodes(module).items():
         needs = list(_needs_of(opcode, capability))

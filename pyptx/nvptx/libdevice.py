@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,6 @@ def _cut(path: str, name: str, machine: Any) -> bytes:
 def link(module: Any, path: str, names: Iterable[str], machine: Any, memo: Memo) -> None:
     for name in names:
         key = f"libdevice {_read(path)[1]} {machine.target_data} {name}"
-        bitcode = memo(key, lambda: _cut(path, name, machine))  # noqa: B023
+        bitcode = memo(key, partial(_cut, path, name, machine))
         module.link_in(llvm.parse_bitcode(bitcode, module._context))
         module.get_function(name).linkage = "internal"

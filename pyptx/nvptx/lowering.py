@@ -27,8 +27,11 @@ _REGISTERS = {"thread_idx": "tid", "block_idx": "ctaid", "block_dim": "ntid", "g
 _PLAIN_REGISTERS = {"lane": "laneid", "dynamic_shared_bytes": "dynamic_smem_size"}
 _FAST_MATH = frozenset({"exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan"})
 _PTX_SCOPES = {"block": "cta", "cluster": "cluster", "device": "gpu", "system": "sys"}
-_MAX_RUN = 256
-_SMALL_LOOP = 24
+_MAX_RUN = 256  # accesses
+_SMALL_LOOP = 24  # ops
+_WARP_SIZE = 32
+_HOPPER = 90  # the first compute capability with clusters, and with atomic sums of bf16
+_UPPER_HALF = -(1 << 16)  # of an i32
 _PURE = " nounwind willreturn memory(none)"
 _GLOBAL = "ptr addrspace(1)"
 _TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
@@ -37,7 +40,7 @@ ASM_MARKER = "// pyptx asm "
 
 def has_native_atomic(name: str, type: Type, capability: int) -> bool:
     if type.is_float and name == "add":
-        return type in (F16, F32, F64) or (type is BF16 and capability >= 90)
+        return type in (F16, F32, F64) or (type is BF16 and capability >= _HOPPER)
     return type.bits >= 32 and (type.is_int or name == "exchange")
 
 
@@ -72,11 +75,16 @@ def _shared(e: NvptxEmitter, op: Op) -> str:
 
 
 def _math(e: NvptxEmitter, op: Op) -> str:
-    name, type = op.attrs["name"], op.result.type
+    name = op.attrs["name"]
+    type = op.result.type
     if name in arithmetic.MATH_INTRINSICS:
         return arithmetic.intrinsic(e, op, arithmetic.MATH_INTRINSICS[name])
-    fast = e.module.options.fastmath and type is F32 and name in _FAST_MATH
-    symbol = f"__nv_{'fast_' * fast}{name}{'f' * (type is F32)}"
+    if type is not F32:
+        symbol = f"__nv_{name}"
+    elif e.module.options.fastmath and name in _FAST_MATH:
+        symbol = f"__nv_fast_{name}f"
+    else:
+        symbol = f"__nv_{name}f"
     e.libdevice.setdefault(symbol, op.span)
     return arithmetic.call_library(e, op, symbol)
 
@@ -88,21 +96,25 @@ def _convert(e: NvptxEmitter, op: Op) -> str:
         pair = "<2 x bfloat> poison"
         for i, half in enumerate((lower, op.args[0])):
             pair = f"<2 x bfloat> {e.let(f'insertelement {pair}, {e.typed(half)}, i32 {i}')}"
-        bits = e.let(f"and i32 {e.let(f'bitcast {pair} to i32')}, -65536")
+        bits = e.let(f"and i32 {e.let(f'bitcast {pair} to i32')}, {_UPPER_HALF}")
         return e.let(f"bitcast i32 {bits} to float")
     if source not in (F32, F64) or not target.is_int or target.bits < 32:
         return arithmetic.convert(e, op)
     # The instruction saturates, but only from f32 to 32 bits does it turn NaN into 0.
-    name = f"{'f' if source is F32 else 'd'}2{'u' * (not target.is_signed)}"
-    t, value = e.type(target), e.typed(*op.args)
-    result = e.let(f"call {t} @llvm.nvvm.{name}{'i' if target.bits == 32 else 'll'}.rz({value})")
+    t = e.type(target)
+    value = e.typed(*op.args)
+    letter = "f" if source is F32 else "d"
+    sign = "" if target.is_signed else "u"
+    size = "i" if target.bits == 32 else "ll"
+    result = e.let(f"call {t} @llvm.nvvm.{letter}2{sign}{size}.rz({value})")
     if source is F32 and target.bits == 32:
         return result
     return e.let(f"select i1 {e.let(f'fcmp uno {value}, 0.0')}, {t} 0, {t} {result}")
 
 
 def _shift(e: NvptxEmitter, op: Op) -> str | Sequence[str] | None:
-    type, count = op.result.type, op.args[1]
+    type = op.result.type
+    count = op.args[1]
     if type.bits < 64 or op.attrs.get("safe") or isinstance(count, Constant):
         return arithmetic.RULES[op.spec](e, op)
     # LLVM merges the usual range test into PTX's shift, which sees only 32 bits of the count. And
@@ -127,23 +139,29 @@ def _access(e: NvptxEmitter, op: Op) -> str | Sequence[str] | None:
 
 
 def _atomic(e: NvptxEmitter, op: Op) -> str:
-    order, scope = op.attrs["order"], e.scope(op)
+    order = op.attrs["order"]
+    scope = e.scope(op)
     if order == "relaxed" and scope != "system":
         return memory.atomic(e, op)
     # LLVM drops the order and the scope of an `atomicrmw`.
-    name, type = op.attrs["name"], op.result.type
-    if name in ("exchange", "and", "or", "xor"):
-        instruction = f"{name[:4]}.b{type.bits}"
+    name = op.attrs["name"]
+    type = op.result.type
+    if name == "exchange":
+        instruction = f"exch.b{type.bits}"
+    elif name in ("and", "or", "xor"):
+        instruction = f"{name}.b{type.bits}"
     elif type.is_float:
-        instruction = f"add{'.noftz' * type.is_narrow_float}.{type}"
+        instruction = f"add.noftz.{type}" if type.is_narrow_float else f"add.{type}"
     else:
         instruction = f"{name}.{'s' if type.is_signed and name != 'add' else 'u'}{type.bits}"
     if order == "seq_cst":
         e.do(f"fence {e.scopes[scope]} seq_cst")
         order = "acq_rel"
-    pointer, space = e.typed(op.args[0]), ""
+    pointer = e.typed(op.args[0])
+    space = ""
     if op.attrs["space"] == "shared":  # a global pointer needs no conversion to be generic
-        pointer, space = e.shared_address(pointer), ".shared"
+        pointer = e.shared_address(pointer)
+        space = ".shared"
     text = f"atom.{order}.{_PTX_SCOPES[scope]}{space}.{instruction} $0, [$1], $2;"
     letter = _constraint(type)
     constraints = f"={letter},{'r' if space else 'l'},{letter},~{{memory}}"
@@ -163,22 +181,25 @@ def _asm(e: NvptxEmitter, op: Op) -> list[str]:
     constraints += [
         str(op.attrs["tied"].get(i, _constraint(x.type))) for i, x in enumerate(op.args)
     ]
-    volatile, number = op.spec is ops.ASM, len(e.asm_spans)
-    if not volatile:  # LLVM merges repeats only if their texts are equal
+    number = len(e.asm_spans)
+    e.asm_spans.append(op.span)
+    if op.spec is ops.ASM:
+        keywords = "asm sideeffect"
+        attributes = " convergent nounwind"
+        constraints.append("~{memory}")
+    else:
+        keywords = "asm"
+        attributes = _PURE
+        # LLVM merges repeats only if their texts are equal.
         number = e.pure_asm.setdefault(op.attrs["text"], number)
     text = f"{ASM_MARKER}{number}\n\t{op.attrs['text']}"
-    e.asm_spans.append(op.span)
-    callee = (
-        f'asm {"sideeffect " * volatile}"{escape(text.encode())}", '
-        f'"{",".join(constraints + ["~{memory}"] * volatile)}"'
-    )
-    attributes = " convergent nounwind" if volatile else _PURE
+    callee = f'{keywords} "{escape(text.encode())}", "{",".join(constraints)}"'
     return e.call([result.type for result in op.results], callee, e.typed(*op.args), attributes)
 
 
 def _shuffle(e: NvptxEmitter, op: Op) -> str:
     mode = op.attrs["mode"]
-    last_lane = 0 if mode == "up" else 31
+    last_lane = 0 if mode == "up" else _WARP_SIZE - 1
     return e.let(f"call i32 @llvm.nvvm.shfl.sync.{mode}.i32({e.typed(*op.args)}, i32 {last_lane})")
 
 
@@ -203,13 +224,13 @@ def _cluster_barrier(e: NvptxEmitter, op: Op) -> None:
 
 
 def _stack_pointer(e: NvptxEmitter, op: Op) -> str:
-    return e.let(
-        f"""zext i32 {e.let('call i32 asm sideeffect "stacksave.u32 $0;", "=r"()')} to i64"""
-    )
+    pointer = e.let('call i32 asm sideeffect "stacksave.u32 $0;", "=r"()')
+    return e.let(f"zext i32 {pointer} to i64")
 
 
 def _call(e: NvptxEmitter, op: Op) -> list[str]:
-    function, args = op.attrs["function"], []
+    function = op.attrs["function"]
+    args = []
     for arg, param in zip(op.args, function.body.params, strict=True):
         text = e.typed(arg)
         if param in function.global_pointers:
@@ -268,7 +289,7 @@ class NvptxEmitter(Emitter):
         self.pure_asm: dict[str, int] = {}
         self.accesses: Counter[str] = Counter()  # in each LLVM block
         self.lower_halves: dict[Value, Value] = {}  # for each bf16 that was loaded above another
-        self._has_clusters = capability >= 90
+        self._has_clusters = capability >= _HOPPER
         self.scopes = {
             "block": 'syncscope("block")',
             "cluster": f'syncscope("{"cluster" if self._has_clusters else "block"}")',
@@ -319,7 +340,8 @@ class NvptxEmitter(Emitter):
                 "maxnreg": options.max_registers,
             }
             attributes += "".join(f' "nvvm.{name}"="{n}"' for name, n in bounds.items() if n)
-        is_entry, cluster = function is self.module.entry, self.module.cluster
+        is_entry = function is self.module.entry
+        cluster = self.module.cluster
         if is_entry and cluster != (1, 1, 1) and self._has_clusters:
             attributes += f' "nvvm.cluster_dim"="{",".join(map(str, cluster))}"'
         if self._lines:
@@ -328,7 +350,8 @@ class NvptxEmitter(Emitter):
         if not options:
             return self.define_callee(function, attributes)
         name = f"@{entry_name(function.name)}" if is_entry else self.symbol(function)
-        maps = [f"{_TENSOR_MAP} %map{i}" for i in range(self.module.tensor_maps * is_entry)]
+        map_count = self.module.tensor_maps if is_entry else 0
+        maps = [f"{_TENSOR_MAP} %map{i}" for i in range(map_count)]
         params = ", ".join([*self.parameters(function, noalias=True), *maps])
         return self.define(
             function, f"define ptx_kernel void {name}({params}) nounwind {attributes}"
@@ -342,13 +365,14 @@ class NvptxEmitter(Emitter):
             )
             raise CompileError(problem, "use px.dynamic_shared")
         parts = [*map(self._define, self.module.functions), *self.globals.values()]
-        flags = ['!{i32 4, !"nvvm-reflect-ftz", i32 1}'] * self.module.options.fastmath
+        flags = []
+        if self.module.options.fastmath:
+            flags.append('!{i32 4, !"nvvm-reflect-ftz", i32 1}')
         if self._lines:
             parts.append(self._lines.text())
             flags.append(MODULE_FLAG)
         if flags:
-            parts += [f"!{i} = {flag}" for i, flag in enumerate(flags, 1)]
-            parts.append(
-                f"!llvm.module.flags = !{{{', '.join(f'!{i + 1}' for i in range(len(flags)))}}}"
-            )
+            numbered = {f"!{i}": flag for i, flag in enumerate(flags, 1)}
+            parts += [f"{name} = {flag}" for name, flag in numbered.items()]
+            parts.append(f"!llvm.module.flags = !{{{', '.join(numbered)}}}")
         return "\n".join(parts) + "\n"

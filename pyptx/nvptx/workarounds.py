@@ -27,12 +27,14 @@ def _avoid_truncating_stores(ptx: str) -> str:
 
 
 def _rewrite(store: re.Match[str]) -> str:
-    bits, steps = int(store[2]), list[str]()
+    bits = int(store[2])
+    steps: list[str] = []
 
     def narrowed(register: re.Match[str]) -> str:
         if (width := _REGISTER_BITS[register[1]]) <= bits:
             return register[0]
-        name, size = f"%low{len(steps)}", max(bits, 16)
+        name = f"%low{len(steps)}"
+        size = max(bits, _REGISTER_BITS["rs"])  # there is no narrower register
         steps.append(
             f".reg .b{size} {name}; cvt.u{size}.u{width if width > size else bits} {name}, "
             f"{register[0]};"
@@ -77,20 +79,25 @@ def _goes_on_while_below(function: str, counter: set[str]) -> bool:
 
     def comes_round(start: int, goal: int) -> bool:
         """Without the counter's being set anew, as it is before each run of the loop."""
-        seen, pending = set(), [start]
+        seen = set()
+        pending = [start]
         while pending and (at := pending.pop()) != goal:
             if at not in seen and at < len(lines) and not sets_it.match(lines[at]):
                 seen.add(at)
                 jump = _BRANCH.fullmatch(lines[at])
-                pending += [labels[jump[3]]] if jump and jump[3] in labels else []  # not in asm
-                pending += [at + 1] * (lines[at] != "ret;" and not (jump and not jump[2]))
+                if jump and jump[3] in labels:  # one inside inline PTX is not listed
+                    pending.append(labels[jump[3]])
+                always_jumps = jump and not jump[2]
+                if lines[at] != "ret;" and not always_jumps:
+                    pending.append(at + 1)
         return at == goal
 
     tests = {x[2]: x[1] for x in map(_BOUND.fullmatch, lines) if x and x[3] in counter}
     for i, line in enumerate(lines):
         if (jump := _BRANCH.fullmatch(line)) and jump[2] in tests and jump[3] in labels:
             is_taken_below = (tests[jump[2]] == "l") != bool(jump[1])
-            below, above = (labels[jump[3]], i + 1)[:: 1 if is_taken_below else -1]
+            taken, not_taken = labels[jump[3]], i + 1
+            below, above = (taken, not_taken) if is_taken_below else (not_taken, taken)
             if comes_round(below, i) and not comes_round(above, i):
                 return True
     return False

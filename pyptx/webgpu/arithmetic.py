@@ -41,7 +41,8 @@ def _logic(e: Emitter, op: Op) -> str:
 
 
 def _binary(e: Emitter, op: Op) -> str:
-    type, (a, b) = op.result.type, e.operands(op)
+    type = op.result.type
+    a, b = e.operands(op)
     if type.is_float:
         return floats.arithmetic(e, op)
     if type is BOOL:
@@ -54,7 +55,9 @@ def _binary(e: Emitter, op: Op) -> str:
 
 
 def _divide(e: Emitter, op: Op) -> str:
-    type, (a, b), is_mod = op.result.type, e.operands(op), op.spec is ops.MOD
+    type = op.result.type
+    a, b = e.operands(op)
+    is_mod = op.spec is ops.MOD
     sign = "signed" if type.is_signed and not op.attrs.get("nonnegative") else "unsigned"
     if type.bits == 64:
         return e.let(type, f"divide_{sign}64({a}, {b}).{'zw' if is_mod else 'xy'}")
@@ -64,11 +67,16 @@ def _divide(e: Emitter, op: Op) -> str:
 
 
 def _shift(e: Emitter, op: Op) -> str:
-    type, (a, b), count = op.result.type, e.operands(op), op.args[1]
-    kind = "left" if op.spec is ops.SHL else "signed" if type.is_signed else "right"
+    type = op.result.type
+    a, b = e.operands(op)
+    count = op.args[1]
+    right = "signed" if type.is_signed else "right"
+    kind = "left" if op.spec is ops.SHL else right
     if type.bits == 64:
-        is_known = isinstance(count, Constant) and 0 <= count.value < 64
-        b = word(getattr(count, "value", 0)) if is_known else f"select(64u, {b}.x, {b}.y == 0u)"
+        if isinstance(count, Constant) and 0 <= count.value < 64:
+            b = word(count.value)
+        else:
+            b = f"select(64u, {b}.x, {b}.y == 0u)"
         return e.let(type, f"shift_{kind}64({a}, {b})")
     if not (0 <= count.value < 32 if isinstance(count, Constant) else op.attrs.get("safe")):
         return e.let(type, extended(f"shift_{kind}32({a}, {b})", type))
@@ -78,7 +86,8 @@ def _shift(e: Emitter, op: Op) -> str:
 
 
 def _compare(e: Emitter, op: Op) -> str:
-    type, (a, b) = op.args[0].type, e.operands(op)
+    type = op.args[0].type
+    a, b = e.operands(op)
     if type.is_float:
         return floats.compare(e, op)
     if op.spec in (ops.EQ, ops.NE):
@@ -94,14 +103,16 @@ def _compare(e: Emitter, op: Op) -> str:
 
 
 def _extremum(e: Emitter, op: Op) -> str:
-    type, (a, b) = op.result.type, e.operands(op)
+    type = op.result.type
+    a, b = e.operands(op)
     if type.is_float:
         return e.let(type, f"{op.spec.name}{type.bits}({a}, {b})")
     return e.let(type, f"u32({op.spec.name}({_signed(a, type)}, {_signed(b, type)}))")
 
 
 def _bits(e: Emitter, op: Op) -> str:
-    type, (a,) = op.result.type, e.operands(op)
+    type = op.result.type
+    (a,) = e.operands(op)
     if type.bits == 64:
         return e.let(type, f"{op.spec.name}64({a})")
     spare = word(32 - type.bits)
@@ -124,14 +135,27 @@ def _from_float(text: str, source: Type, target: Type) -> str:
     if source is F32 and target is I32:
         return f"saturate_i32({text})"
     most, least = (f"vec2u({word(n)}, {word(n >> 32)})" for n in (target.max, -target.min))
-    return f"saturate{source.bits}({text}, {most}, {least})" + ".x" * (target.bits < 64)
+    wide = f"saturate{source.bits}({text}, {most}, {least})"
+    return wide if target.bits == 64 else f"{wide}.x"
 
 
 def _to_float(text: str, source: Type, target: Type) -> str:
     if source.bits == 64:
         return f"{'signed' if source.is_signed else 'unsigned'}_to_{target.name}({text})"
-    text = f"{target.name}({f'u32({text})' if source is BOOL else _signed(text, source)})"
-    return f"keep{target.bits}({text})"
+    integer = f"u32({text})" if source is BOOL else _signed(text, source)
+    return f"keep{target.bits}({target.name}({integer}))"
+
+
+def _zero(type: Type) -> str:
+    if type.is_float:
+        return f"{type.name}(0)"
+    return "vec2u()" if type.bits == 64 else "0u"
+
+
+def _low_word(text: str, type: Type) -> str:
+    if type is BOOL:
+        return f"u32({text})"
+    return f"{text}.x" if type.bits == 64 else text
 
 
 def _convert(e: Emitter, op: Op) -> str:
@@ -145,13 +169,12 @@ def _convert(e: Emitter, op: Op) -> str:
     if source is target or (source.is_int and target.is_int and is_same):
         return e.let(target, text) if isinstance(op.args[0], Constant) else text
     if target is BOOL:
-        zero = f"{source.name}(0)" if source.is_float else "vec2u()" if source.bits == 64 else "0u"
-        return e.let(BOOL, f"!all({text} == {zero})")
+        return e.let(BOOL, f"!all({text} == {_zero(source)})")
     if source.is_float:
         return e.let(target, _from_float(text, source, target))
     if target.is_float:
         return e.let(target, _to_float(text, source, target))
-    low = f"u32({text})" if source is BOOL else f"{text}.x" if source.bits == 64 else text
+    low = _low_word(text, source)
     if target.bits < 64:
         return e.let(target, extended(low, target))
     has_sign = source.is_signed and not op.attrs.get("nonnegative")
@@ -168,9 +191,9 @@ def from_bits(text: str, type: Type) -> str:
 
 
 def _bitcast(e: Emitter, op: Op) -> str:
-    return e.let(
-        op.result.type, from_bits(to_bits(e.operands(op)[0], op.args[0].type), op.result.type)
-    )
+    (text,) = e.operands(op)
+    bits = to_bits(text, op.args[0].type)
+    return e.let(op.result.type, from_bits(bits, op.result.type))
 
 
 RULES: dict[ops.OpSpec, Rule] = {

@@ -28,7 +28,9 @@ _RULES = arithmetic.RULES | floats.RULES | memory.RULES | threads.RULES
 _NAME = re.compile(r"(?:fn|override|var<\w+>) (\w+)")
 # The words of the library's atomics. Drivers do not all zero shared memory, although WGSL says so.
 _CLEARED = {"votes": 64, "awaited": 64, "last_attended": 2, "arrivals": 1}
-_WARP_WORDS = "linear / 16u", "linear / 16u + 1u"
+_WARP_WORDS = "linear / 16u", "linear / 16u + 1u"  # the two that a warp's first lane clears
+_LIBRARY_WORDS = _CLEARED | {"verdict": 1}  # of shared memory
+_LANE_BYTES = 8  # that a shuffle takes of it for each thread
 _MAIN = """\
 @compute @workgroup_size(block_x, block_y, block_z)
 fn main(@builtin(local_invocation_id) thread: vec3u, @builtin(local_invocation_index) index: u32,
@@ -54,7 +56,8 @@ def _library() -> dict[str, str]:
 
 
 def _needed(text: str, definitions: dict[str, str]) -> dict[str, str]:
-    found, pending = set[str](), [text]
+    found: set[str] = set()
+    pending = [text]
     while pending:
         new = (set(re.findall(r"\w+", pending.pop())) & definitions.keys()) - found
         found |= new
@@ -72,13 +75,16 @@ def _word_at(offset: int) -> str:
 
 
 def _read_parameter(e: Emitter, value: Value, offset: int) -> None:
-    text, type = _word_at(offset), value.type
+    text = _word_at(offset)
+    type = value.type
     if type is PTR:
         unit = e.spaces.of(value)[0].unit
-        e.names[value] = e.writer.let("u32", text + f" / {word(unit)}" * (unit > 1))
+        e.names[value] = e.writer.let("u32", f"{text} / {word(unit)}" if unit > 1 else text)
         return
-    text = f"vec2u({text}, {_word_at(offset + 4)})" if type.size == 8 else text
-    text += f" >> {word(offset % 4 * 8)}" * bool(offset % 4)
+    if type.size == 8:
+        text = f"vec2u({text}, {_word_at(offset + 4)})"
+    if offset % 4:
+        text += f" >> {word(offset % 4 * 8)}"
     e.names[value] = e.let(type, arithmetic.from_bits(text, type))
 
 
@@ -109,7 +115,8 @@ def _declaration(each: Memory) -> str:
     if each.space == "storage":
         access = "read_write" if each.is_written else "read"
         return f"var<storage, {access}> {each.name}: array<{element}>;"
-    type = f"array<{element}, {each.words or f'dynamic_bytes / {word(each.word)} + 1u'}>"
+    length = each.words or f"dynamic_bytes / {word(each.word)} + 1u"
+    type = f"array<{element}, {length}>"
     if not each.buffer or each.buffer.data is None:
         return f"var<{each.space}> {each.name}: {type};"
     data = each.buffer.data
@@ -129,8 +136,10 @@ def _binding(each: Memory, module: Module) -> dict[str, Any]:
 def _described(value: Value, offset: int, entry: Function) -> dict[str, Any]:
     found = {"name": entry.names[value], "offset": offset, "type": value.type.name}
     if fact := entry.facts.get(value):
-        found |= {"multiple": 1 << fact.zeros} if fact.zeros else {}
-        found |= {"least": fact.low} if fact.low == 0 and value.type is not PTR else {}
+        if fact.zeros:
+            found["multiple"] = 1 << fact.zeros
+        if fact.low == 0 and value.type is not PTR:
+            found["least"] = fact.low
     return found
 
 
@@ -139,7 +148,8 @@ def compile_shader(module: Module, features: Adapter) -> Shader:
     simplify(module)
     module.functions = called_functions(module)[::-1]
     remove_dead_code(module)
-    spaces, (offsets, size) = Spaces(module), _offsets(module.entry)
+    spaces = Spaces(module)
+    offsets, size = _offsets(module.entry)
     args = {arg for op in module.entry.body.walk() for arg in op.args}
     used = {x: at for x, at in offsets.items() if x in args and (features.f64 or x.type is not F64)}
     steady = {
@@ -179,8 +189,8 @@ def compile_shader(module: Module, features: Adapter) -> Shader:
         ],
         "bindings": [{"type": "uniform", "name": "<parameters>"}, *bound.values()],
         "shared_bytes": sum(round_up((x.words or 1) * x.word, 16) for x in shared)
-        + sum(round_up(4 * _CLEARED.get(name, name == "verdict"), 16) for name in needed),
-        "shared_bytes_per_warp": 256 * ("lanes" in needed),
+        + sum(round_up(4 * _LIBRARY_WORDS.get(name, 0), 16) for name in needed),
+        "shared_bytes_per_warp": _LANE_BYTES * threads.WARP_SIZE if "lanes" in needed else 0,
     }
     ordered = sorted(needed.values(), key=lambda x: (not x.startswith("@"), x.startswith("fn")))
     return Shader("\n".join([uniform, *ordered, "", code, ""]), layout, e.fault_sites)
@@ -188,14 +198,20 @@ def compile_shader(module: Module, features: Adapter) -> Shader:
 
 def _main(needed: dict[str, str], code: str, features: Adapter) -> str:
     before = [
-        f"if linear % 32u == 0u {{ atomicStore(&{name}[{at}], 0u); }}"
+        f"if {threads.LANE} == 0u {{ atomicStore(&{name}[{at}], 0u); }}"
         for name, words in _CLEARED.items()
         for at in (map(word, range(words)) if words <= 2 else _WARP_WORDS)
         if name in needed
     ]
-    before += ["workgroupBarrier();"] * bool(before)
+    if before:
+        before.append("workgroupBarrier();")
     has_loops = re.search(r"\b(loop|while|for|switch)\b", code + "".join(needed.values()))
-    after = f"  if !loops_still_work() {{ atomicMax(&status, {word(threads.LOOPS_WERE_CUT)}); }}\n"
-    return _MAIN.format(
-        "".join(f"  {line}\n" for line in before), after * bool(features.cuts_loops and has_loops)
-    )
+    after = []
+    if features.cuts_loops and has_loops:
+        fault = word(threads.LOOPS_WERE_CUT)
+        after.append(f"if !loops_still_work() {{ atomicMax(&status, {fault}); }}")
+    return _MAIN.format(_indented(before), _indented(after))
+
+
+def _indented(lines: list[str]) -> str:
+    return "".join(f"  {line}\n" for line in lines)

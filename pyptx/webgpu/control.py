@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from pyptx.ir import ops
 from pyptx.ir.nodes import Function, Op, Region, receivers
-
-if TYPE_CHECKING:
-    from pyptx.webgpu.emitter import Emitter
+from pyptx.webgpu.emitter import Emitter
 
 Jump = tuple[ops.OpSpec, Op]
 
 
 class Control:
     def __init__(self, emitter: Emitter, function: Function, emit: Callable[[Op], None]) -> None:
-        self._e, self._w, self._function, self._emit = emitter, emitter.writer, function, emit
+        self._e = emitter
+        self._w = emitter.writer
+        self._function = function
+        self._emit = emit
         self._far: dict[Op, Jump] = {}  # the jumps that do not just run off the end of a region
         self._open: list[tuple[Op, dict[Jump, str]]] = []  # what `break` leaves; who passes through
         self._flags: dict[Jump, str] = {}
@@ -54,9 +54,16 @@ class Control:
                 self._emit(op)
 
     def _last_step(self, jump: Jump) -> str | None:
-        if jump[0] is ops.EXIT:
-            return "break;" if self._open[-1][0] is jump[1] else None
-        return "continue;" if self._open[-1][0] is jump[1] else None
+        spec, target = jump
+        innermost, _ = self._open[-1]
+        if innermost is not target:
+            return None
+        return "break;" if spec is ops.EXIT else "continue;"
+
+    def _pass_through(self, jump: Jump, flag: str) -> None:
+        """The innermost construct must look at `flag` after its end."""
+        _, passing = self._open[-1]
+        passing[jump] = flag
 
     def _go(self, jump: Jump) -> None:
         if step := self._last_step(jump):
@@ -64,7 +71,7 @@ class Control:
             return
         if jump not in self._flags:
             self._flags[jump] = self._w.variable("bool", "leaving")
-        self._open[-1][1][jump] = self._flags[jump]
+        self._pass_through(jump, self._flags[jump])
         self._w.do(f"{self._flags[jump]} = true; break;")
 
     def _construct(self, op: Op) -> None:
@@ -81,12 +88,15 @@ class Control:
             if op.spec is ops.LOOP or op in self._broken:
                 self._open.append((op, passing))
                 braces.callback(self._open.pop)
-            self._branches(op) if op.spec is ops.IF else self.region(op.regions[0])
+            if op.spec is ops.IF:
+                self._branches(op)
+            else:
+                self.region(op.regions[0])
         for jump, flag in passing.items():
             if step := self._last_step(jump):
                 self._w.do(f"if {flag} {{ {flag} = false; {step} }}")
             else:
-                self._open[-1][1][jump] = flag
+                self._pass_through(jump, flag)
                 self._w.do(f"if {flag} {{ break; }}")
         self._e.take(op.results)
 

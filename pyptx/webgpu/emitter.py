@@ -24,7 +24,9 @@ _LITERAL = re.compile(r"\d+u")
 
 
 def type_name(type: Type) -> str:
-    return type.name if type in (BOOL, F32, F64) else "vec2u" if type.bits == 64 else "u32"
+    if type in (BOOL, F32, F64):
+        return type.name
+    return "vec2u" if type.bits == 64 else "u32"
 
 
 def word(number: int) -> str:
@@ -37,28 +39,32 @@ def number_in(text: str) -> int | None:
 
 def literal(value: Constant, is_hidden: bool = False) -> str:
     """WGSL cannot spell infinity or NaN, and drivers simplify `x + 0` and `x * 0` wrongly."""
-    type, hide = value.type, f" | {ZERO}"
+    type = value.type
+    if type is BOOL and is_hidden:
+        return f"({ZERO} {'==' if value.value else '!='} 0u)"
     if type is BOOL:
-        return (
-            f"({ZERO} {'==' if value.value else '!='} 0u)"
-            if is_hidden
-            else str(value.value).lower()
-        )
+        return str(value.value).lower()
     if type in (F32, F64) and 2.0 ** (1 - type.bias) <= abs(value.value) < math.inf:
         if not is_hidden:
             text = re.sub(r"\.?0*p", "p", float(value.value).hex()) + ("f" if type is F32 else "lf")
             return f"({text})" if value.value < 0 else text
     bits = encode_float(value.value, type) if type.is_float else value.value
-    low = word(bits) + hide * (is_hidden or type in (F32, F64))
+    low = word(bits)
+    if is_hidden or type in (F32, F64):
+        low += f" | {ZERO}"
+    if type is F32:
+        return f"bitcast<f32>({low})"
     if type.bits < 64:
-        return f"bitcast<f32>({low})" if type is F32 else f"({low})" if is_hidden else low
+        return f"({low})" if is_hidden else low
     both = f"vec2u({low}, {word(bits >> 32)})"
     return f"from_bits64({both})" if type is F64 else both
 
 
 class Emitter:
     def __init__(self, module: Module, spaces: Spaces, is_masked: bool) -> None:
-        self.module, self.spaces, self.is_masked = module, spaces, is_masked
+        self.module = module
+        self.spaces = spaces
+        self.is_masked = is_masked
         self.globals: dict[str, str] = {}  # definitions that are included if their name is used
         self.function_names = {x: f"function{i}" for i, x in enumerate(module.functions)}
         self.fault_sites: list[Span | None] = []
@@ -78,15 +84,13 @@ class Emitter:
 
     def users(self, value: Value) -> list[Op]:
         """Seen through conversions that change nothing."""
-        return [
-            user
-            for op in self._users[value]
-            for user in (
-                self.users(op.result)
-                if op.spec is ops.CONVERT and op.result.type is value.type
-                else [op]
-            )
-        ]
+        found = []
+        for op in self._users[value]:
+            if op.spec is ops.CONVERT and op.result.type is value.type:
+                found += self.users(op.result)
+            else:
+                found.append(op)
+        return found
 
     def type(self, value: Value) -> str:
         if value.type is PTR:
@@ -109,7 +113,8 @@ class Emitter:
         return self.writer.let(type_name(type), expression)
 
     def tagged(self, pointer: Value) -> str:
-        memories, name = self.spaces.of(pointer), self.name(pointer)
+        memories = self.spaces.of(pointer)
+        name = self.name(pointer)
         if len(memories) > 1:
             return name
         return f"vec2u({name}, {word(memories[0].number if memories else 0)})"
@@ -132,9 +137,8 @@ class Emitter:
     def put(self, targets: Sequence[Value] | Function, values: Sequence[Value]) -> None:
         if isinstance(targets, Function):
             for name, value in zip(self.result_names(targets), values, strict=False):
-                self.writer.do(
-                    f"{name} = {(self.tagged if value.type is PTR else self.name)(value)};"
-                )
+                text = self.tagged(value) if value.type is PTR else self.name(value)
+                self.writer.do(f"{name} = {text};")
             return
         for target, value in zip(targets, values, strict=True):
             self.writer.do(f"{self.slot(target)} = {self.passed(value, target)};")

@@ -45,19 +45,23 @@ def _problem(op: Op, features: Adapter) -> tuple[str, str] | None:
 
 def called_functions(module: Module) -> list[Function]:
     """Those that the entry reaches, each after its callees."""
-    done: dict[Function, bool] = {}
+    started: set[Function] = set()
+    finished: list[Function] = []
 
     def visit(function: Function) -> None:
-        done[function] = False
+        started.add(function)
         for op in function.body.walk():
-            if op.spec is ops.CALL and (callee := op.attrs["function"]) not in done:
+            if op.spec is not ops.CALL:
+                continue
+            callee = op.attrs["function"]
+            if callee not in started:
                 visit(callee)
-            elif op.spec is ops.CALL and not done[callee]:
+            elif callee not in finished:
                 raise CompileError("WebGPU has no recursion", "write it as a loop", op.span)
-        done[function] = done.pop(function) or True
+        finished.append(function)
 
     visit(module.entry)
-    return list(done)
+    return finished
 
 
 def refuse_what_is_missing(module: Module, features: Adapter) -> None:
@@ -91,7 +95,7 @@ def _deepest_nest(module: Module) -> list[Op]:
             elif op.regions:
                 inner = max((within(x, op.spec is not ops.LOOP) for x in op.regions), key=len)
                 is_last = is_branch and all(x.spec in ops.TERMINATORS for x in region.ops[i + 1 :])
-                found.append([op] * _adds_level(op, is_last) + inner)
+                found.append([op, *inner] if _adds_level(op, is_last) else inner)
         return max(found, key=len)
 
     for function in called_functions(module):
@@ -100,7 +104,9 @@ def _deepest_nest(module: Module) -> list[Op]:
 
 
 def refuse_deep_nests(module: Module, features: Adapter) -> None:
-    if len(nest := _deepest_nest(module)) > (most := features.max_nesting):
+    nest = _deepest_nest(module)
+    most = features.max_nesting
+    if len(nest) > most:
         problem = f"WebGPU has no nests of {len(nest)} loops and branches on this adapter"
         hint = "merge some of the loops, or split the kernel"
         span = nest[most].span or module.span

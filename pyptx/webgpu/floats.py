@@ -14,6 +14,7 @@ from pyptx.webgpu import lockstep
 from pyptx.webgpu.emitter import ZERO, Emitter, Rule, literal
 
 _SYMBOLS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.DIV: "/"}
+_TESTS = {ops.LT: "<", ops.LE: "<=", ops.EQ: "==", ops.NE: "=="}  # the last is negated
 _MOVES = frozenset({ops.STORE, ops.LOOP, ops.EXIT, ops.REPEAT, lockstep.PUT})
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "round"}
 
@@ -37,7 +38,8 @@ def _may_fuse(e: Emitter, op: Op) -> bool:
 
 
 def arithmetic(e: Emitter, op: Op) -> str:
-    type, (a, b) = op.result.type, e.operands(op)
+    type = op.result.type
+    a, b = e.operands(op)
     if _is_loose(e, op):
         return e.let(type, f"{a} {_SYMBOLS[op.spec]} {b}")
     if op.spec is ops.DIV:
@@ -52,10 +54,12 @@ def compare(e: Emitter, op: Op) -> str:
     def hidden(value: Value) -> str:
         return literal(value, True) if isinstance(value, Constant) else e.name(value)
 
-    (a, b), bits = map(hidden, op.args), op.args[0].type.bits
+    a, b = map(hidden, op.args)
+    bits = op.args[0].type.bits
     if a == b and op.spec is not ops.LT:
-        return e.let(BOOL, f"{'!' * (op.spec is not ops.NE)}is_nan{bits}({a})")
-    test = f"{a} {'<' if op.spec is ops.LT else '<=' if op.spec is ops.LE else '=='} {b}"
+        is_nan = f"is_nan{bits}({a})"
+        return e.let(BOOL, is_nan if op.spec is ops.NE else f"!{is_nan}")
+    test = f"{a} {_TESTS[op.spec]} {b}"
     if not _is_loose(e, op):  # or NVIDIA's driver makes a choice by it into its own min or max
         unknown = [x for x in op.args if not isinstance(x, Constant) or x.value != x.value]
         test = " & ".join([f"({test})", *(f"!is_nan{bits}({hidden(x)})" for x in unknown)])
@@ -63,9 +67,11 @@ def compare(e: Emitter, op: Op) -> str:
 
 
 def _math(e: Emitter, op: Op) -> str:
-    type, name, args = op.result.type, op.attrs["name"], ", ".join(e.operands(op))
+    type = op.result.type
+    name = op.attrs["name"]
+    args = ", ".join(e.operands(op))
     if name in _ROUNDINGS:
-        function = _ROUNDINGS[name] + "64" * (type.bits == 64)
+        function = f"{_ROUNDINGS[name]}64" if type.bits == 64 else _ROUNDINGS[name]
         return e.let(type, f"copysign{type.bits}({function}({args}), {args})")
     if name == "copysign":
         return e.let(type, f"copysign{type.bits}({args})")
@@ -78,7 +84,8 @@ def _math(e: Emitter, op: Op) -> str:
 
 
 def _sign(e: Emitter, op: Op) -> str:
-    type, (a,) = op.result.type, e.operands(op)
+    type = op.result.type
+    (a,) = e.operands(op)
     if _is_loose(e, op):
         return e.let(type, f"-{a}" if op.spec is ops.NEG else f"abs({a})")
     return e.let(type, f"{op.spec.name}{type.bits}({a})")

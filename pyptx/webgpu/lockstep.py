@@ -20,7 +20,8 @@ class _OwnSpec(ops.OpSpec):
     """An op that only this back end knows."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.effect = name, ops.Effect.WRITE
+        self.name = name
+        self.effect = ops.Effect.WRITE
 
 
 TEXT = _OwnSpec("text")  # text: a statement, or an expression if there is a result
@@ -30,7 +31,9 @@ TAKE = _OwnSpec("take")  # defines its results from their variables
 
 class _Masking:
     def __init__(self, function: Function, found: Uniformity, numbers: dict[object, int]) -> None:
-        self._function, self._found, self._numbers = function, found, numbers
+        self._function = function
+        self._found = found
+        self._numbers = numbers
 
     def _number(self, target: Construct, spec: ops.OpSpec = ops.EXIT) -> str:
         return f"{self._numbers.setdefault((target, spec), len(self._numbers) + 1)}u"
@@ -39,12 +42,14 @@ class _Masking:
         b.emit(TEXT, text=f"if skip == {self._number(target, spec)} {{ skip = 0u; }}")
 
     def function(self) -> None:
-        function, body = self._function, self._function.body
+        function = self._function
+        body = function.body
         if function not in self._found.masked:
             self._search(body)
             return
         old, body.ops = body.ops, []
-        self._sequence(b := Builder(body), old)
+        b = Builder(body)
+        self._sequence(b, old)
         self._resume(b, function)
 
     def _search(self, region: Region) -> None:
@@ -65,7 +70,10 @@ class _Masking:
                 continue
             self._guarded(b, plain)
             plain = []
-            self._construct(b, op) if op.regions else self._collective(b, op)
+            if op.regions:
+                self._construct(b, op)
+            else:
+                self._collective(b, op)
         self._guarded(b, plain)
 
     def _guarded(self, b: Builder, plain: list[Op]) -> None:
@@ -81,7 +89,8 @@ class _Masking:
     def _redirect(self, region: Region, guard: Op, inside: set[Op]) -> None:
         for inner in (inner for op in region.ops for inner in op.regions):
             self._redirect(inner, guard, inside)
-        jump, b = region.ops[-1], Builder(region)
+        jump = region.ops[-1]
+        b = Builder(region)
         target = jump.attrs.get("target", self._function)
         if jump.spec is not ops.UNREACHABLE and target not in inside:
             region.ops.pop()

@@ -13,6 +13,7 @@ from pyptx.webgpu.emitter import Emitter, Rule, number_in, word
 from pyptx.webgpu.features import ATOMICS
 from pyptx.webgpu.spaces import Memory, values_of
 
+_MAX_WORDS = 1 << 29  # no buffer has 2**31 bytes
 _SWAP = """\
 fn swap_{name}(at: u32, mask: {word}, expected: {word}, value: {word}) -> {word} {{
   var seen = atomicLoad(&{name}[at]);
@@ -35,17 +36,20 @@ class Place:
     """Some bytes within one word: `size` of them, `offset` bytes after a pointer."""
 
     def __init__(self, e: Emitter, memory: Memory, pointer: str, offset: int, size: int) -> None:
-        self._e, self.memory, self.size = e, memory, size
-        at, steps = _plus(pointer, offset // memory.unit), memory.word // memory.unit
-        if (
-            known := number_in(at)
-        ) is not None:  # WGSL refuses one out of bounds, even in dead code
-            self._index = word(min(known // steps, (memory.words or 1 << 29) - 1))
+        self._e = e
+        self.memory = memory
+        self.size = size
+        at = _plus(pointer, offset // memory.unit)
+        steps = memory.word // memory.unit
+        if (known := number_in(at)) is not None:
+            # WGSL refuses an index out of bounds, even in dead code.
+            self._index = word(min(known // steps, (memory.words or _MAX_WORDS) - 1))
             self._shift = word(known % steps * memory.unit * 8)
         else:
             self._index = f"{at} / {word(steps)}" if steps > 1 else at
             self._shift = f"({at} % {word(steps)} * {word(memory.unit * 8)})"
-        self.cell, self.is_whole = f"{memory.name}[{self._index}]", size == memory.word
+        self.cell = f"{memory.name}[{self._index}]"
+        self.is_whole = size == memory.word
         self._word = "u64" if memory.word == 8 else "u32"
 
     def _inward(self, bits: str) -> str:
@@ -67,9 +71,12 @@ class Place:
         return self.outward(f"atomicLoad(&{self.cell})" if self.memory.is_atomic else self.cell)
 
     def write(self, bits: str) -> None:
-        do, cell, value = self._e.writer.do, self.cell, self._inward(bits)
+        do = self._e.writer.do
+        cell = self.cell
+        value = self._inward(bits)
         if not self.memory.is_atomic:
-            do(f"{cell} = {value if self.is_whole else f'({cell} & ~{self._mask}) | {value}'};")
+            merged = value if self.is_whole else f"({cell} & ~{self._mask}) | {value}"
+            do(f"{cell} = {merged};")
         elif self.is_whole:
             do(f"atomicStore(&{cell}, {value});")
         else:
@@ -94,7 +101,8 @@ def _pieces(e: Emitter, op: Op, memory: Memory, pointer: str, number: int) -> li
 
 def _load(e: Emitter, op: Op, memory: Memory, pointer: str) -> list[str]:
     def bits(pieces: list[Place]) -> str:
-        if (step := pieces[0].size) * len(pieces) == 8 > step:
+        step = pieces[0].size
+        if len(pieces) > 1 and step * len(pieces) == 8:
             middle = len(pieces) // 2
             return f"vec2u({bits(pieces[:middle])}, {bits(pieces[middle:])})"
         first, *others = (piece.read() for piece in pieces)
@@ -108,7 +116,8 @@ def _load(e: Emitter, op: Op, memory: Memory, pointer: str) -> list[str]:
 
 def _store(e: Emitter, op: Op, memory: Memory, pointer: str) -> list[str]:
     for i, value in enumerate(op.args[1:]):
-        bits, pieces = to_bits(e.name(value), value.type), _pieces(e, op, memory, pointer, i)
+        bits = to_bits(e.name(value), value.type)
+        pieces = _pieces(e, op, memory, pointer, i)
         for j, piece in enumerate(pieces):
             half, shift = divmod(8 * j * piece.size, 32)
             part = f"{bits}.{'xy'[half]}" if value.type.bits == 64 and len(pieces) > 1 else bits
@@ -117,7 +126,8 @@ def _store(e: Emitter, op: Op, memory: Memory, pointer: str) -> list[str]:
 
 
 def _atomic(e: Emitter, op: Op, memory: Memory, pointer: str) -> list[str]:
-    type, args = values_of(op)[0].type, list(map(e.name, op.args[1:]))
+    type = values_of(op)[0].type
+    args = list(map(e.name, op.args[1:]))
     is_cut = "private" in op.attrs and type is U64  # the log's counters fit their low words
     place = Place(e, memory, pointer, 0, 4 if is_cut else type.size)
     args = [f"{arg}.x" for arg in args] if is_cut else args
@@ -144,7 +154,8 @@ def _address(e: Emitter, op: Op, memory: Memory, pointer: str) -> list[str]:
 def _in_each_memory(
     rule: Callable[[Emitter, Op, Memory, str], list[str]], e: Emitter, op: Op
 ) -> Sequence[str]:
-    memories, pointer = e.spaces.of(op.args[0]), e.name(op.args[0])
+    memories = e.spaces.of(op.args[0])
+    pointer = e.name(op.args[0])
     if len(memories) == 1:
         pairs = zip(op.results, rule(e, op, memories[0], pointer), strict=True)
         return [e.let(result.type, text) for result, text in pairs]
@@ -158,15 +169,21 @@ def _in_each_memory(
 
 def _offset(e: Emitter, op: Op) -> str:
     """No buffer has 2**31 bytes, so the low word of an index is enough."""
-    (pointer, index), memories = op.args, e.spaces.of(op.result)
-    unit, scale, start = memories[0].unit if memories else 1, op.attrs["scale"], e.name(pointer)
+    pointer, index = op.args
+    memories = e.spaces.of(op.result)
+    unit = memories[0].unit if memories else 1
+    scale = op.attrs["scale"]
+    start = e.name(pointer)
     if isinstance(index, Constant):
         if number_in(start) is not None:
             return _plus(start, index.value * scale // unit)
         step = word(index.value * scale // unit)
     else:
-        step = e.name(index) + ".x" * (index.type.bits == 64)
-        step += f" * {word(scale // unit)}" * (scale != unit)
+        step = e.name(index)
+        if index.type.bits == 64:
+            step += ".x"
+        if scale != unit:
+            step += f" * {word(scale // unit)}"
     if len(memories) > 1:
         return e.let(U64, f"{start} + vec2u({step}, 0u)")
     return e.let(U32, step if start == "0u" else f"{start} + {step}")

@@ -27,13 +27,15 @@ def _mul_hi(b: Builder, x: Value, y: Value) -> Value:
     second = b.apply(ops.ADD, b.apply(ops.MUL, x0, y1), halves(first)[1])
     carries = b.apply(ops.ADD, halves(first)[0], halves(second)[0])
     result = b.convert(b.apply(ops.ADD, b.apply(ops.MUL, x1, y1), carries), type)
-    for one, other in ((x, y), (y, x)) if type.is_signed else ():
-        result = b.apply(ops.SUB, result, b.select(b.apply(ops.LT, one, 0), other, 0))
+    if type.is_signed:
+        for one, other in ((x, y), (y, x)):
+            result = b.apply(ops.SUB, result, b.select(b.apply(ops.LT, one, 0), other, 0))
     return result
 
 
 def _add_saturating(b: Builder, x: Value, y: Value) -> Value:
-    total, is_negative = b.apply(ops.ADD, x, y), b.apply(ops.LT, y, 0)
+    total = b.apply(ops.ADD, x, y)
+    is_negative = b.apply(ops.LT, y, 0)
     has_wrapped = b.apply(ops.XOR, b.apply(ops.LT, total, x), is_negative)
     bound = b.select(is_negative, constant(x.type.min, x.type), x.type.max)
     return b.select(has_wrapped, bound, total)
@@ -55,7 +57,8 @@ def _simpler(b: Builder, op: Op) -> Value | None:
         return b.select(b.apply(ops.LT, x, 0), b.apply(ops.SUB, 0, x), x)
     if x.type.bits < 64:
         return None
-    return b.select(b.apply(ops.LT, x, y), *((x, y) if op.spec is ops.MIN else (y, x)))
+    is_less = b.apply(ops.LT, x, y)
+    return b.select(is_less, x, y) if op.spec is ops.MIN else b.select(is_less, y, x)
 
 
 def simplify(module: Module) -> None:

@@ -73,7 +73,8 @@ class Spaces:
             return self._known[key]
         memory = Memory(len(self.memories), "storage")
         if isinstance(origin, Op):
-            self._known[key], memory.buffer = memory, origin.attrs.get("buffer")
+            self._known[key] = memory
+            memory.buffer = origin.attrs.get("buffer")
             is_small = memory.buffer and memory.buffer.size <= _MAX_INLINE_CONSTANT
             memory.space = _SPACES.get(origin.spec, "private" if is_small else "storage")
             return memory
@@ -83,15 +84,19 @@ class Spaces:
             memory.unit = 1
         return memory
 
+    def _count_bytes(self, pointer: Value) -> None:
+        for memory in self.of(pointer):
+            memory.unit = 1
+
     def _note(self, op: Op) -> None:
         params = [x for region in op.regions for x in region.params]
         for pointer in (x for x in (*op.args, *op.results, *params) if x.type is PTR):
-            for memory in self.of(pointer) if len(self.of(pointer)) > 1 else ():
-                memory.unit = 1
+            if len(self.of(pointer)) > 1:
+                self._count_bytes(pointer)
         if op.spec is ops.OFFSET:
             factor = op.args[1].value if isinstance(op.args[1], Constant) else 1
-            for memory in self.of(op.args[0]) if factor * op.attrs["scale"] % 4 else ():
-                memory.unit = 1
+            if factor * op.attrs["scale"] % 4:
+                self._count_bytes(op.args[0])
         elif op.spec in (ops.LOAD, ops.STORE, *ATOMICS):
             is_partial = min(values_of(op)[0].type.size, op.attrs.get("align", 4)) < 4
             for memory in self.of(op.args[0]):
@@ -101,5 +106,7 @@ class Spaces:
                 # Other threads may be writing the rest of the word.
                 is_shared = writes and is_partial and memory.space != "private"
                 memory.is_atomic |= op.spec in ATOMICS or is_shared
-                memory.unit = 1 if is_partial else memory.unit
-                memory.word = 8 if is_wide_atomic(op) else memory.word
+                if is_partial:
+                    memory.unit = 1
+                if is_wide_atomic(op):
+                    memory.word = 8

@@ -17,12 +17,14 @@ from pyptx.webgpu.emitter import Emitter, Rule, word
 
 COORDINATES = "block_idx", "grid_dim"  # WGSL knows them to be uniform only as parameters
 LOOPS_WERE_CUT = 1  # in the status word; higher numbers count the fault sites
-_REGISTERS = {"lane": "linear % 32u", "dynamic_shared_bytes": "dynamic_bytes"}
+WARP_SIZE = 32  # library.wgsl has it too
+LANE = f"linear % {word(WARP_SIZE)}"
+_REGISTERS = {"lane": LANE, "dynamic_shared_bytes": "dynamic_bytes"}
 _SOURCES = {
-    "idx": "{n} % 32u",
+    "idx": "{n} % {size}",
     "up": "select({lane}, {lane} - {n}, {n} <= {lane})",
-    "down": "select({lane}, {lane} + {n}, {n} < 32u - {lane})",
-    "bfly": "({lane} ^ {n}) % 32u",
+    "down": "select({lane}, {lane} + {n}, {n} < {size} - {lane})",
+    "bfly": "({lane} ^ {n}) % {size}",
 }
 
 
@@ -83,7 +85,8 @@ def _warp(e: Emitter, op: Op) -> Sequence[str]:
             e.writer.do("workgroupBarrier();")
             return []
         if op.spec is ops.SHUFFLE:
-            source = _SOURCES[op.attrs["mode"]].format(lane="(linear % 32u)", n=args[1])
+            formula = _SOURCES[op.attrs["mode"]]
+            source = formula.format(lane=f"({LANE})", n=args[1], size=word(WARP_SIZE))
             return _results(e, op, [f"shuffle({args[0]}, {source})"])
         vote = f"ballot({args[0] if op.spec is ops.BALLOT else 'true'})"
         lanes = e.let(U32, f"{vote} & {mask}" if op.args else vote)
@@ -97,10 +100,11 @@ def _call(e: Emitter, op: Op) -> Sequence[str]:
     callee = op.attrs["function"]
     args = [e.passed(*pair) for pair in zip(op.args, callee.body.params, strict=True)]
     e.writer.do(f"{e.function_names[callee]}({', '.join([*COORDINATES, *args])});")
-    pairs = zip(e.result_names(callee), op.results, strict=True)
-    return _results(
-        e, op, [name + ".x" * (x.type is PTR and e.type(x) == "u32") for name, x in pairs]
-    )
+    texts = []
+    for name, result in zip(e.result_names(callee), op.results, strict=True):
+        needs_no_tag = result.type is PTR and e.type(result) == "u32"
+        texts.append(f"{name}.x" if needs_no_tag else name)
+    return _results(e, op, texts)
 
 
 def _text(e: Emitter, op: Op) -> str | None:

@@ -27,7 +27,8 @@ class Writer:
         self._lines.append("  " * len(self._scopes) + statement)
 
     def let(self, type: str, expression: str) -> str:
-        name, depth = f"v{len(self._definitions)}", len(self._scopes) - 1
+        name = f"v{len(self._definitions)}"
+        depth = len(self._scopes) - 1
         self._definitions[name] = _Definition(
             len(self._lines), type, expression, depth, self._scopes[depth]
         )
@@ -39,7 +40,8 @@ class Writer:
         self._lasting[name] = variable
 
     def variable(self, type: str, prefix: str = "slot") -> str:
-        self._variables[name := f"{prefix}{len(self._variables)}"] = type
+        name = f"{prefix}{len(self._variables)}"
+        self._variables[name] = type
         return name
 
     def use(self, name: str) -> str:

@@ -28,6 +28,8 @@ from pyptx.lang.internal import (
     wait_while,
 )
 from pyptx.lang.threads import (
+    WARP_SIZE,
+    WARPGROUP_WARPS,
     cluster_size,
     lane_id,
     sync_cluster,
@@ -38,6 +40,8 @@ from pyptx.lang.threads import (
 
 _SCOPES = {"block": "cta", "cluster": "cluster"}
 _MAX_ARRIVALS = (1 << 15) - 1
+_MAX_THREADS = 1024
+_BARRIERS = 16  # that a block has
 
 # The CPU keeps an mbarrier in two words. The first has the phase in bit 0, the arrivals that a
 # phase needs above that, and those that this one still needs from bit 16. The second counts bytes.
@@ -62,10 +66,12 @@ class Mbarrier:
             observe("release", self._words(rank))
             self._count(rank, 1, -i32(nbytes))
             return
-        where, space = self._address, "cta"
+        where = self._address
+        space = "cta"
         if rank is not None and cluster_size() > 1:
             text = "mapa.shared::cluster.u32 $0, $1, $2;"
-            where, space = asm(text, where, u32(rank), returns=u32, pure=True), "cluster"
+            where = asm(text, where, u32(rank), returns=u32, pure=True)
+            space = "cluster"
         if is_known(nbytes) and nbytes == 0:
             asm(f"mbarrier.arrive.{order}.shared::{space}.b64 _, [$0];", where)
         else:
@@ -167,16 +173,18 @@ def named_barrier(number: Any, threads: Const[int], wait: Const[bool] = True) ->
     With `wait=False`, this warp only counts as having come.
     """
     if is_known(number):
-        require(0 < number < 16, f"there is no barrier {number}", "use 1 to 15; 0 is sync_threads")
+        hint = "use 1 to 15; 0 is sync_threads"
+        require(0 < number < _BARRIERS, f"there is no barrier {number}", hint)
     hint = "use a multiple of 32, up to 1024"
-    require(threads % 32 == 0 and 0 < threads <= 1024, f"{threads} threads cannot meet", hint)
+    is_whole_warps = threads % WARP_SIZE == 0 and 0 < threads <= _MAX_THREADS
+    require(is_whole_warps, f"{threads} threads cannot meet", hint)
     if has_ptx() and can_fail():
-        meet(number & 15, threads, wait, by_lanes=False)
+        meet(number & (_BARRIERS - 1), threads, wait, by_lanes=False)
         return
     if has_ptx():
         asm(f"bar.{'sync' if wait else 'arrive'} $0, $1;", u32(number), threads)
         return
-    assert 0 < number < 16, "a named barrier's number must be 1 to 15"
+    assert 0 < number < _BARRIERS, "a named barrier's number must be 1 to 15"
     converge()
     word = model_state("barriers")[number:]  # the arrivals, under a count of the openings
     opening = word[0] >> 16
@@ -204,7 +212,7 @@ def warpgroup_id() -> int:
 
     The assembler knows that it is the same in all lanes, so it can use uniform registers.
     """
-    return int(warp.shuffle(i32(warp_id() // 4), 0) & 7)
+    return int(warp.shuffle(i32(warp_id() // WARPGROUP_WARPS), 0) & 7)
 
 
 def set_max_registers(count: Const[int]) -> None:

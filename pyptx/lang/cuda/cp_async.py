@@ -48,7 +48,8 @@ def cp_async(
     """
     require_architecture("cp_async", 80)
     require(space_of(source) == "global", "the source must be an array argument", "pass it in")
-    dtype, nbytes = source.dtype, width * source.itemsize
+    dtype = source.dtype
+    nbytes = width * source.itemsize
     if isinstance(target_array, SharedTile):
         problem = "cp_async cannot fill a transposed tile"
         require(width == 1 or not target_array._is_transposed, problem, "use `.T` on both sides")

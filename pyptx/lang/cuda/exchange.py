@@ -27,7 +27,8 @@ def registers(first: int, count: int) -> str:
 @evaluated
 def product_types(shapes: Any, types: Any) -> tuple[str, str, str]:
     """PTX's names for the types of the accumulator and the factors, if these can multiply."""
-    (c, a, b), (sum_type, left, right) = shapes, types
+    c, a, b = shapes
+    sum_type, left, right = types
     if (a[0], a[1], b[1]) != (c[0], b[0], c[1]):
         problem = f"a product of {a} and {b} does not fit an accumulator of {c}"
         raise CompileError(problem, "use (M, K), (K, N) and (M, N); `.T` transposes a shared tile")
@@ -53,8 +54,10 @@ def observe_tile(event: Const[str], tile: SharedTile, other: Any, rank: Any = No
     """Tell the checker of an asynchronous access, a run of adjacent bytes at a time."""
     if not is_checked():
         return
-    stored, size = tile._stored(), tile.dtype.itemsize
-    (rows, columns), is_narrow = stored.shape, stored.shape[1] * size < stored._pitch
+    stored = tile._stored()
+    size = tile.dtype.itemsize
+    rows, columns = stored.shape
+    is_narrow = columns * size < stored._pitch
     width, height = (CHUNK // size, 1) if is_narrow else (stored._pitch // size, rows)
     for number in unroll(range(rows // height * (columns // width)), by=1):
         row, run = divmod(number, columns // width)
@@ -80,7 +83,8 @@ def as_array(values: Any) -> Any:
 
 def factor_row(table: Any, dtype: Any, sum_type: Any, group: Any, words: Const[Any]) -> Any:
     """The 32 bytes of a row that the four lanes of `group` hold, in two of their words."""
-    items, width = table.view(dtype), 4 // dtype.itemsize
+    items = table.view(dtype)
+    width = 4 // dtype.itemsize
     return [
         sum_type(items[4 * group + lane, word * width + i])
         for word in words

@@ -42,7 +42,8 @@ def read_code(
                 code = file.read()
         except OSError as error:
             raise CompileError(f"cannot read {path}: {error.strerror}", "check the path") from None
-    filename, headers = os.path.basename(path), headers or {}
+    filename = os.path.basename(path)
+    headers = headers or {}
     if (
         not isinstance(code, (str, bytes, bytearray, memoryview))
         or isinstance(options, str)

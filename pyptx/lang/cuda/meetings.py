@@ -22,7 +22,14 @@ from pyptx.lang.internal import (
     shared_address,
     stop_after_failure,
 )
-from pyptx.lang.threads import lane_id, sync_warp, warp_id
+from pyptx.lang.threads import (
+    WARP_SIZE,
+    WARPGROUP_SIZE,
+    WARPGROUP_WARPS,
+    lane_id,
+    sync_warp,
+    warp_id,
+)
 
 # After a word for each named barrier: each warpgroup's meeting, how many more registers it has than
 # its share, and how many are spare.
@@ -68,9 +75,10 @@ def meet(number: Any, threads: Const[int], wait: Const[bool], by_lanes: Const[bo
     """A warp counts as 32 threads, or `by_lanes` as those of its own that have not ended."""
     address = _address(number)
     sync_warp()
-    lanes, is_open = warp.ballot(True), True
+    lanes = warp.ballot(True)
+    is_open = True
     if lane_id() == ffs(lanes) - 1:
-        before = _arrive(address, u32(popcount(lanes) if by_lanes else 32), threads)
+        before = _arrive(address, u32(popcount(lanes) if by_lanes else WARP_SIZE), threads)
         if wait:
             is_open = _opens(address, before)
     sync_warp()
@@ -81,15 +89,16 @@ def meet(number: Any, threads: Const[int], wait: Const[bool], by_lanes: Const[bo
 def gather_warpgroup() -> None:
     """End this thread, if one that the next instruction would wait for has failed."""
     if has_ptx() and can_fail():
-        meet(_WARPGROUPS + warp_id() // 4, 128, wait=True, by_lanes=True)
+        meet(_WARPGROUPS + warp_id() // WARPGROUP_WARPS, WARPGROUP_SIZE, wait=True, by_lanes=True)
 
 
 def reserve_registers(extra: Const[int]) -> None:
     """Wait, as the hardware will, until other warpgroups have given up enough; or end."""
     if extra < 0:  # nobody may count on these before all four warps are here to give them up
         gather_warpgroup()
-    if warp_id() % 4 == 0 and lane_id() == 0:
-        own, spare = _address(_EXTRA_REGISTERS + warp_id() // 4), _address(_SPARE_REGISTERS)
+    if warp_id() % WARPGROUP_WARPS == 0 and lane_id() == 0:
+        own = _address(_EXTRA_REGISTERS + warp_id() // WARPGROUP_WARPS)
+        spare = _address(_SPARE_REGISTERS)
         before = _load(own)
         _replace(own, before, extra % (1 << 32))
         wanted = extra - i32(before)

@@ -24,7 +24,7 @@ from pyptx.lang.cuda.exchange import (
 from pyptx.lang.internal import has_ptx, require, require_architecture, shared_at
 from pyptx.lang.memory import local
 from pyptx.lang.primitive import evaluated
-from pyptx.lang.threads import lane_id
+from pyptx.lang.threads import WARP_SIZE, lane_id
 from pyptx.lang.tile.fragments import Accumulator, Operand, first_row, require_accumulator
 from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile
 
@@ -51,8 +51,10 @@ def _addresses(
 
     The second matrix is below the first, or else beside it.
     """
-    lane, size = u32(lane_id()), tile.dtype.itemsize
-    down, across = (lane // 8 % 2, lane // 16)[:: 1 if goes_down else -1]
+    lane = u32(lane_id())
+    size = tile.dtype.itemsize
+    odd, upper = lane // 8 % 2, lane // 16  # the two bits of its matrix's number
+    down, across = (odd, upper) if goes_down else (upper, odd)
     row, column = down * 8, across * (CHUNK // size)
     if tile._is_transposed:
         column += lane & 7
@@ -104,7 +106,8 @@ def stmatrix(tile: SharedTile, accumulator: Accumulator) -> None:
     require_architecture("stmatrix", 90)
     require_tile(tile, "the target of stmatrix")
     require_accumulator(accumulator)
-    (rows, columns), warps = accumulator.shape, accumulator.warps
+    rows, columns = accumulator.shape
+    warps = accumulator.warps
     if (rows, warps) == (64, 4) and tile.shape[0] == 16:
         rows, warps = 16, 1
     problem = f"an accumulator of {accumulator.shape} does not fit a tile of {tile.shape}"
@@ -129,15 +132,19 @@ def stmatrix(tile: SharedTile, accumulator: Accumulator) -> None:
 @evaluated
 def _text(shape: Any, depth: int, itemsize: int, types: Any) -> str:
     """The accumulator's values are the first operands; then come the words of `a` and of `b`."""
-    (m, n), steps = shape, depth * itemsize // DEPTH_BYTES
+    m, n = shape
+    steps = depth * itemsize // DEPTH_BYTES
     name = f"mma.sync.aligned.m16n8k{DEPTH_BYTES // itemsize}.row.col.{'.'.join(types)}.{types[0]}"
-    first_a, lines = m * n // 32, []
+    first_a = m * n // WARP_SIZE
     first_b = first_a + m // 4 * steps
+    lines = []
     for k in range(steps):
         for i in range(m // 16):
-            for j in range(n // 8)[:: -1 if i % 2 else 1]:  # so that neighbours share an operand
+            columns = range(n // 8)
+            for j in reversed(columns) if i % 2 else columns:  # so that neighbours share an operand
                 c = registers(4 * (i * n // 8 + j), 4)
-                a, b = first_a + 4 * (i * steps + k), first_b + 4 * (j // 2 * steps + k) + j % 2 * 2
+                a = first_a + 4 * (i * steps + k)
+                b = first_b + 4 * (j // 2 * steps + k) + j % 2 * 2
                 lines.append(f"{name} {c}, {registers(a, 4)}, {registers(b, 2)}, {c};")
     return "\n\t".join(lines)
 
@@ -154,7 +161,7 @@ def mma(accumulator: Accumulator, a: Operand, b: Operand) -> None:
     values = accumulator.values
     shapes = accumulator.shape, a.shape, b.shape
     types = product_types(shapes, (type(values[0]), a.dtype, b.dtype))
-    if types[1][0] == "e":
+    if types[1] in ("e4m3", "e5m2"):
         require_architecture("mma with fp8", 89)
     if has_ptx():
         text = _text(accumulator.shape, a.shape[1], a.dtype.itemsize, types)
@@ -165,7 +172,8 @@ def mma(accumulator: Accumulator, a: Operand, b: Operand) -> None:
 
 def _model(sums: Any, a: Operand, b: Operand) -> Any:
     left, right = as_array(a._words), as_array(b._words)
-    steps, across = a.shape[1] * a.dtype.itemsize // DEPTH_BYTES, b.shape[1] // 16
+    steps = a.shape[1] * a.dtype.itemsize // DEPTH_BYTES
+    across = b.shape[1] // 16
     group, place = divmod(lane_id(), 4)
     for number in unroll(range(a.shape[0] // 16 * across * steps), by=1):
         block, k = divmod(number, steps)

@@ -41,10 +41,12 @@ def _box(
     """The array's inner axis, one panel's box, the steps, and how far that box reaches."""
     if not 2 <= ndim <= 5:
         raise CompileError(f"TMA cannot copy a {ndim}-D array", "give it 2 to 5 axes on the host")
-    inner = ndim - 1 - is_transposed
-    box, step = box or (1,) * (ndim - 2) + shape, step or (1,) * ndim
+    inner = ndim - 2 if is_transposed else ndim - 1
+    rows, columns = reversed(shape) if is_transposed else shape  # as they are stored
+    box = box or (1,) * (ndim - 2) + shape
+    step = step or (1,) * ndim
     outer = math.prod(box) // box[inner] if len(box) == ndim and min(box) > 0 else None
-    if outer != shape[is_transposed] or box[inner] != shape[not is_transposed]:
+    if outer != rows or box[inner] != columns:
         hint = "give a length for each axis; the outer ones are flattened into the tile's rows"
         raise CompileError(f"a box of {box} does not fill a tile of {shape}", hint)
     if len(step) != ndim or step[inner] != 1 or not all(0 < n <= _MAX_STEP for n in step):
@@ -63,7 +65,8 @@ def _box(
 @evaluated
 def _text(ndim: int, is_load: bool, is_multicast: bool) -> str:
     """The operands: the tile, the map, the coordinates, the barrier and the blocks."""
-    name, where = f"cp.async.bulk.tensor.{ndim}d", f"[$1, {registers(2, ndim)}]"
+    name = f"cp.async.bulk.tensor.{ndim}d"
+    where = f"[$1, {registers(2, ndim)}]"
     if not is_load:
         return f"{name}.global.shared::cta.bulk_group {where}, [$0];"
     cast, blocks = (".multicast::cluster", f", ${ndim + 3}") if is_multicast else ("", "")
@@ -81,7 +84,8 @@ def _copy(
     require(tile.dtype == array.dtype, problem, "TMA does not convert")
     is_index = isinstance(index, tuple) and len(index) == array.ndim
     require(is_index, f"the index needs {array.ndim} integers", "give the box's first element")
-    width, is_load = tile._pitch // tile.dtype.itemsize, barrier is not None
+    width = tile._pitch // tile.dtype.itemsize
+    is_load = barrier is not None
     inner, panel_box, steps, reach = _box(
         tile.shape, width, array.ndim, tile._is_transposed, box, step
     )
@@ -116,7 +120,8 @@ def _model(
         if blocks is not None and not blocks >> rank & 1:
             continue
         for row in unroll(range(tile.shape[0]), by=1):
-            at, rest = [int(i) for i in index], row
+            at = [int(i) for i in index]
+            rest = row
             for axis in axes[1:]:
                 rest, place = divmod(rest, box[axis])
                 at[axis] += place * steps[axis]

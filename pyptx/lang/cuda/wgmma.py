@@ -24,7 +24,7 @@ from pyptx.lang.cuda.meetings import gather_warpgroup
 from pyptx.lang.internal import has_ptx, is_known, observe, require, require_architecture, shared_at
 from pyptx.lang.memory import load
 from pyptx.lang.primitive import evaluated
-from pyptx.lang.threads import lane_id, sync_warp
+from pyptx.lang.threads import WARPGROUP_SIZE, lane_id, sync_warp
 from pyptx.lang.tile.fragments import Accumulator, Operand, first_row, require_accumulator
 from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile, twist
 
@@ -59,7 +59,9 @@ def _descriptor_parts(
             row, byte = (k, first * itemsize) if is_transposed else (first, k * itemsize)
             steps.append((byte // swizzle * panel + row * swizzle + byte % swizzle) // CHUNK)
     between_panels = panel // CHUNK if is_transposed else 1
-    return between_panels << _PANELS, 8 * swizzle // CHUNK | _MODES[swizzle] << 30, tuple(steps)
+    low = between_panels << _PANELS
+    high = 8 * swizzle // CHUNK | _MODES[swizzle] << (_MODE - _GROUPS)
+    return low, high, tuple(steps)
 
 
 def _descriptors(tile: SharedTile, height: Const[int]) -> Any:
@@ -73,14 +75,16 @@ def _descriptors(tile: SharedTile, height: Const[int]) -> Any:
 @evaluated
 def _text(shape: Any, steps: int, itemsize: int, types: Any, transposed: Any) -> str:
     """The operands: the accumulator, whether to add to it, descriptors of `b`, and then `a`."""
-    (m, n), in_registers = shape, transposed[0] is None
+    m, n = shape
+    in_registers = transposed[0] is None
     if n > _MAX_COLUMNS or (types[0] == "s32" and n > 32 and n % 16):
         hint = f"use up to {_MAX_COLUMNS}, and for i8 a multiple of 16"
         raise CompileError(f"wgmma cannot make {n} columns", hint)
     name = f"wgmma.mma_async.sync.aligned.m64n{n}k{DEPTH_BYTES // itemsize}.{'.'.join(types)}"
     flags = "" if types[0] == "s32" else ", 1, 1"
-    flags += "".join(f", {int(x)}" for x in transposed[in_registers:] if itemsize == 2)
-    first_b = m * n // 128 + 1
+    if itemsize == 2:
+        flags += "".join(f", {int(x)}" for x in transposed if x is not None)
+    first_b = m * n // WARPGROUP_SIZE + 1
     lines = [
         f"{{ .reg .pred adds; setp.ne.u32 adds, ${first_b - 1}, 0;",
         "wgmma.fence.sync.aligned;",
@@ -106,15 +110,14 @@ def wgmma(accumulator: Accumulator, a: Any, b: SharedTile, add: Any = True) -> N
     require_tile(b, "`b`")
     if not (in_registers := isinstance(a, Operand) and (a.role, a.warps) == ("a", 4)):
         require_tile(a, "`a`, unless it is a warpgroup's operand,")
-    values, size = accumulator._values, a.dtype.itemsize
+    values = accumulator._values
+    size = a.dtype.itemsize
     types = product_types(
         (accumulator.shape, a.shape, b.shape), (type(values[0]), a.dtype, b.dtype)
     )
     transposed = None if in_registers else a._is_transposed, not b._is_transposed
-    left, right = (
-        a._words if in_registers else _descriptors(a, _ROWS),
-        _descriptors(b.T, b.shape[1]),
-    )
+    left = a._words if in_registers else _descriptors(a, _ROWS)
+    right = _descriptors(b.T, b.shape[1])
     text = _text(accumulator.shape, len(right), size, types, transposed)
     gather_warpgroup()
     if has_ptx() and is_known(add) and not add:
@@ -161,13 +164,17 @@ def _read(
 ) -> Any:
     """On the CPU: the 32 bytes of depth that the hardware reads for one row or column."""
     start, panels, groups = (u32(descriptor >> i & _FIELD) * CHUNK for i in (0, _PANELS, _GROUPS))
-    swizzle, size, at = u32(256) >> u32(descriptor >> _MODE), dtype.itemsize, u32(position)
+    swizzle = u32(256) >> u32(descriptor >> _MODE)
+    size = dtype.itemsize
+    at = u32(position)
     if transposed:
         start += at * size // swizzle * panels + at * size % swizzle
-        places, width = [start + k // 8 * groups + k % 8 * swizzle for k in range(16)], 1
+        places = [start + k // 8 * groups + k % 8 * swizzle for k in range(16)]
+        width = 1
     else:
         start += at // 8 * groups + at % 8 * swizzle
-        places, width = [start, start + CHUNK], CHUNK // size
+        places = [start, start + CHUNK]
+        width = CHUNK // size
     runs = [load(shared_at(x ^ twist(x, swizzle), width, dtype, True), 0, width) for x in places]
     return [sum_type(x) for run in runs for x in run]
 

@@ -18,9 +18,11 @@ from pyptx.lang.libm.tables import known
 def _far_quadrant(x: Any) -> Any:
     """Multiplies by the 192 bits of 2/pi that matter at this exponent (Payne and Hanek, 1983)."""
     T = type(x)
-    (digits, exponent), table = split(x), known("2/pi", T)
+    digits, exponent = split(x)
+    table = known("2/pi", T)
     first = u32(exponent - known("digits", T) + 63)
-    at, shift, m = first >> 6, first & 63, u64(digits)
+    at, shift = first >> 6, first & 63
+    m = u64(digits)
     a, b, c = [table[at + i] << shift | table[at + i + 1] >> 64 - shift for i in range(3)]
     middle = m * b + mul_hi(m, c)
     top = m * a + mul_hi(m, b) + u64(middle < m * b)
@@ -75,7 +77,8 @@ def atan2(y: Any, x: Any) -> Any:
     if isnan(x) or isnan(y):
         return T(nan)
     near, far = min(abs(x), abs(y)), max(abs(x), abs(y))
-    ratio, eighths = T(0) if near == 0 else T(1) if near == far else near / far, T(0)
+    ratio = T(0) if near == 0 else T(1) if near == far else near / far
+    eighths = T(0)
     if ratio > sqrt(2) - 1:
         ratio, eighths = (ratio - 1) / (ratio + 1), T(1)
     angle = ratio + ratio * (ratio * ratio) * series(ratio * ratio, "atan")

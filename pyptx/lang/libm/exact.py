@@ -11,11 +11,14 @@ from pyptx.lang.compile_time import func
 from pyptx.lang.libm.pairs import exact_product, exact_sum
 from pyptx.lang.libm.tables import known
 
+HUGE_EXPONENT = 5000  # from here on, every float overflows or vanishes
+
 
 def split(x: Any) -> Any:
     """For a finite `x` other than 0: its digits as an integer, and the exponent of the first."""
     T = type(x)
-    last, word = known("digits", T) - 1, known("word", T)
+    last = known("digits", T) - 1
+    word = known("word", T)
     bits = bitcast(x, word) << 1 >> 1
     if bits >> last:
         return bits & (1 << last) - 1 | 1 << last, i32(bits >> last) - known("bias", T)
@@ -39,7 +42,7 @@ def scale(x: Any, n: Any) -> Any:
 
 @func(inline=False)
 def ldexp(x: Any, n: Any) -> Any:
-    return scale(x, i32(min(max(n, -5000), 5000)))
+    return scale(x, i32(min(max(n, -HUGE_EXPONENT), HUGE_EXPONENT)))
 
 
 @func(inline=False)

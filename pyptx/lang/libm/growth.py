@@ -9,7 +9,7 @@ from pyptx.abi.types import i32
 from pyptx.lang.compile_time import func
 from pyptx.lang.internal import c_math
 from pyptx.lang.libm import pairs
-from pyptx.lang.libm.exact import power_of_two, scale, split
+from pyptx.lang.libm.exact import HUGE_EXPONENT, power_of_two, scale, split
 from pyptx.lang.libm.pairs import Pair, exact_sum, series, single
 from pyptx.lang.libm.tables import known
 
@@ -17,7 +17,8 @@ from pyptx.lang.libm.tables import known
 def _reduced(x: Pair) -> Any:
     """`k`, `r` and `tail`, such that `exp(x)` is `2**k * (1 + r + tail)`."""
     T = type(x[0])
-    limit, (first, second) = known("bias", T) * 0.9, known("short_ln2", T)
+    limit = known("bias", T) * 0.9
+    first, second = known("short_ln2", T)
     high, low = x if abs(x[0]) < limit else single(copysign(limit, x[0]))
     k = c_math("rint", high * known("1/ln2", T)[0])
     r, error = exact_sum(high - k * first, low - k * second)
@@ -37,7 +38,7 @@ def exp(x: Any) -> Any:
 
 @func(inline=False)
 def exp2(x: Any) -> Any:
-    limited = x if abs(x) < 5000 or isnan(x) else copysign(5000, x)
+    limited = x if abs(x) < HUGE_EXPONENT or isnan(x) else copysign(HUGE_EXPONENT, x)
     return exp_of_pair(pairs.multiply(single(limited), known("ln2", type(x))))
 
 
@@ -56,7 +57,8 @@ def log_as_pair(x: Any, is_fine: bool = True) -> Pair:
     """Of a positive, finite `x`, through `log(m) = 2 * atanh((m - 1) / (m + 1))`."""
     T = type(x)
     digits, exponent = split(x)
-    m, third = T(digits) * 2.0 ** (1 - known("digits", T)), known("1/3", T)
+    m = T(digits) * 2.0 ** (1 - known("digits", T))
+    third = known("1/3", T)
     if m > sqrt(2):
         m, exponent = m * 0.5, exponent + 1
     s = pairs.divide(m - 1, exact_sum(m, T(1)))
@@ -98,7 +100,8 @@ def log1p(x: Any) -> Any:
     whole, error = exact_sum(type(x)(1), x)
     if whole == 1 or not 0 < whole < inf:
         return x if whole == 1 or whole > 0 else log(whole)
-    (high, low), ratio = log_as_pair(whole, False), error / whole
+    high, low = log_as_pair(whole, False)
+    ratio = error / whole
     return high + (low + (ratio - 0.5 * ratio * ratio))
 
 
@@ -127,7 +130,7 @@ def cbrt(x: Any) -> Any:
 
 
 def _half_exp(x: Any) -> Any:
-    limited = min(abs(x), 5000)
+    limited = min(abs(x), HUGE_EXPONENT)
     return exp_of_pair(pairs.add(single(limited), pairs.negative(known("ln2", type(x)))))
 
 

@@ -31,7 +31,9 @@ def _halves(x: Any) -> Pair:
 
 
 def exact_product(x: Any, y: Any) -> Pair:
-    (a, b), (c, d), product = _halves(x), _halves(y), x * y
+    a, b = _halves(x)
+    c, d = _halves(y)
+    product = x * y
     return product, a * c - product + a * d + b * c + b * d
 
 

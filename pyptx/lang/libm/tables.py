@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from decimal import Context
 from fractions import Fraction
 from functools import cache
@@ -34,8 +35,10 @@ def _log(x: Fraction | int) -> Fraction:
 
 @cache
 def _table(dtype: Any) -> dict[str, Any]:
-    number, info = np.dtype(dtype).type, np.finfo(dtype)
-    digits, pi, ln2 = info.nmant + 1, _pi(), _log(2)
+    number = np.dtype(dtype).type
+    info = np.finfo(dtype)
+    digits = info.nmant + 1
+    pi, ln2 = _pi(), _log(2)
 
     def pieces(x: Fraction, count: int = 2, bits: int = digits) -> tuple[Any, ...]:
         """Numbers that add up to `x`. All but the last have only `bits` bits."""
@@ -45,10 +48,11 @@ def _table(dtype: Any) -> dict[str, Any]:
         first = round(x / unit) * unit
         return number(first), *pieces(x - first, count - 1, bits)
 
-    def terms(first: int, count: int, term: Any) -> tuple[Any, ...]:
+    def terms(first: int, count: int, term: Callable[[int], float | Fraction]) -> tuple[Any, ...]:
         return tuple(number(term(n)) for n in range(first, first + count))
 
-    f, bernoulli = math.factorial, [Fraction(x) for x in _BERNOULLI.split()]
+    f = math.factorial
+    bernoulli = [Fraction(x) for x in _BERNOULLI.split()]
     turns = int(2 / pi * 2 ** (64 * TABLE_WORDS - 64)).to_bytes(8 * TABLE_WORDS)
     return {
         "digits": digits,
