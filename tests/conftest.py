@@ -2,15 +2,16 @@
 
 import functools
 import os
-import re
 import zlib
 from collections import Counter
 
+import numpy as np
 import pytest
 from support import ARCHITECTURES, assemble
 
 import pyptx as px
 from pyptx.runtime.devices.cuda.linking import CudaPlatform
+from pyptx.runtime.devices.device import backend_of
 from pyptx.runtime.jit import cache
 
 
@@ -46,25 +47,41 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="a costly variation; --thorough runs it"))
 
 
-# What docs/backends.md says that WebGPU lacks. A shared test that meets one of these is skipped.
-LACKS = re.compile(
-    "WebGPU has no (recursion|fences|clusters|clock|heap|raw addresses|cooperative launches|"
-    "tensor cores|buffers of|long loops|nests of|f64|64-bit atomics)|tensor cores|needs a CUDA GPU|"
-    "(?<=bytes of )shared memory"
-)
+@functools.cache
+def webgpu_abilities():
+    """What `webgpu_needs` can ask of the adapter: a feature by its name, or an amount."""
+    backend = backend_of(px.Device("webgpu"))
+    adapter = backend.platform.machine.adapter
+    return {
+        "f64": adapter.f64,
+        "64-bit atomics": adapter.wide_atomics,
+        "long loops": not adapter.cuts_loops,
+        "hardware": backend.adapter.info["adapter_type"] != "CPU",
+        "nesting": adapter.max_nesting,
+        "buffers": adapter.storage_buffers,
+        "shared_bytes": backend.target.shared_limit,
+    }
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    try:
-        return (yield)
-    except px.Error as error:
-        is_shared = (
-            getattr(item, "callspec", None) and item.callspec.params.get("device") == "webgpu"
-        )
-        if is_shared and (lack := LACKS.search(error.message)):
-            pytest.skip(f"WebGPU's limits: {lack[1] or lack[0]}")
-        raise
+def has_f64_parameter(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return any(x is y for x in parameters for y in (px.f64, px.c128, np.float64))
+
+
+def skip_if_beyond_webgpu(item):
+    """Only marks skip a test, and f64 as a parameter. An error of WebGPU's always fails it."""
+    if item.get_closest_marker("needs"):
+        pytest.skip("WebGPU's limits: tensor cores")
+    if marker := item.get_closest_marker("not_on_webgpu"):
+        pytest.skip(f"WebGPU's limits: {marker.args[0]}")
+    abilities = webgpu_abilities()
+    if has_f64_parameter(item) and not abilities["f64"]:
+        pytest.skip("this WebGPU adapter's limits: f64")
+    for marker in item.iter_markers("webgpu_needs"):
+        wanted = dict.fromkeys(marker.args, True) | marker.kwargs
+        for name, amount in wanted.items():
+            if abilities[name] < amount:
+                pytest.skip(f"this WebGPU adapter's limits: {name}")
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -94,10 +111,8 @@ def device(request, monkeypatch):
     arch = choices[zlib.crc32(request.node.name.encode()) % len(choices)]
     if marker and request.param == "cuda" and not has(px.Device("cuda").arch, *marker.args):
         pytest.skip("this GPU lacks an instruction that the test uses")
-    if request.param == "webgpu" and marker:
-        pytest.skip("WebGPU's limits: tensor cores")
-    if request.param == "webgpu" and (lack := request.node.get_closest_marker("not_on_webgpu")):
-        pytest.skip(f"WebGPU's limits: {lack.args[0]}")
+    if request.param == "webgpu":
+        skip_if_beyond_webgpu(request.node)
 
     def obtain_and_assemble(job, platform):
         found, other = obtain(job, platform), CudaPlatform(arch)
@@ -128,7 +143,8 @@ def cpu():
 
 
 @pytest.fixture
-def webgpu():
+def webgpu(request):
+    skip_if_beyond_webgpu(request.node)
     with px.Device("webgpu") as chosen:
         yield chosen
         chosen.synchronize()

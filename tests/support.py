@@ -103,6 +103,7 @@ def like_python(*rows):
     """Turn a function into a test that it means in a kernel what it means in CPython."""
 
     def decorate(function):
+        @pytest.mark.webgpu_needs("f64")
         def test(device):
             check_like_python(function, *rows)
 

@@ -4,9 +4,14 @@ import importlib.util
 import re
 
 import pytest
-from support import ROOT, costly, run_python
+from support import ROOT, run_python
 
 EXAMPLES = sorted(path.name for path in (ROOT / "examples").glob("*.py"))
+ADAPTER_NEEDS = {
+    "graph_replay.py": "f64",
+    "with_dask.py": "f64",
+    "with_torch_distributed.py": "64-bit atomics",
+}
 PAGES = [
     path
     for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
@@ -14,19 +19,28 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == "gemm.py" else costly(name, on=["webgpu"]) for name in EXAMPLES]
-)
-def test_example(device, name):
+def marks_of(name):
+    if name != "gemm.py":
+        yield pytest.mark.thorough("webgpu")
+    if name in ADAPTER_NEEDS:
+        yield pytest.mark.webgpu_needs(ADAPTER_NEEDS[name])
+    if "tensor cores" in needs_of(name):
+        yield pytest.mark.not_on_webgpu("tensor cores")
+
+
+def needs_of(name):
     text = (ROOT / "examples" / name).read_text("utf-8")
-    if needs := re.search(r"^Needs: (.*)\.$", text, re.MULTILINE):
-        for need in needs[1].split(", "):
-            if need == "a GPU" and device.kind != "cuda":
-                pytest.skip("needs a GPU")
-            if need == "tensor cores" and device.kind == "webgpu":
-                pytest.skip("WebGPU's limits: tensor cores")
-            if " " not in need and not importlib.util.find_spec(need):
-                pytest.skip(f"needs {need}")
+    line = re.search(r"^Needs: (.*)\.$", text, re.MULTILINE)
+    return line[1].split(", ") if line else []
+
+
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[*marks_of(x)]) for x in EXAMPLES])
+def test_example(device, name):
+    for need in needs_of(name):
+        if need == "a GPU" and device.kind != "cuda":
+            pytest.skip("needs a GPU")
+        if " " not in need and not importlib.util.find_spec(need):
+            pytest.skip(f"needs {need}")
     assert run_python(name, cwd=ROOT / "examples").stdout
 
 

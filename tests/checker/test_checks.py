@@ -62,6 +62,7 @@ def test_a_fault_names_its_line_thread_and_values(device, function, message):
     assert a.numpy().shape == (2, 8)
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_without_wraparound_a_negative_index_is_a_fault(device):
     @px.kernel(check=True, wraparound=False)
     def run(a, i):

@@ -114,6 +114,7 @@ def test_every_narrow_float_converts_both_ways(device, dtype):
     )
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_double_to_half_rounds_once(device):
     just_above_a_tie = np.array([1 + 2.0**-11 + 2.0**-40, 1 + 2.0**-8 + 2.0**-40])
     got = apply(lambda x: (px.f16(x), px.bf16(x)), px.f64, just_above_a_tie, width=2)
@@ -270,6 +271,7 @@ def test_fma_can_be_forbidden(device):
     assert apply(lambda x: px.fma(x, x, -px.f32(1 + 2**-11)), px.f32, np.array([x]))[0] == 2**-24
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_literals_follow_the_same_rules_as_run_time_values(device):
     def literals(_):
         return (
@@ -288,6 +290,7 @@ def test_literals_follow_the_same_rules_as_run_time_values(device):
     np.testing.assert_array_equal(got, [0, 0, np.inf, np.nan, np.nan, 44, -1, 2.0**63])
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("dtype", [px.f16, px.bf16, px.f8e4m3])
 @pytest.mark.parametrize("number", [0.998, 65536.0, 1e-8, 70001])
 def test_python_numbers_are_not_rounded_to_a_narrow_float(device, dtype, number):

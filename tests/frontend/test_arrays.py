@@ -35,12 +35,14 @@ def test_any_strides(device, name, wrap):
     np.testing.assert_array_equal(np.asarray(target), expected)
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_broadcast_and_misaligned_arrays(device):
     packed = np.zeros(49, np.uint8)[1:].view(np.float64).reshape(2, 3)
     copy2d[1, (4, 4)](np.broadcast_to(np.arange(3.0), (2, 3)), packed)
     assert packed.tolist() == [[0, 1, 2]] * 2
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
 def test_negative_indices(device, dtype):
     a, index = np.arange(100.0).reshape(1, 10, 10).repeat(20, 0), np.arange(-10, 10).astype(dtype)
@@ -88,6 +90,7 @@ def test_attributes_reshape_and_view(device):
     assert apply(facts, px.i64, a, width=20).tolist() == [list(facts(x)) for x in a]
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_assigning_to_slices(device):
     def edit(a):
         a[0] = 7
@@ -100,6 +103,7 @@ def test_assigning_to_slices(device):
     np.testing.assert_array_equal(a, expected)
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_zero_dimensional_and_bool_arrays(device):
     @px.kernel
     def run(scalar, flags):
@@ -111,6 +115,7 @@ def test_zero_dimensional_and_bool_arrays(device):
     assert (scalar, flags.tolist()) == (3.5, [2, 1, 1])
 
 
+@pytest.mark.not_on_webgpu("buffers of over 2 GiB")
 def test_offsets_pass_two_to_the_31(device):
     @px.kernel
     def poke(a, index):
@@ -133,6 +138,7 @@ def test_global_index_passes_two_to_the_31(device):
     assert out.tolist() == [2**31 + 3071, 2**31 + 3072]
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_overlapping_arguments_see_each_other(device):
     @px.kernel
     def run(a, b):
@@ -178,6 +184,7 @@ def test_local_arrays(device):
     np.testing.assert_array_equal(apply(sort, px.f32, a, width=6), np.sort(a))
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_array_chosen_at_run_time(device):
     @px.kernel
     def run(a, rounds):

@@ -241,6 +241,7 @@ def test_each_operand_is_evaluated_once_and_only_if_needed(device):
     assert out.tolist() == [(2 < i < 6) + 10 * (i < 5) + 100 for i in range(32)]
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_swap_of_elements(device):
     @px.kernel
     def swap(a):
@@ -250,6 +251,7 @@ def test_swap_of_elements(device):
     assert a.tolist() == [2.0, 1.0]
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_variable_not_set_on_this_path_reads_zero(device):
     @px.kernel
     def run(out):
@@ -262,6 +264,7 @@ def test_variable_not_set_on_this_path_reads_zero(device):
     assert out.tolist() == [0, 2.5, 0]
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("flag", [False, True])
 def test_branch_on_a_constant_is_pruned_before_it_is_typed(device, flag):
     @px.kernel
@@ -274,6 +277,7 @@ def test_branch_on_a_constant_is_pruned_before_it_is_typed(device, flag):
     assert out[0] == (8 if flag else 1)
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_iteration_over_arrays(device):
     @px.kernel
     def run(a, b, out):

@@ -77,16 +77,19 @@ def halves(n, depth=0):
     return total + 0.5, deepest
 
 
+@pytest.mark.not_on_webgpu("recursion")
 @like_python(*range(13))
 def test_recursion(n):
     return fibonacci(n), is_even(n), halves(n * 9)[0] * 1.0, halves(n * 9)[1], fibonacci(6)
 
 
+@pytest.mark.not_on_webgpu("recursion")
 @like_python(0)
 def test_recursion_on_large_constants_runs_on_the_device(n):
     return fibonacci(22)
 
 
+@pytest.mark.not_on_webgpu("recursion")
 def test_recursion_over_an_array(device):
     def total(a) -> px.f32:
         return a[0] if len(a) == 1 else total(a[: len(a) // 2]) + total(a[len(a) // 2 :])
@@ -95,6 +98,7 @@ def test_recursion_over_an_array(device):
     np.testing.assert_array_equal(apply(total, px.f32, a), a.sum(axis=1))
 
 
+@pytest.mark.not_on_webgpu("recursion")
 def test_runaway_recursion_is_an_error_and_not_a_crash(device):
     def down(n):
         return 0 if n == 0 else down(n + 1) * 3 + 1
@@ -118,6 +122,7 @@ def test_real_calls(x):
     return polynomial(x, (1, x, 3)), polynomial(x + 1, (1, x, 3))
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_real_call_stays_a_call_and_can_fail(device):
     @px.kernel
     def run(a):
@@ -129,6 +134,7 @@ def test_real_call_stays_a_call_and_can_fail(device):
     assert a[0] == 100
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_no_inline_gives_way_where_it_would_change_the_meaning(device):
     @px.func(inline=False)
     def fill(values):
@@ -143,6 +149,7 @@ def test_no_inline_gives_way_where_it_would_change_the_meaning(device):
     assert (out == 40).all()
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_annotations_convert(device):
     def wrap(x: px.u8) -> px.f16:
         y: px.i8 = x
@@ -161,6 +168,7 @@ def table(n):
     return tuple(sorted({math.gcd(n, k) for k in range(1, n)}))
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_static_runs_in_python(device):
     @px.kernel
     def run(out, n: px.Const[int]):

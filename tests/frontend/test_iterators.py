@@ -68,6 +68,7 @@ def test_product_of_run_time_ranges(m, n):
     return total
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_a_large_constant_product_is_a_nest_of_loops(device):
     def function(n):
         return sum(i * j % 7 for i, j in itertools.product(range(300), range(200))) + n
@@ -175,6 +176,7 @@ def test_a_value_or_none(a, b):
     return best.t if best else 0.0, kind, index == 0, bool(index), isinstance(index, int), first.t
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_using_none_is_a_kernel_error(device, capsys):
     @px.kernel
     def run(a):
@@ -207,6 +209,7 @@ def test_twelve_nested_functions_with_a_loop_each(cpu, tmp_path, body):
     check_like_python(runpy.run_path(str(path))["f12"], (0.5, 1), (0.5, 2))
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_a_loop_is_typed_anew_for_other_types(device):
     def total(x, n):
         s = 0

@@ -142,6 +142,7 @@ def test_bitcast(device, source, target):
     assert apply(lambda x: px.bitcast(x, target), target, a).tobytes() == a.tobytes()
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_types_are_compile_time_values(device):
     def facts(x):
         t = type(x)

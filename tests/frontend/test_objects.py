@@ -32,6 +32,7 @@ def read_step(out, thing):
     out[0] = thing.step
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_an_attribute_that_hides_the_class_s_is_refused(device):
     out, pair = px.zeros(1), Pair(1, 2)
     for _ in range(20):  # so that a GPU launches natively
@@ -201,6 +202,7 @@ class Springs:
         array.fill(0)
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_a_kernel_as_a_method(device):
     springs = Springs()
     springs.step[1, 32]()
@@ -234,6 +236,7 @@ def test_a_kernel_as_a_method_of_a_dataclass(device):
     assert (first.counts[0], second.counts[0]) == (22, 10)
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("shape", [(-1, 3), (2, -1), (2, 3), (-1, -1), (-1, 4), (-2, -3)])
 def test_reshape_with_run_time_lengths(device, shape):
     @px.kernel

@@ -25,6 +25,7 @@ def chatter(n, x):
     print()
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_print_gives_pythons_text(device, capsys):
     chatter(7, 0.1)
     expected = capsys.readouterr().out
@@ -57,6 +58,7 @@ def test_a_full_log_drops_lines_and_says_so(device, capsys):
     assert len(capsys.readouterr().out.splitlines()) == 2
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_failed_assert_names_its_line_and_thread(device):
     @px.kernel
     def run(a):
@@ -75,6 +77,7 @@ def test_failed_assert_names_its_line_and_thread(device):
     assert a.numpy()[[0, 69, 70]].tolist() == [64, 63, -2.5]
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize(
     ("body", "message"),
     [

@@ -104,6 +104,7 @@ def test_layout_is_c_layout(device):
     assert px.zeros(1, Particle).numpy().dtype == np.dtype(fields, align=True)
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_arrays_of_structs(device):
     @px.kernel
     def step(a):
@@ -125,6 +126,7 @@ def test_arrays_of_structs(device):
     ]
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("align", [False, True])
 def test_structured_dtypes(device, align):
     @px.kernel
@@ -149,6 +151,7 @@ class Sparse:
         return self.values[self.starts[i] : self.starts[i + 1]]
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_struct_arguments_hold_arrays(device):
     @px.kernel
     def run(matrix, extra, out):
@@ -215,6 +218,7 @@ def add_in_a_nest(depth, n, totals, scale):
             add_in_a_nest(depth - 1, n, totals, scale)
 
 
+@pytest.mark.webgpu_needs(nesting=17)
 @like_python(0, 1, 3)
 def test_a_deep_nest_of_loops_changes_a_list(n):
     totals = [0, (1, 2)]

@@ -34,6 +34,7 @@ def on_integers(function):
     return lambda a, b: function(int(a), int(b))
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.filterwarnings("ignore:kernel `_each` has been recompiled")
 @pytest.mark.thorough("webgpu")
 def test_objects_act_as_in_python(device, tmp_path):

@@ -70,6 +70,7 @@ def check_program(seed, folder):
             assert (out.tolist(), found.tolist()) == (blocks, tally.tolist()), (args[:2], source)
 
 
+@pytest.mark.webgpu_needs("f64", "64-bit atomics")
 @pytest.mark.parametrize(
     "seed",
     [

@@ -213,6 +213,7 @@ def test_an_mbarrier_carries_data_between_blocks(device):
     np.testing.assert_array_equal(out, np.arange(128) ^ 32)
 
 
+@pytest.mark.not_on_webgpu("named barriers")
 def test_named_barriers_hand_a_buffer_back_and_forth(device):
     @px.kernel
     def run(out):

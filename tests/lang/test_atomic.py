@@ -14,9 +14,20 @@ UPDATES = {
     px.atomic.xor: np.bitwise_xor,
 }
 
+ORDERED = pytest.mark.not_on_webgpu("fences")
+WIDE = pytest.mark.webgpu_needs("64-bit atomics")
 
-@pytest.mark.parametrize("dtype", [*INTEGERS, px.f16, px.bf16, px.f32, px.f64])
-@pytest.mark.parametrize(("order", "scope"), [("relaxed", "device"), ("acq_rel", "system")])
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        pytest.param(x, marks=WIDE) if x.itemsize == 8 else x
+        for x in (*INTEGERS, px.f16, px.bf16, px.f32, px.f64)
+    ],
+)
+@pytest.mark.parametrize(
+    ("order", "scope"), [("relaxed", "device"), pytest.param("acq_rel", "system", marks=ORDERED)]
+)
 def test_updates_agree_with_numpy(device, dtype, order, scope):
     updates = tuple(UPDATES)[: 7 if dtype in INTEGERS else 4]
 
@@ -35,8 +46,9 @@ def test_updates_agree_with_numpy(device, dtype, order, scope):
     assert out.tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("dtype", [px.u8, px.i32, px.f32, px.f64])
-@pytest.mark.parametrize("order", ["relaxed", "seq_cst"])
+@pytest.mark.parametrize("dtype", [px.u8, px.i32, px.f32, pytest.param(px.f64, marks=WIDE)])
+@pytest.mark.parametrize("order", ["relaxed", pytest.param("seq_cst", marks=ORDERED)])
+@pytest.mark.webgpu_needs("f64")
 def test_old_values_are_returned(device, dtype, order):
     @px.kernel
     def run(cells, tickets):
@@ -53,6 +65,7 @@ def test_old_values_are_returned(device, dtype, order):
     assert sorted(tickets[2]) == [0] + [cells[1]] * 99
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_complex_add(device):
     @px.kernel
     def run(total):
@@ -62,6 +75,7 @@ def test_complex_add(device):
     assert total[0] == 45 + 10j
 
 
+@pytest.mark.not_on_webgpu("fences")
 def test_a_lock_lets_every_thread_through(device):
     @px.kernel
     def run(lock, total):
@@ -74,6 +88,7 @@ def test_a_lock_lets_every_thread_through(device):
     assert total[0] == 256
 
 
+@pytest.mark.not_on_webgpu("fences")
 def test_a_spinning_thread_lets_later_ones_run(device):
     @px.kernel
     def relay(turn, order):

@@ -35,6 +35,7 @@ def test_every_coordinate(device):
         ]
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_grid_range_covers_each_index_once(device):
     @px.kernel
     def count(a):
@@ -45,6 +46,7 @@ def test_grid_range_covers_each_index_once(device):
     assert (a == 1).all()
 
 
+@pytest.mark.webgpu_needs("long loops")
 @pytest.mark.parametrize("skip", [False, True])
 def test_all_threads_wait_for_one_that_loops_long(device, skip):
     @px.kernel
@@ -88,7 +90,13 @@ def test_a_barrier_makes_global_writes_visible(device):
     np.testing.assert_array_equal(a, np.roll(np.arange(100), 5))
 
 
-@pytest.mark.parametrize("dynamic", [0, 49152, 100000])
+@pytest.mark.parametrize(
+    "dynamic",
+    [
+        pytest.param(n, marks=pytest.mark.webgpu_needs(shared_bytes=64 + n))
+        for n in (0, 49152, 100000)
+    ],
+)
 def test_static_and_dynamic_shared_memory_together(device, dynamic):
     @px.kernel
     def run(out):
@@ -106,6 +114,7 @@ def test_static_and_dynamic_shared_memory_together(device, dynamic):
     ]
 
 
+@pytest.mark.webgpu_needs("f64", shared_bytes=60080)
 def test_static_shared_memory_past_48_kib(device):
     @px.kernel
     def run(out):
@@ -137,13 +146,16 @@ def compose(rows):
     return prefixes
 
 
+SLOW_IN_SOFTWARE = pytest.mark.webgpu_needs("hardware")  # it is compiled for each block size
+
+
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("group", [costly(px.warp, on=["webgpu"]), px.block], ids=["warp", "block"])
-@pytest.mark.parametrize("threads", [1, 32, 45, 200])
+@pytest.mark.parametrize(
+    "threads", [45, *(pytest.param(n, marks=SLOW_IN_SOFTWARE) for n in (1, 32, 200))]
+)
 @pytest.mark.parametrize("leavers", [0, 0.3, 0.97])
 def test_reductions_and_scans(device, group, threads, leavers):
-    if device.kind == "webgpu" and "llvmpipe" in device.name and threads != 45:
-        pytest.skip("a software driver takes long to compile this for each block size")
-
     @px.kernel
     def run(stays, pairs, out):
         i = px.thread_idx.x

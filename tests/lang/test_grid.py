@@ -19,6 +19,7 @@ def rotate(a, turns, skip_first):
         px.sync_grid()
 
 
+@pytest.mark.not_on_webgpu("fences")
 @pytest.mark.parametrize("skip_first", [False, True])
 def test_grid_barrier(device, skip_first):
     blocks = min(
@@ -31,6 +32,7 @@ def test_grid_barrier(device, skip_first):
     np.testing.assert_array_equal(a, expected)
 
 
+@pytest.mark.not_on_webgpu("fences")
 def test_grid_barrier_in_a_graph(device):
     a = px.asarray(values := np.arange(256))
     with px.Graph() as graph:
@@ -41,6 +43,7 @@ def test_grid_barrier_in_a_graph(device):
     np.testing.assert_array_equal(a, np.roll(values, 3 * 64))
 
 
+@pytest.mark.not_on_webgpu("fences")
 def test_a_failed_block_does_not_hang_the_others(device):
     @px.kernel
     def run():
@@ -52,6 +55,7 @@ def test_a_failed_block_does_not_hang_the_others(device):
         px.synchronize()
 
 
+@pytest.mark.not_on_webgpu("fences")
 def test_mistakes(device):
     with pytest.raises(px.CompileError, match="cooperative launch"):
         rotate[1, 64](px.zeros(64), 1, False)
@@ -61,6 +65,7 @@ def test_mistakes(device):
         rotate.launch(px.zeros(64), 1, False, grid=3, block=64, cluster=2)
 
 
+@pytest.mark.not_on_webgpu("clusters")
 def test_clusters(device):
     @px.kernel
     def run(out):

@@ -8,6 +8,7 @@ from pyptx import cuda
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("dtype", [px.f16, px.bf16])
 def test_arithmetic(device, dtype):
     def results(x, y):

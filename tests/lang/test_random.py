@@ -84,6 +84,7 @@ def distance(samples, cdf):
     return abs(cdf(np.sort(samples)) - ranks).max() * len(samples) ** 0.5
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("make", [Philox, Xoroshiro.seeded], ids=["philox", "xoroshiro"])
 def test_distributions_are_right_and_alike_on_every_device(device, make):
     def draw(stream):

@@ -41,6 +41,7 @@ class Sample:
     tag: px.u8
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_shuffle_of_a_struct_in_a_loop_in_a_branch(device):
     @px.kernel
     def run(out, turns):
@@ -70,6 +71,7 @@ def test_votes_and_match(device):
     assert out.tolist() == [[thirds, 255 << lane // 8 * 8 & 2**20 - 1, 1] for lane in range(20)]
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_masks_split_a_warp(device):
     @px.kernel
     def run(out):
@@ -96,6 +98,7 @@ def test_the_cpu_reports_a_deadlock(cpu):
         run[1, 32](np.zeros(1))
 
 
+@pytest.mark.not_on_webgpu("clock")
 def test_clock_advances(device):
     @px.kernel
     def run(out):

@@ -56,6 +56,7 @@ def test_reshape_transpose_view_and_copy(device):
         np.testing.assert_array_equal(change(px.asarray(expected)), change(expected), strict=True)
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_device_copies_broadcast_convert_and_may_overlap(device):
     array = px.asarray(np.arange(12.0).reshape(3, 4))
     array[1:] = array[:-1]

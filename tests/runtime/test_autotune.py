@@ -20,6 +20,7 @@ def tuned(space, **options):
     return px.autotune(space, grid=lambda a, block: -(-len(a) // block), **options)(increment)
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize(("make", "size"), [(np.zeros, 140), (px.zeros, 142)])
 def test_the_fastest_wins_and_trials_leave_no_trace(device, make, size, capsys, monkeypatch):
     def bench(work, seconds):
@@ -37,6 +38,7 @@ def test_the_fastest_wins_and_trials_leave_no_trace(device, make, size, capsys, 
     assert np.asarray(whole).tolist() == [6, 0] * (len(whole) // 2)
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.thorough("webgpu")
 def test_winners_are_remembered_for_each_shape(device, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))  # or Mesa complains on stderr
@@ -85,6 +87,7 @@ def test_mistakes(device):
             tuned(space)
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("cold", [False, True])
 def test_bench_leaves_the_first_call_out_and_counts_one_call(device, cold):
     a, calls = px.zeros(32), []

@@ -32,6 +32,7 @@ def value_of(kernel, *args):
     return out[0]
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize(
     ("before", "after"), [(2, 3), (1, 1.5), (0.0, -0.0), (np.float32(0.1), 0.1), (True, 2)]
 )
@@ -46,6 +47,7 @@ def test_changed_global(device, monkeypatch, before, after):
             assert value_of(run) == np.divide(1, value)
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_everything_that_a_kernel_reaches(device, monkeypatch):
     @dataclass
     class Settings:
@@ -101,6 +103,7 @@ def test_everything_that_a_kernel_reaches(device, monkeypatch):
     assert value_of(run) == 4
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_constant_arguments_that_look_alike(device):
     @px.kernel
     def run(out, function, k: px.Const):
@@ -153,6 +156,7 @@ def program(device, tmp_path):
     return run
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_new_processes(program):
     assert [program(n) for n in (2, 2, 3, 2)] == [
         "2.0 compiled",
@@ -162,6 +166,7 @@ def test_new_processes(program):
     ]
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize(
     "damage",
     [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data[:-9] + b"x" * 9],
@@ -174,6 +179,7 @@ def test_damaged_entries_are_misses(program, damage):
     assert [program(), program()] == ["2.0 compiled", "2.0 cached"]
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.thorough("webgpu")
 def test_a_dozen_processes_on_one_empty_cache(program, tmp_path):
     program()
@@ -187,6 +193,7 @@ def test_a_dozen_processes_on_one_empty_cache(program, tmp_path):
     assert not list((tmp_path / "crowded").rglob("*.tmp"))
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.thorough("webgpu")
 def test_unusable_folders(program, tmp_path):
     (tmp_path / "file").touch()
@@ -283,6 +290,7 @@ def test_a_pure_call_is_made_only_while_compiling(cpu):
     assert printed.getvalue() == "computing\n"
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_captured_tensor(device):
     torch = pytest.importorskip("torch")
     gain = torch.tensor(2.0)

@@ -53,6 +53,7 @@ swap = px.extern(
 )
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_extern(device):
     @px.kernel
     def run(a):

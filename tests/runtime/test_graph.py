@@ -12,6 +12,7 @@ def add(out, a, k):
     out[i] += k * a[i]
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_capture_records_and_launch_replays(device):
     out, ones = px.zeros(4), px.full(4, 1.0)
     for _ in range(24):
@@ -26,6 +27,7 @@ def test_capture_records_and_launch_replays(device):
     assert out.numpy().tolist() == [6] * 4
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_update(device):
     out = px.zeros(4)
     with px.Graph() as graph:
@@ -41,6 +43,7 @@ def test_update(device):
         graph.update(0, out)
 
 
+@pytest.mark.not_on_webgpu("managed memory")
 def test_a_graph_keeps_all_that_it_uses_alive(device):
     host_in, host_out, calls = px.pinned(4), px.pinned(4), []
     garbage = [px.zeros(4), px.Stream(), px.Event(), px.pinned(4), px.empty(4, memory="managed")]
@@ -65,6 +68,7 @@ def test_a_graph_keeps_all_that_it_uses_alive(device):
     assert not np.any([a.numpy() for a in others])
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_branches(device):
     a, b, ones, side = px.zeros(4), px.zeros(4), px.full(4, 1.0), px.Stream()
     with px.Graph() as graph:
@@ -98,6 +102,7 @@ def test_what_a_capture_cannot_do(device, mistake):
     assert px.full(1, 2)[0] == 2
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_closing_what_a_graph_uses(device):
     with px.Graph() as graph:
         add[1, 1](a := px.zeros(1), a, 1)
@@ -107,6 +112,7 @@ def test_closing_what_a_graph_uses(device):
         graph.launch()
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_failed_assert_in_a_replay(device):
     @px.kernel
     def count(a):

@@ -16,6 +16,7 @@ def fill(a, value=7):
         a[i] = value
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("dtype", [px.f16, px.bf16, px.f32, px.f64, np.float32, px.c64, float])
 def test_float_passed_to_an_annotated_parameter(device, dtype):
     @px.kernel
@@ -35,8 +36,8 @@ def test_float_passed_to_an_annotated_parameter(device, dtype):
         2**31,
         -(2**63),
         2**64 - 1,
-        0.1,
-        1 - 2j,
+        pytest.param(0.1, marks=pytest.mark.webgpu_needs("f64")),
+        pytest.param(1 - 2j, marks=pytest.mark.webgpu_needs("f64")),
         np.int8(-3),
         np.uint32(2**32 - 1),
         np.float16(0.1),
@@ -54,6 +55,7 @@ def test_scalars(device, value):
     assert out[0] == value
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_keywords_defaults_and_rest(device):
     @px.kernel
     def run(out, *terms, scale=2):
@@ -67,6 +69,7 @@ def test_keywords_defaults_and_rest(device):
     assert out[0] == 7
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("extent", [1, 1000, (5, 300), (33, 9, 5), (1, 1, 200), 0])
 def test_over_covers_the_extent(device, extent):
     @px.kernel
@@ -79,6 +82,7 @@ def test_over_covers_the_extent(device, extent):
     assert a.sum() == a.size == np.count_nonzero(a)
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_an_empty_grid_does_nothing(device):
     fill[(4, 0), 32](a := np.zeros(4))
     assert not a.any()
@@ -124,7 +128,11 @@ F32 = np.zeros(1, np.float32)
         (lambda: fill[1, 1](np.array(["a"])), "cannot use an array of <U1"),
         (lambda: fill[1, 1](np.zeros(1, ">f4")), "cannot use an array of >f4"),
         (lambda: fill[1, 1](np.ma.zeros(1)), "mask"),
-        (lambda: fill[1, 1](read_only()), "writes `a`, which is read-only"),
+        pytest.param(
+            lambda: fill[1, 1](read_only()),
+            "writes `a`, which is read-only",
+            marks=pytest.mark.webgpu_needs("f64"),
+        ),
         (lambda: fill.launch(F32, grid=1, block=1, shared=10**6), "dynamic bytes of shared"),
         (lambda: typed[1, 1](np.zeros(1), 1), r"`a`: expected px.Array\[px.f32, 1\]"),
         (lambda: typed[1, 1](3, 1), "`a`: expected"),
@@ -150,11 +158,13 @@ def test_bad_options(options):
         px.kernel(**options)
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_read_only_arrays_can_be_read(device):
     px.kernel(lambda a, out: px.store(out, 0, [a[0] + 1]))[1, 1](read_only(), out := np.zeros(1))
     assert out[0] == 1
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_first_launch_from_a_new_thread(device):
     @px.kernel
     def fresh(a):

@@ -56,6 +56,7 @@ def test_copies_out_of_range(device):
     assert not array.numpy().any()
 
 
+@pytest.mark.not_on_webgpu("mapped memory")
 def test_mapped_memory_is_used_in_place(device):
     @px.kernel
     def where(a, out):
@@ -68,6 +69,7 @@ def test_mapped_memory_is_used_in_place(device):
     assert (host.tolist(), out[0]) == ([1, 1, 2, 2], host.ctypes.data)
 
 
+@pytest.mark.not_on_webgpu("managed memory")
 def test_managed_memory(device):
     array = px.zeros((2, 3), memory="managed")
     array.numpy(copy=False)[1] = 5
@@ -84,6 +86,7 @@ def test_managed_memory(device):
         array.close()
 
 
+@pytest.mark.not_on_webgpu("heap")
 def test_malloc_and_free(device):
     @px.kernel
     def run(out, extra):

@@ -25,6 +25,7 @@ def test_an_importable_kernel_travels_by_name():
     assert pickle.loads(pickle.dumps(_transpose._transpose)) is _transpose._transpose
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_any_other_brings_its_source(device):
     pytest.importorskip("cloudpickle")
     kernel = pickle.loads(bytes.fromhex(run_python("-c", SENDER).stdout))

@@ -31,6 +31,7 @@ def test_with_sets_the_current_stream_and_nests(device):
     assert (outer.priority, inner.priority) == (0, -1)
 
 
+@pytest.mark.not_on_webgpu("clock")
 @pytest.mark.parametrize("by_event", [False, True])
 def test_one_stream_waits_for_another(device, by_event):
     a, first, second = px.zeros(4), px.Stream(non_blocking=True), px.Stream(non_blocking=True)
@@ -43,6 +44,7 @@ def test_one_stream_waits_for_another(device, by_event):
     assert first.query()
 
 
+@pytest.mark.not_on_webgpu("clock")
 def test_an_array_is_ready_on_any_stream_that_first_uses_it(device):
     double[1, 4](px.zeros(4))
     slow_fill[1, 1](a := px.empty(4), 3)
@@ -51,6 +53,7 @@ def test_an_array_is_ready_on_any_stream_that_first_uses_it(device):
     assert a.numpy().tolist() == [6] * 4
 
 
+@pytest.mark.not_on_webgpu("clock")
 def test_events_time_work(device):
     slow_fill[1, 1](a := px.zeros(1), 0)
     px.synchronize()
@@ -63,6 +66,7 @@ def test_events_time_work(device):
         start.elapsed_ms(px.Event())
 
 
+@pytest.mark.not_on_webgpu("clock")
 def test_callbacks_run_in_order_and_report_errors(device):
     stream, host, seen = px.Stream(), px.pinned(1), []
     with stream:
@@ -75,6 +79,7 @@ def test_callbacks_run_in_order_and_report_errors(device):
     assert seen == [("first", 5, True)]
 
 
+@pytest.mark.not_on_webgpu("clock")
 def test_await_and_tasks_have_their_own_current_stream(device):
     async def job(value):
         with px.Stream() as stream:
@@ -91,6 +96,7 @@ def test_await_and_tasks_have_their_own_current_stream(device):
     assert asyncio.run(main()) == [0, 1, 2, 3]
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_use_after_close(device):
     stream, event, a = px.Stream(), px.Event(), px.zeros(4)
     view = a[:2]

@@ -22,6 +22,7 @@ def reference(data, points, linear, address):
     return total
 
 
+@pytest.mark.not_on_webgpu("textures")
 @pytest.mark.parametrize("shape", [(8,), (4, 8), (2, 4, 8)], ids=str)
 @pytest.mark.parametrize("filter", ["nearest", "linear"])
 @pytest.mark.parametrize("address", PADDING)
@@ -39,6 +40,7 @@ def test_sampling(device, shape, filter, address):
     )
 
 
+@pytest.mark.not_on_webgpu("textures")
 @pytest.mark.parametrize(
     ("dtype", "channels"),
     [(px.u8, 4), (px.i16, 1), (px.f16, 2), (px.i32, 1), (px.f32, 4), (px.i8, 1)],
@@ -81,6 +83,7 @@ def test_mistakes(device, mistake):
         mistake()
 
 
+@pytest.mark.not_on_webgpu("textures")
 def test_use_after_close(device):
     texture, points, out = px.Texture(np.ones(4, "f4")), px.zeros((1, 1)), px.zeros(1)
     for _ in range(24):

@@ -12,8 +12,15 @@ from benchmarks.translated import FILES, TEMPLATES, assert_same, cases
 
 from .host import build, needs_compiler
 
+MARKS = {
+    "digits": pytest.mark.not_on_webgpu("recursion"),
+    "jacobi": pytest.mark.webgpu_needs("f64"),
+    "rotate": pytest.mark.webgpu_needs("f64"),
+}
 KERNELS = [
-    pytest.param(path, f"{name}<{args}>" if args else name, id=f"{name}{args}")
+    pytest.param(
+        path, f"{name}<{args}>" if args else name, id=f"{name}{args}", marks=MARKS.get(name, ())
+    )
     for path in FILES
     for name in re.findall(r"__global__ void (?:__\S+ )?(\w+)", path.read_text())
     for args in TEMPLATES.get(name, [""])

@@ -87,6 +87,7 @@ def test_a_long_loop_is_right_or_an_error(webgpu):
         assert a[0] == (pow(3, 100_000, 2**33) - 1) // 2
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.webgpu
 def test_its_memory_is_never_taken_for_the_hosts(webgpu):
     a = px.asarray([1.0, 2.0])

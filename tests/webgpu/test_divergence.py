@@ -70,6 +70,7 @@ def nest(seed, folder):
     return runpy.run_path(path)["run"]
 
 
+@pytest.mark.webgpu_needs("f64", "64-bit atomics")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_program(seed, tmp_path):
     run = nest(seed, tmp_path)
@@ -94,6 +95,7 @@ def split_shuffle(a, t):
     a[t] = px.warp.shuffle_xor(t, 1) if t % 2 else px.warp.shuffle_xor(-t, 1)
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("function", [split_barrier, split_shuffle])
 def test_waiting_in_two_places_is_an_error(webgpu, function):
     with pytest.raises(px.KernelError, match="different barriers") as caught:

@@ -26,6 +26,7 @@ def is_normal(x):
     return ~(abs(x) < np.finfo(x.dtype).tiny)
 
 
+@pytest.mark.webgpu_needs("f64")
 @pytest.mark.parametrize("dtype", [px.i64, px.u64])
 def test_integers_of_every_length(dtype):
     a, b = (any_bits(dtype, n) >> (any_bits(px.u8, n + 2) % 64).astype(dtype) for n in range(2))
