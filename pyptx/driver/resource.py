@@ -7,13 +7,11 @@ import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pyptx.driver import api
+from pyptx.driver.protocols import Gpu
 from pyptx.errors import DriverError, Error
-
-if TYPE_CHECKING:
-    from pyptx.driver.context import Context
 
 
 class Cleanup:
@@ -60,26 +58,35 @@ def closed_error(what: str) -> Error:
     return Error(f"this {what} was closed", "make a new one, or close it later")
 
 
+def _leave_alone(handle: object) -> None:
+    """The release of a handle that someone else owns."""
+
+
 class Resource:
     """Owns a handle until `close()`, the end of a `with` block, or garbage collection."""
 
     def __init__(
-        self, context: Context, handle: Any, release: Callable[..., object] | str | None
+        self, context: Gpu, handle: Any, release: Callable[..., object] | str | None
     ) -> None:
         self.context = context
         self._handle = handle
-        args = (
-            (context.call, release, handle) if isinstance(release, str) else (release or id, handle)
-        )
+        args: tuple[Any, ...]
+        if isinstance(release, str):  # the name of a function of the driver
+            args = context.call, release, handle
+        else:
+            args = release or _leave_alone, handle
         self._finalizer = weakref.finalize(self, cleanup.run, *args)
         self._finalizer.atexit = False
 
     @property
     def handle(self) -> int:
         """The driver's handle; an error once it is closed."""
+        self._require_open()
+        return int(self._handle)
+
+    def _require_open(self) -> None:
         if not self._finalizer.alive:
             raise closed_error(type(self).__name__)
-        return int(self._handle)
 
     def close(self) -> None:
         """Release it now. Closing twice is harmless."""

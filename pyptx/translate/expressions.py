@@ -5,61 +5,27 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from pyptx.translate import assignments, calls, declarations, places, pointers, values
-from pyptx.translate.ctype import BOOL, INT, CType, promoted, usual
+from pyptx.translate import assignments, calls, declarations, operands, places, pointers, values
+from pyptx.translate.ctype import BOOL, INT
+from pyptx.translate.intrinsics import MAX_THREADS
+from pyptx.translate.operands import combine, condition, place, pointer, read, value
 from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, Variable
+from pyptx.translate.pointers import moved
 from pyptx.translate.scope import Scope
-from pyptx.translate.syntax import Node, Refusal
-from pyptx.translate.usage import THIS, is_assignment
-from pyptx.translate.values import Value, convert, exact, literal, sized
+from pyptx.translate.syntax import Node, Refusal, unsupported
+from pyptx.translate.usage import STEPS, THIS, is_assignment
+from pyptx.translate.values import Value, literal, sized
 
 _LITERALS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_BOOL_LITERAL_EXPR")
 _CASTS = "CSTYLE CXX_STATIC CXX_REINTERPRET CXX_CONST CXX_FUNCTIONAL".split()
-_COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
-_COORDINATES = {
-    "threadIdx": ("thread_idx", 0, 1023, 1023),
-    "blockDim": ("block_dim", 1, 1024, 1024),
-    "blockIdx": ("block_idx", 0, (1 << 31) - 2, 65534),
-    "gridDim": ("grid_dim", 1, (1 << 31) - 1, 65535),
+_MAX_GRID_X = (1 << 31) - 1
+_MAX_GRID_Y = 65535
+_COORDINATES = {  # its name in pyptx, its least value, and its most along x and along y or z
+    "threadIdx": ("thread_idx", 0, MAX_THREADS - 1, MAX_THREADS - 1),
+    "blockDim": ("block_dim", 1, MAX_THREADS, MAX_THREADS),
+    "blockIdx": ("block_idx", 0, _MAX_GRID_X - 1, _MAX_GRID_Y - 1),
+    "gridDim": ("grid_dim", 1, _MAX_GRID_X, _MAX_GRID_Y),
 }
-
-
-def unsupported(node: Node) -> Refusal:
-    kind = re.sub(r"^CXX_|_(EXPR|STMT|DECL)$", "", node.kind).lower().replace("_", " ")
-    return Refusal(
-        node, f"`{kind}` is not supported" if "unexposed" not in kind else "this is not supported"
-    )
-
-
-def value(s: Scope, node: Node, type: CType | None = None) -> Value:
-    if type and type.kind == "other":
-        raise Refusal(node, f"the type `{type.name}` is not supported")
-    if type and node.bare.kind == "INIT_LIST_EXPR":
-        return declarations.braced(s, node.bare, type)
-    if isinstance(result := evaluate(s, node), Pointer):
-        if type != BOOL:
-            raise Refusal(node, "a pointer cannot become a number")
-        return sized(f"{result.base} is not None", BOOL, values.COMPARISON)
-    return convert(result, type) if type else result
-
-
-def pointer(s: Scope, node: Node) -> Pointer:
-    if (
-        node.bare.type.kind == "null"
-        or node.bare.kind == "GNU_NULL_EXPR"
-        or node.bare.constant == 0
-    ):
-        return Pointer("None", ZERO, node.type.inner or INT)
-    if not isinstance(result := evaluate(s, node), Pointer):
-        raise Refusal(node, "a number cannot become a pointer")
-    return result
-
-
-def condition(s: Scope, node: Node) -> Value:
-    """Python takes a number as true or false just as C does."""
-    while node.is_wrapper and node.type == BOOL:
-        node = node.operands[0]
-    return exact(value(s, node, BOOL if node.type.kind in ("pointer", "array") else None))
 
 
 def evaluate(s: Scope, node: Node) -> Value | Pointer:
@@ -71,16 +37,16 @@ def evaluate(s: Scope, node: Node) -> Value | Pointer:
     if node.is_wrapper or kind.removesuffix("_CAST_EXPR") in _CASTS:
         return _cast(s, node)
     if kind in (*_LITERALS, "CXX_UNARY_EXPR") and node.constant is not None:
-        if (size := re.fullmatch(r"sizeof *\((\w+)\)", text := s.program.source.text(node))) and (
-            size[1] in s.type_names.values()
-        ):
+        text = s.program.source.text(node)
+        size = re.fullmatch(r"sizeof *\((\w+)\)", text)
+        if size and size[1] in s.type_names.values():
             return Value(f"{size[1]}.itemsize", node.type, "constant", bounds=(1, 8))
         return literal(node.constant, node.type, text.lower().startswith("0x"))
     if kind == "DECL_REF_EXPR" and (constant := _constant(s, node)):
         return constant
     if kind == "MEMBER_REF_EXPR" and (coordinate := _coordinate(node)):
         return coordinate
-    if is_assignment(node) or node.operator in ("x++", "x--", "++x", "--x"):
+    if is_assignment(node) or node.operator in STEPS:
         result = assignments.assign(s, node, is_used=True)
         assert result
         return result
@@ -89,7 +55,7 @@ def evaluate(s: Scope, node: Node) -> Value | Pointer:
     if kind == "CXX_THIS_EXPR":
         return pointers.address(s, node, s.places[THIS])
     if kind == "INIT_LIST_EXPR":
-        return declarations.braced(s, node, node.type)
+        return operands.braced(s, node, node.type)
     if kind == "CONDITIONAL_OPERATOR":
         return _choice(s, node)
     if kind == "BINARY_OPERATOR":
@@ -102,7 +68,8 @@ def evaluate(s: Scope, node: Node) -> Value | Pointer:
 
 
 def is_place(node: Node) -> bool:
-    node, kinds = node.bare, ("DECL_REF_EXPR", "MEMBER_REF_EXPR", "ARRAY_SUBSCRIPT_EXPR")
+    node = node.bare
+    kinds = ("DECL_REF_EXPR", "MEMBER_REF_EXPR", "ARRAY_SUBSCRIPT_EXPR")
     return node.kind in kinds or (node.kind == "UNARY_OPERATOR" and node.operator == "*")
 
 
@@ -121,39 +88,34 @@ def _coordinate(node: Node) -> Value | None:
     owner = node.operands[0].bare.referenced if node.operands else None
     if not (owner and owner.is_builtin and owner.name in _COORDINATES):
         return None
-    name, low, *highs = _COORDINATES[owner.name]
-    return Value(f"px.{name}.{node.name}", node.type, "int", bounds=(low, highs[node.name != "x"]))
+    name, least, most_x, most_y = _COORDINATES[owner.name]
+    most = most_x if node.name == "x" else most_y
+    return Value(f"px.{name}.{node.name}", node.type, "int", bounds=(least, most))
 
 
-def place(s: Scope, node: Node) -> Place:
-    found = _place(s, node.bare)
-    if isinstance(found, Element) and any(x.bounds[1] < 0 for x in found.indices):
-        raise Refusal(node, "this lies before the start of its array")
-    return found
-
-
-def _place(s: Scope, node: Node) -> Place:
+def find_place(s: Scope, node: Node) -> Place:
     first = node.operands[0] if node.operands else None
     if node.kind == "DECL_REF_EXPR" and (target := node.referenced) and not _constant(s, node):
         return s.places.get(target.key) or declarations.global_variable(s, node, target)
     if node.kind == "MEMBER_REF_EXPR" and not _coordinate(node):
         return _member(s, node, first)
     if node.kind == "ARRAY_SUBSCRIPT_EXPR":
-        base, index = node.operands[:: -1 if node.operands[0].type.is_integer else 1]
+        base, index = node.operands
+        if base.type.is_integer:  # C allows `i[array]`
+            base, index = index, base
         if base.bare.type.kind == "array" and is_place(base):
             array = place(s, base)
             if array.type.kind == "array":
                 return places.item(array, value(s, index))
         return places.dereference(pointers.moved(node, pointer(s, base), "+", value(s, index)))
     if node.kind == "UNARY_OPERATOR" and node.operator == "*" and first:
-        return (
-            s.places[THIS]
-            if first.bare.kind == "CXX_THIS_EXPR"
-            else places.dereference(pointer(s, first))
-        )
-    if node.kind == "CALL_EXPR" and isinstance(result := calls.call(s, node, True), Pointer):
-        return places.dereference(result)
+        if first.bare.kind == "CXX_THIS_EXPR":
+            return s.places[THIS]
+        return places.dereference(pointer(s, first))
     if node.kind == "CALL_EXPR":
+        result = calls.call(s, node, wants_place=True)
+        if isinstance(result, Pointer):
+            return places.dereference(result)
         return Part(Variable(result), node.type)
     if node.kind.endswith("_CAST_EXPR") and node.type != node.operands[-1].type:
         if "&" in s.program.source.text(node).partition(node.operands[-1].bare.name or "(")[0]:
@@ -176,34 +138,9 @@ def _member(s: Scope, node: Node, owner: Node | None) -> Place:
     return replace(whole, path=(*whole.path, s.program.field_name(node.name)), type=node.type)
 
 
-def read(s: Scope, node: Node, source: Place) -> Value | Pointer:
-    type = source.type
-    if isinstance(source, Part) and not source.path:
-        return source.variable.value
-    if type.kind == "array":
-        return pointers.address(s, node, places.item(source, ZERO))
-    if isinstance(source, Element):
-        if type.kind == "pointer":
-            raise Refusal(node, "a pointer in memory is not supported")
-        if type.is_volatile and type.is_number and not source.path:
-            return values.call(
-                "px.atomic.load", type, source.base, index_of(source), has_effects=True
-            )
-        return sized(source.text, type, has_effects=source.has_effects)
-    whole = source.variable.value
-    assert isinstance(whole, Value)
-    text = whole.at(values.ATOM) + places.path_text(source.path)
-    if type.kind == "pointer":
-        return Pointer(text, ZERO, type.target, is_steady=not source.variable.is_changed)
-    return sized(text, type, has_effects=whole.has_effects)
-
-
-def index_of(element: Element) -> str:
-    return f"({element.index})" if len(element.indices) > 1 else element.index
-
-
 def _cast(s: Scope, node: Node) -> Value | Pointer:
-    type, inner = node.type, node.operands[-1]
+    type = node.type
+    inner = node.operands[-1]
     if type.kind == "pointer":
         return pointers.recast(s, node, pointer(s, inner), type.target)
     if type.kind == "array":  # a parameter that was declared as one
@@ -221,7 +158,8 @@ def _cast(s: Scope, node: Node) -> Value | Pointer:
 
 
 def _unary(s: Scope, node: Node) -> Value | Pointer:
-    symbol, inner = node.operator, node.operands[0]
+    symbol = node.operator
+    inner = node.operands[0]
     if symbol == "&":
         target = place(s, inner)
         if target.type.kind == "array" and isinstance(target, Element) and not target.indices:
@@ -240,25 +178,17 @@ def _unary(s: Scope, node: Node) -> Value | Pointer:
 
 
 def _binary(s: Scope, node: Node) -> Value | Pointer:
-    symbol, (left, right) = node.operator, node.operands
+    symbol = node.operator
+    left, right = node.operands
     if symbol == ",":
         assignments.discard(s, left)
         return evaluate(s, right)
     if symbol in ("&&", "||"):
         return _logical(s, node, left, right)
     if {left.type.kind, right.type.kind} & {"pointer", "array"}:
-        return pointers.operation(s, node, left, right)
+        return _pointer_operation(s, node, left, right)
     a, b = value(s, left), value(s, right)
     return _global_coordinate(symbol, a, b) or combine(node, symbol, a, b)
-
-
-def combine(node: Node, symbol: str, a: Value, b: Value) -> Value:
-    if not (a.type.is_number and b.type.is_number) or symbol not in (*values.LEVELS, *_COMPARISONS):
-        raise unsupported(node)
-    if symbol in ("<<", ">>"):
-        return values.arithmetic(symbol, convert(a, promoted(a.type)), b)
-    a, b = (convert(x, usual(a.type, b.type)) for x in (a, b))
-    return (values.comparison if symbol in _COMPARISONS else values.arithmetic)(symbol, a, b)
 
 
 def _global_coordinate(symbol: str, a: Value, b: Value) -> Value | None:
@@ -284,8 +214,9 @@ def _logical(s: Scope, node: Node, left: Node, right: Node) -> Value:
     if not lines:
         text = f"{a.at(level if a.level == level else values.NOT)} {word} {b.at(values.NOT)}"
         return sized(text, BOOL, level, a.has_effects or b.has_effects)
-    s.emit(f"{(name := s.name('holds'))} = {a.text}")
-    s.block(f"if {'not ' * (word == 'or')}{name}:", [*lines, f"{name} = {b.text}"])
+    name = s.name("holds")
+    s.emit(f"{name} = {a.text}")
+    s.block(f"if not {name}:" if word == "or" else f"if {name}:", [*lines, f"{name} = {b.text}"])
     return sized(name, BOOL)
 
 
@@ -304,7 +235,8 @@ def _choice(s: Scope, node: Node) -> Value | Pointer:
     if isinstance(a, Value) and isinstance(b, Value):
         return _chosen(s, test, first, second, *values.alike(a, b))
     assert isinstance(a, Pointer) and isinstance(b, Pointer)
-    test, base = s.once(test), a.base
+    test = s.once(test)
+    base = a.base
     offset = _chosen(s, test, first, second, *values.alike(a.offset, b.offset))
     if a.base != b.base:
         base = f"({a.base} if {test.at(values.OR)} else {b.base})"
@@ -324,3 +256,17 @@ def _chosen(
     text = f"{a.at(values.OR)} if {test.at(values.OR)} else {b.text}"
     effects = a.has_effects or b.has_effects or test.has_effects
     return replace(a, text=text, level=values.CHOICE, number=None, has_effects=effects)
+
+
+def _pointer_operation(s: Scope, node: Node, left: Node, right: Node) -> Value | Pointer:
+    if left.type.is_integer or right.type.is_integer:
+        start, step = (right, left) if left.type.is_integer else (left, right)
+        return moved(node, pointer(s, start), node.operator, value(s, step))
+    a, b = pointer(s, left), pointer(s, right)
+    if "None" in (a.base, b.base) and node.operator in ("==", "!="):
+        other = b.base if a.base == "None" else a.base
+        test = f"{other} is None" if node.operator == "==" else f"{other} is not None"
+        return sized(test, BOOL, values.COMPARISON)
+    if a.base != b.base:
+        raise Refusal(node, "these pointers may be into different arrays")
+    return combine(node, node.operator, a.offset, b.offset)

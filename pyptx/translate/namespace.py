@@ -2,11 +2,26 @@
 
 from __future__ import annotations
 
+import keyword
+import re
+import unicodedata
 from collections.abc import Hashable
 
-from pyptx.translate.scope import identifier
+from pyptx.translate import helpers
 from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node
+
+RESERVED = {
+    *keyword.kwlist,
+    *"px np math NamedTuple l I O _ self abs int bool len max min print range tuple chr".split(),
+    *re.findall(r"^def (\w+)", helpers.SOURCE, re.M),
+}
+
+
+def identifier(name: str) -> str:
+    name = unicodedata.normalize("NFKC", name)  # else Python could take two names for one
+    name = re.sub(r"\W+", "_", name) or "unnamed"
+    return f"{name}_" if name in RESERVED else name
 
 
 class Namespace:
@@ -21,7 +36,8 @@ class Namespace:
             stem = name = identifier(wanted or node.name)
             count = 1
             while name in self._names.values():
-                name = f"{stem}_{(count := count + 1)}"
+                count += 1
+                name = f"{stem}_{count}"
             self._names[node.key] = name
             self.global_names.add(name)
         return self._names[node.key]

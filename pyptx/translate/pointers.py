@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pyptx.translate import expressions, places, values
-from pyptx.translate.ctype import BOOL, LONG, CType
+from pyptx.translate import places, values
+from pyptx.translate.ctype import LONG, CType
 from pyptx.translate.places import ZERO, Element, Place, Pointer
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
-from pyptx.translate.values import Value, literal, sized
+from pyptx.translate.values import Value, literal
 
 
 def address(s: Scope, node: Node, target: Place) -> Pointer:
@@ -26,12 +26,15 @@ def moved(node: Node, start: Pointer, symbol: str, step: Value) -> Pointer:
 
 def recast(s: Scope, node: Node, source: Pointer, target: CType) -> Pointer:
     old = source.target
-    if target == old or target.kind == "void" or source.base == "None":
-        return source if target.kind == "void" else replace(source, target=target)
+    if target.kind == "void":
+        return source
+    if target == old or source.base == "None":
+        return replace(source, target=target)
     if (source.is_field and old.size != target.size) or "pointer" in (old.kind, target.kind):
         raise Refusal(node, "this pointer cannot be cast to another type")
-    base = source.base + ".reshape(-1)" * (old.kind == "array")
-    name, size = s.program.type_name(target.element, node), target.size
+    base = f"{source.base}.reshape(-1)" if old.kind == "array" else source.base
+    name = s.program.type_name(target.element, node)
+    size = target.size
     if old.element != target.element or target.kind == "array":
         is_whole = old.element.size % size == 0
         base = (
@@ -49,18 +52,16 @@ def recast(s: Scope, node: Node, source: Pointer, target: CType) -> Pointer:
             "/", replace(offset, bounds=(0, offset.bounds[1])), literal(size // old.size, LONG)
         )
     else:
-        base, offset = base.replace(source.base, f"{source.base}[{offset.text}:]", 1), ZERO
+        base = base.replace(source.base, f"{source.base}[{offset.text}:]", 1)
+        offset = ZERO
     return replace(source, base=base, offset=offset, target=target)
 
 
-def operation(s: Scope, node: Node, left: Node, right: Node) -> Value | Pointer:
-    if left.type.is_integer or right.type.is_integer:
-        start, step = (right, left) if left.type.is_integer else (left, right)
-        return moved(node, expressions.pointer(s, start), node.operator, expressions.value(s, step))
-    a, b = expressions.pointer(s, left), expressions.pointer(s, right)
-    if "None" in (a.base, b.base) and node.operator in ("==", "!="):
-        test = f"{b.base if a.base == 'None' else a.base} is{' not' * (node.operator == '!=')} None"
-        return sized(test, BOOL, values.COMPARISON)
-    if a.base != b.base:
-        raise Refusal(node, "these pointers may be into different arrays")
-    return expressions.combine(node, node.operator, a.offset, b.offset)
+def whole_array(s: Scope, pointer: Pointer) -> str:
+    """For a struct's field, which has no offset. Nothing before it can be reached."""
+    if pointer.offset.number == 0:
+        return pointer.base
+    offset = s.once(pointer.offset)
+    if offset.bounds[0] < 0:
+        s.emit(f"assert {offset.text} >= 0")
+    return f"{pointer.base}[{offset.text}:]"

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 
-from pyptx.translate import functions
 from pyptx.translate.constants import Constants
-from pyptx.translate.ctype import from_clang
-from pyptx.translate.functions import Function
+from pyptx.translate.ctype import CType, from_clang
 from pyptx.translate.namespace import is_global
 from pyptx.translate.source import Source
 from pyptx.translate.structs import Structs, struct_name
@@ -24,9 +23,29 @@ _OPERATORS = dict(
 _STEADY_KINDS = ("VAR_DECL", "PARM_DECL")
 
 
+@dataclass
+class Function:
+    node: Node
+    name: str
+    result: CType
+    family: Hashable = None  # the same for all instances of a template
+    has_effects: bool = True
+    globals: dict[Hashable, Node] = field(default_factory=dict)
+    stepped: set[int] = field(default_factory=set)  # the pointers that it does more with than `*p`
+    settings: dict[str, str] = field(default_factory=dict)  # a template's arguments, in Python
+    parameters: list[str] = field(default_factory=list)
+    examples: list[str] = field(default_factory=list)  # of its arguments, to compile it with
+    decorator: str = ""
+    annotation: str = ""
+    lines: list[str] = field(default_factory=list)
+    callees: list[Function] = field(default_factory=list)
+
+
 class Program(Constants, Structs):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, fill_in: Callable[[Program, Function], None]) -> None:
+        """`fill_in` translates a function's parameters and body."""
         super().__init__(source)
+        self._fill_in = fill_in
         self.functions: dict[Hashable, Function | Refusal] = {}
         self._open: list[Function] = []
 
@@ -48,7 +67,8 @@ class Program(Constants, Structs):
 
     def takes_whole_arrays(self, function: Node, number: int) -> bool:
         """Whether every call passes the start of an array, so that no offset is needed."""
-        name, count = function.name, len(function.arguments)
+        name = function.name
+        count = len(function.arguments)
         for owner in (x for x in self.source.top if is_global(x) and name in self.source.words(x)):
             for call in owner.walk():
                 is_call = call.kind == "CALL_EXPR" and name in (
@@ -87,8 +107,8 @@ class Program(Constants, Structs):
             found.node.template or self._has_globals(found)
         ):
             raise Refusal(use, "recursion with templates or shared variables is not supported")
-        for caller in self._open[-1:]:
-            caller.callees.append(found)
+        if self._open:
+            self._open[-1].callees.append(found)
         return found
 
     def _has_globals(self, function: Function) -> bool:
@@ -101,22 +121,21 @@ class Program(Constants, Structs):
     def _translate(self, callee: Node, use: Node) -> None:
         if not (node := callee.definition):
             raise Refusal(use, f"`{callee.name}` is not defined in this file")
-        is_constructor = node.kind == "CONSTRUCTOR" and node.parent
-        result = (
-            node.parent.type
-            if is_constructor and node.parent
-            else from_clang(node.cursor.result_type)
-        )
+        if node.kind == "CONSTRUCTOR" and node.parent:
+            result = node.parent.type
+        else:
+            result = from_clang(node.cursor.result_type)
         family = (
             node.template if node.template and node.template.kind == "FUNCTION_TEMPLATE" else node
         )
         if family is not node and any(family.key == x.family for x in self._open):
             raise Refusal(use, "a template that calls itself is not supported")
-        function = Function(node, self.global_name(family, self._function_name(node)), result)
-        self.functions[callee.key], function.family = function, family.key
+        name = self.global_name(family, self._function_name(node))
+        function = Function(node, name, result, family.key)
+        self.functions[callee.key] = function
         self._open.append(function)
         try:
-            functions.translate(self, function)
+            self._fill_in(self, function)
         except Refusal as refusal:
             self.functions[callee.key] = refusal
         finally:
@@ -127,14 +146,12 @@ class Program(Constants, Structs):
         if name.startswith("operator"):
             types = [x.type.inner or x.type for x in node.arguments]
             words = [
-                _OPERATORS.get(name[8:].strip(), "operator"),
+                _OPERATORS.get(name.removeprefix("operator").strip(), "operator"),
                 *(x.name or x.kind for x in types),
             ]
             name = "_".join(dict.fromkeys(words))
         if node.kind == "FUNCTION_DECL" or not node.parent:
             return name
-        return (
-            f"make_{name}"
-            if node.kind == "CONSTRUCTOR"
-            else f"{struct_name(node.parent.type)}_{name}"
-        )
+        if node.kind == "CONSTRUCTOR":
+            return f"make_{name}"
+        return f"{struct_name(node.parent.type)}_{name}"

@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-import keyword
-import re
-import unicodedata
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from pyptx.translate import helpers
 from pyptx.translate.ctype import VOID, CType
+from pyptx.translate.namespace import identifier
 from pyptx.translate.places import Place, Pointer
+from pyptx.translate.program import Program
 from pyptx.translate.syntax import Node
 from pyptx.translate.usage import Usage
 from pyptx.translate.values import ATOM, Value
 
-if TYPE_CHECKING:
-    from pyptx.translate.program import Program
 
-RESERVED = {
-    *keyword.kwlist,
-    *"px np math NamedTuple l I O _ self abs int bool len max min print range tuple chr".split(),
-    *re.findall(r"^def (\w+)", helpers.SOURCE, re.M),
-}
-
-
-def identifier(name: str) -> str:
-    name = unicodedata.normalize("NFKC", name)  # else Python could take two names for one
-    name = re.sub(r"\W+", "_", name) or "unnamed"
-    return f"{name}_" if name in RESERVED else name
+def indented(lines: list[str]) -> list[str]:
+    """As the body of a block, which needs more than comments."""
+    has_code = any(line.strip() and not line.lstrip().startswith("#") for line in lines)
+    body = lines if has_code else [*lines, "pass"]
+    return [f"    {line}" for line in body]
 
 
 class Loop(NamedTuple):
@@ -39,9 +29,23 @@ class Loop(NamedTuple):
     before_continue: list[str] | None  # None in a switch that had to become a loop
 
 
+class Language(NamedTuple):
+    """C is recursive: an operand may be any expression, and a loop's body any statement.
+
+    These are the only ways in which the translation of a part reaches that of the whole.
+    """
+
+    evaluate: Callable[[Scope, Node], Value | Pointer]
+    find_place: Callable[[Scope, Node], Place]
+    statement: Callable[[Scope, Node], None]
+
+
 class Scope:
-    def __init__(self, program: Program, node: Node) -> None:
-        self.program, self.node, self.usage = program, node, Usage(node)
+    def __init__(self, language: Language, program: Program, node: Node) -> None:
+        self.language = language
+        self.program = program
+        self.node = node
+        self.usage = Usage(node)
         self.lines: list[str] = []
         self.later: list[str] | None = None  # increments that can wait for the statement's end
         self.places: dict[Hashable, Place] = {}
@@ -62,13 +66,17 @@ class Scope:
     @contextmanager
     def capture(self) -> Iterator[list[str]]:
         """Lines for a place that is not reached just once, in order."""
-        saved, self.lines, self.later = (self.lines, self.later), [], None
+        saved = self.lines, self.later
+        self.lines = []
+        self.later = None
         yield self.lines
         self.lines, self.later = saved
 
     @contextmanager
     def statement(self, node: Node) -> Iterator[None]:
-        saved, self.later, self._statement = (self.later, self._statement), [], node
+        saved = self.later, self._statement
+        self.later = []
+        self._statement = node
         yield
         self.lines += self.later or []
         self.later, self._statement = saved
@@ -84,8 +92,7 @@ class Scope:
         self._live.pop()
 
     def block(self, head: str, lines: list[str]) -> None:
-        has_code = any(line.strip() and not line.lstrip().startswith("#") for line in lines)
-        self.lines += [head, *(f"    {line}" for line in lines + ["pass"] * (not has_code))]
+        self.lines += [head, *indented(lines)]
 
     def name(self, wanted: str, unset: CType | None = None) -> str:
         """A name that is free. One that starts `unset` must not have held another type."""
@@ -96,7 +103,8 @@ class Scope:
             or name in self.program.global_names
             or (unset and self._types.get(name, unset) != unset)
         ):
-            name = f"{stem}_{(count := count + 1)}"
+            count += 1
+            name = f"{stem}_{count}"
         self._live[-1].add(name)
         self._types[name] = unset
         return name
@@ -105,7 +113,8 @@ class Scope:
         """The value as it is now."""
         if value.number is not None:
             return value
-        self.emit(f"{(name := self.name(name))} = {value.text}")
+        name = self.name(name)
+        self.emit(f"{name} = {value.text}")
         return replace(value, text=name, level=ATOM, has_effects=False)
 
     def once(self, value: Value) -> Value:
