@@ -19,24 +19,24 @@ def half(*shape):
 
 
 def without_wgmma(kernels):
-    for name in ("_matmul", "_attention"):
-        getattr(kernels, name).capability = lambda device: 80
+    for name in ("linalg.matmul", "attend.attention"):
+        importlib.import_module(f"{kernels.__name__}.{name}").capability = lambda device: 80
     return kernels
 
 
 WORK = {
-    "_sgemm": lambda k: k.sgemm(normal(64, 48), normal(48, 64)),
-    "_transpose": lambda k: k.transpose(normal(70, 70)),
-    "_rows": lambda k: k.layer_norm_backward(normal(20, 2048), normal(20, 2048)),
-    "_norms": lambda k: k.rms_norm_backward(normal(20, 2048), normal(20, 2048)),
-    "_cumsum": lambda k: k.cumsum(normal(5000, dtype=px.f64)),
-    "_histogram": lambda k: k.histogram(normal(3000), 700, (-2, 2)),
-    "_sort": lambda k: [k.sort(np.arange(n, dtype=np.uint8) // 3) for n in (200, 700)],
-    "_ampere": lambda k: without_wgmma(k).matmul(half(128, 256), half(256, 128)),
-    "_attention": lambda k: without_wgmma(k).attention(*[half(130, 64)] * 3),
-    "_hopper": lambda k: k.matmul(half(640, 64), half(64, 64)),
+    "linalg/sgemm": lambda k: k.sgemm(normal(64, 48), normal(48, 64)),
+    "linalg/transpose": lambda k: k.transpose(normal(70, 70)),
+    "normalization/rows": lambda k: k.layer_norm_backward(normal(20, 2048), normal(20, 2048)),
+    "normalization/norms": lambda k: k.rms_norm_backward(normal(20, 2048), normal(20, 2048)),
+    "algorithms/cumsum": lambda k: k.cumsum(normal(5000, dtype=px.f64)),
+    "algorithms/histogram": lambda k: k.histogram(normal(3000), 700, (-2, 2)),
+    "algorithms/sort": lambda k: [k.sort(np.arange(n, dtype=np.uint8) // 3) for n in (200, 700)],
+    "linalg/ampere": lambda k: without_wgmma(k).matmul(half(128, 256), half(256, 128)),
+    "attend/attention": lambda k: without_wgmma(k).attention(*[half(130, 64)] * 3),
+    "linalg/hopper": lambda k: k.matmul(half(640, 64), half(64, 64)),
 }
-SLOW_TO_COMPILE = "_ampere", "_attention", "_cumsum"
+SLOW_TO_COMPILE = "linalg/ampere", "attend/attention", "algorithms/cumsum"
 # The checker does not look for a block that ends before TMA has read its tiles.
 UNSEEN = "cuda.tma_store_wait()"
 
@@ -53,7 +53,7 @@ def barriers():
 
 @pytest.mark.parametrize(("module", "dropped"), list(barriers()))
 def test_every_barrier_is_missed(cpu, module, dropped, tmp_path, monkeypatch):
-    name = f"copy{module}_{dropped}"
+    name = f"copy_{module.replace('/', '_')}_{dropped}"
     path = shutil.copytree(ROOT / "kernels", tmp_path / name) / f"{module}.py"
     lines = path.read_text("utf-8").splitlines()
     if dropped is not None:

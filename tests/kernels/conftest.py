@@ -1,6 +1,7 @@
 import pytest
-
-from pyptx.kernels import _attention, _conv, _matmul
+from pyptx.kernels.attend import attention
+from pyptx.kernels.convolution import conv2d
+from pyptx.kernels.linalg import matmul
 
 
 @pytest.fixture(
@@ -11,6 +12,6 @@ from pyptx.kernels import _attention, _conv, _matmul
 )
 def generation(request, device, monkeypatch):
     """Runs a test on both families of tensor core kernels, with few blocks for many tiles."""
-    for module in (_attention, _conv, _matmul):
+    for module in (attention, conv2d, matmul):
         monkeypatch.setattr(module, "capability", lambda device: request.param)
         monkeypatch.setattr(module, "multiprocessors", lambda device: 4)

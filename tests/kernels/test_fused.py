@@ -66,7 +66,7 @@ def test_the_result_type_follows_a_captured_value(device):
 
 
 def test_accesses_move_16_bytes(cpu, monkeypatch):
-    from pyptx.kernels._elementwise import _apply
+    from pyptx.kernels.algorithms.elementwise import _apply
 
     seen = []
     monkeypatch.setattr(_apply, "_bind", lambda *_: lambda *args: seen.append(args))

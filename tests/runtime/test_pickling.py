@@ -2,10 +2,10 @@ import pickle
 
 import numpy as np
 import pytest
+from pyptx.kernels.linalg.transpose import _transpose
 from support import run_python
 
 import pyptx as px
-from pyptx.kernels import _transpose
 
 SENDER = """
 import pickle, sys, pyptx as px
@@ -21,7 +21,7 @@ print(pickle.dumps(make(4)).hex())
 
 
 def test_an_importable_kernel_travels_by_name():
-    assert pickle.loads(pickle.dumps(_transpose._transpose)) is _transpose._transpose
+    assert pickle.loads(pickle.dumps(_transpose)) is _transpose
 
 
 def test_any_other_brings_its_source(device):

@@ -12,8 +12,8 @@ import numpy as np
 
 import pyptx as px
 
-from ._arguments import Call, Layout, interned, is_contiguous, is_scalar_type, layout_of
-from ._indexing import VECTOR, blocks, broadcast, unravel
+from ..support.arguments import Call, Layout, interned, is_contiguous, is_scalar_type, layout_of
+from ..support.indexing import VECTOR, blocks, broadcast, unravel
 
 _THREADS = 128
 _RUNS = 2  # for each thread

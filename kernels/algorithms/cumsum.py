@@ -10,9 +10,8 @@ from typing import Any
 
 import pyptx as px
 
-from ._arguments import Call, is_contiguous, is_real, sum_type
-from ._indexing import VECTOR, blocks, power_of_two
-from ._rows import as_rows
+from ..support.arguments import Call, as_rows, is_contiguous, is_real, sum_type
+from ..support.indexing import VECTOR, blocks, power_of_two
 
 _THREADS = 256
 _TILE_BYTES = 128  # of sums, for a thread

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ._arguments import Call, Layout, interned, is_integer, permuted
+from ..support.arguments import Call, Layout, interned, is_integer, permuted
 
 Pair = tuple[int, int]
 

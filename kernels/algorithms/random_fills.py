@@ -9,8 +9,16 @@ import numpy as np
 import pyptx as px
 from pyptx.random import Philox
 
-from ._arguments import FLOATS, Call, is_array, is_contiguous, is_integer, is_real, layout_of
-from ._indexing import blocks
+from ..support.arguments import (
+    FLOATS,
+    Call,
+    is_array,
+    is_contiguous,
+    is_integer,
+    is_real,
+    layout_of,
+)
+from ..support.indexing import blocks
 
 _THREADS = 256
 _RUNS = 4  # for a thread; each has a stream of its own

@@ -13,8 +13,9 @@ from typing import Any
 import pyptx as px
 from pyptx import cuda, tile
 
-from . import _ampere, _hopper
-from ._arguments import (
+from ..linalg import ampere, hopper
+from ..linalg.hopper import STORE_COLUMNS, STORE_ROWS, Tiling, factor_tiles
+from ..support.arguments import (
     FLOATS,
     Call,
     Layout,
@@ -25,9 +26,8 @@ from ._arguments import (
     multiprocessors,
     permuted,
 )
-from ._hopper import STORE_COLUMNS, STORE_ROWS, Tiling, factor_tiles
-from ._indexing import blocks, unravel
-from ._windows import Window, empty_channels_last, is_channels_last, window_for
+from ..support.indexing import blocks, unravel
+from .windows import Window, empty_channels_last, is_channels_last, window_for
 
 _DEPTH = 64
 _WIDTH = 8  # channels in 16 bytes
@@ -59,7 +59,7 @@ def _steps(x: Any, window: px.Const[Window]) -> int:
     return blocks(x.shape[1], _DEPTH) * window.size[0] * window.size[1]
 
 
-@px.kernel(max_threads=_hopper.THREADS, min_blocks=1)
+@px.kernel(max_threads=hopper.THREADS, min_blocks=1)
 def _by_wgmma(
     x: Any,
     weight: Any,
@@ -72,7 +72,7 @@ def _by_wgmma(
 ) -> None:
     """A tile's rows are a `box` of images, rows and columns of the result."""
     images, filters, results = (array.transpose(0, 2, 3, 1) for array in (x, weight, y))
-    staging = _hopper.staging_tiles(y.dtype, min(2, tiling.columns // STORE_COLUMNS))
+    staging = hopper.staging_tiles(y.dtype, min(2, tiling.columns // STORE_COLUMNS))
     across = min(box[2], STORE_ROWS)
     down = min(box[1], STORE_ROWS // across)
     warp_box = STORE_ROWS // (across * down), down, across, STORE_COLUMNS
@@ -92,7 +92,7 @@ def _by_wgmma(
 
         index = place[0], window.source(0, place[1], i), window.source(1, place[2], j), channel
         cuda.tma_load(left, images, index, barrier, box=(*box, _DEPTH), step=(1, *window.stride, 1))
-        _hopper.load_shared_factor(right, load_part)
+        hopper.load_shared_factor(right, load_part)
 
     def finish(sums: Any, place: Any, row: int, column: px.Const[int]) -> None:
         def store(source: Any, first: int) -> None:
@@ -101,16 +101,16 @@ def _by_wgmma(
             cuda.tma_store(results, index, source, box=warp_box)
 
         sums = _with_bias(sums, bias, place[3] + column)
-        _hopper.store_through(staging, column // STORE_COLUMNS, sums, store)
+        hopper.store_through(staging, column // STORE_COLUMNS, sums, store)
 
     factors = _factors(x, tiling.stages, tiling.rows, tiling.columns)
-    _hopper.multiply(tiling, factors, count, _steps(x, window), locate, load, finish)
+    hopper.multiply(tiling, factors, count, _steps(x, window), locate, load, finish)
 
 
-@px.kernel(max_threads=_ampere.THREADS, wraparound=False)
+@px.kernel(max_threads=ampere.THREADS, wraparound=False)
 def _by_mma(x: Any, weight: Any, bias: Any, y: Any, window: px.Const[Window], shape: Any) -> None:
     """`y` has a row for each pixel of `shape`."""
-    images, size, threads = x.transpose(0, 2, 3, 1), _ampere.SIZE, _ampere.THREADS
+    images, size, threads = x.transpose(0, 2, 3, 1), ampere.SIZE, ampere.THREADS
     top, first = (n * size for n in divmod(px.block_idx.x, blocks(y.shape[1], size)))
     row, run = divmod(px.thread_idx.x, _DEPTH // _WIDTH)
     rows = [row + i for i in range(0, size, threads * _WIDTH // _DEPTH)]
@@ -129,7 +129,7 @@ def _by_mma(x: Any, weight: Any, bias: Any, y: Any, window: px.Const[Window], sh
     def finish(sums: Any, row: int, column: int) -> None:
         tile.store(y, (top + row, first + column), _with_bias(sums, bias, first + column))
 
-    _ampere.multiply(_factors(x, _ampere.STAGES, size, size), _steps(x, window), load, finish)
+    ampere.multiply(_factors(x, ampere.STAGES, size, size), _steps(x, window), load, finish)
 
 
 @lru_cache(1024)
@@ -206,9 +206,9 @@ def conv2d(
         )
         grid = min(count, processors // tiling.cluster) * tiling.cluster
         args = x, weight, bias, y, count, window, tiling, box
-        _by_wgmma.launch(*args, grid=grid, block=_hopper.THREADS, cluster=tiling.cluster)
+        _by_wgmma.launch(*args, grid=grid, block=hopper.THREADS, cluster=tiling.cluster)
     else:
         rows = permuted(y, 0, 2, 3, 1).reshape(-1, shape[1])
-        grid = blocks(len(rows), _ampere.SIZE) * blocks(shape[1], _ampere.SIZE)
-        _by_mma[grid, _ampere.THREADS](x, weight, bias, rows, window, (shape[0], *lengths))
+        grid = blocks(len(rows), ampere.SIZE) * blocks(shape[1], ampere.SIZE)
+        _by_mma[grid, ampere.THREADS](x, weight, bias, rows, window, (shape[0], *lengths))
     return call.finish(y)

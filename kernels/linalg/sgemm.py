@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import pyptx as px
 
-from ._arguments import Call
-from ._indexing import blocks, grouped
+from ..support.arguments import Call
+from ..support.indexing import blocks, grouped
 
 _LANE_ROWS, _LANE_COLUMNS = 4, 8  # a warp's lanes, as a grid of patches
 _GROUP = 8  # rows of tiles that run side by side, to share slabs of B in the L2 cache

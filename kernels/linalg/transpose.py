@@ -6,8 +6,8 @@ from typing import Any
 
 import pyptx as px
 
-from ._arguments import Call
-from ._indexing import blocks
+from ..support.arguments import Call
+from ..support.indexing import blocks
 
 _THREADS = 256
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import pyptx as px
 
-from ._rows import Row, any_row
+from .rows import Row, any_row
 
 _MAX_TURNS = 10  # the hardest row is scaled down twice, moved up to three times, and scaled back
 _MOST_FROM_MEAN = 0.8  # of the mean square; taking that off to get the variance costs 2.3 bits

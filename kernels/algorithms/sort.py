@@ -12,10 +12,9 @@ import numpy as np
 
 import pyptx as px
 
-from ._arguments import Call, is_contiguous, is_real, multiprocessors
-from ._cumsum import take_ticket, warp_scan
-from ._indexing import blocks, power_of_two
-from ._rows import as_rows
+from ..support.arguments import Call, as_rows, is_contiguous, is_real, multiprocessors
+from ..support.indexing import blocks, power_of_two
+from .cumsum import take_ticket, warp_scan
 
 _THREADS = _DIGITS = 256
 _WARPS = _THREADS // 32

@@ -11,8 +11,8 @@ import numpy as np
 import pyptx as px
 from pyptx import cuda
 
-from ._arguments import FLOATS, Call, is_contiguous
-from ._rows import Plan, Row, as_rows, plan_for, row_kernel
+from ..support.arguments import FLOATS, Call, as_rows, is_contiguous
+from .rows import Plan, Row, plan_for, row_kernel
 
 
 def _exp(x: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 
 import pyptx as px
 
-from ._arguments import Call, is_scalar_type, permuted, sum_type
-from ._indexing import VECTOR, blocks
+from ..support.arguments import Call, is_scalar_type, permuted, sum_type
+from ..support.indexing import VECTOR, blocks
 
 _THREADS = 512
 _LOADS = 4  # in flight for each thread

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import pyptx as px
 
-from ._arguments import Call, Layout, interned, multiprocessors
-from ._elementwise import (
+from ..support.arguments import Call, Layout, interned, multiprocessors
+from ..support.indexing import blocks, broadcast, power_of_two, unravel
+from .elementwise import (
     FLAT,
     NUMBER,
     Access,
@@ -26,7 +27,6 @@ from ._elementwise import (
     read_one,
     read_run,
 )
-from ._indexing import blocks, broadcast, power_of_two, unravel
 
 _THREADS = 256
 _RUNS = 4  # that a thread has in flight

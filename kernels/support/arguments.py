@@ -18,7 +18,7 @@ import numpy as np
 import pyptx as px
 from pyptx import driver
 
-from ._indexing import VECTOR, blocks, copy_kernel
+from .indexing import VECTOR, blocks, copy_kernel
 
 FLOATS = (px.f16, px.bf16, px.f32, px.f64)
 _COPY_THREADS = 256
@@ -283,6 +283,11 @@ class Call:
         return result if self._out is None else self._out
 
 
+def as_rows(call: Call, array: Any) -> Any:
+    shape = layout_of(array).shape
+    return array if len(shape) == 2 else call.contiguous(array).reshape(-1, shape[-1])
+
+
 def is_contiguous(layout: Layout) -> bool:
     return layout.is_contiguous
 
@@ -293,6 +298,10 @@ def is_scalar_type(dtype: Any) -> bool:
 
 def is_real(dtype: Any) -> bool:
     return is_scalar_type(dtype) and dtype not in (px.c64, px.c128)
+
+
+def wide(dtype: Any) -> Any:
+    return px.f64 if dtype == px.f64 else px.f32
 
 
 def sum_type(dtype: Any) -> Any:

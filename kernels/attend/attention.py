@@ -14,10 +14,18 @@ from typing import Any, NamedTuple
 import pyptx as px
 from pyptx import cuda, tile
 
-from . import _hopper
-from ._arguments import Call, Layout, capability, interned, is_integer, layout_of, multiprocessors
-from ._indexing import blocks, unravel
-from ._softmax_steps import OnlineSoftmax, Scales, masked, scales_for
+from ..linalg import hopper
+from ..support.arguments import (
+    Call,
+    Layout,
+    capability,
+    interned,
+    is_integer,
+    layout_of,
+    multiprocessors,
+)
+from ..support.indexing import blocks, unravel
+from .online_softmax import OnlineSoftmax, Scales, masked, scales_for
 
 _QUERIES = 128  # for a block
 _MMA_KEYS, _MMA_THREADS = 64, 256
@@ -51,13 +59,13 @@ def _locate(number: int, q: Any, k: Any, offset: Any, keys: px.Const[int]) -> _W
     return _Work(tuple(batch), tuple(shared), top, blocks(end, keys))
 
 
-@px.kernel(max_threads=_hopper.THREADS, min_blocks=1)
+@px.kernel(max_threads=hopper.THREADS, min_blocks=1)
 def _by_wgmma(
     q: Any, k: Any, v: Any, out: Any, scales: Scales, offset: Any, count: int, plan: px.Const[_Plan]
 ) -> None:
     queries = tile.shared((_QUERIES, plan.head), q.dtype)
     keys, values = (tile.shared((2, plan.keys, plan.head), q.dtype) for _ in range(2))
-    staging = _hopper.staging_tiles(out.dtype, plan.head // 64 if plan.keys <= 160 else 1)
+    staging = hopper.staging_tiles(out.dtype, plan.head // 64 if plan.keys <= 160 else 1)
     q_pipe, k_pipe, v_pipe = (tile.pipeline(stages, warps=8) for stages in (1, 2, 2))
     group = cuda.warpgroup_id()
 
@@ -133,7 +141,7 @@ def _by_wgmma(
             def store(source: Any, row: int, j: int = j) -> None:
                 cuda.tma_store(out, (*work.batch, top + row, 64 * j), source)
 
-            _hopper.store_through(staging, j, result.part((64, 64), 0, j), store)
+            hopper.store_through(staging, j, result.part((64, 64), 0, j), store)
 
     if group == 0:
         cuda.set_max_registers(24)
@@ -249,7 +257,7 @@ def attention(
     if generation == 90:
         plan = _plan(head, length, shift, count, processors)
         grid = min(blocks(count, plan.run), processors)
-        _by_wgmma[grid, _hopper.THREADS](*arrays, result, scales, shift, count, plan)
+        _by_wgmma[grid, hopper.THREADS](*arrays, result, scales, shift, count, plan)
     else:
         _by_mma[count, _MMA_THREADS](*arrays, result, scales, shift, head)
     return call.finish(result)

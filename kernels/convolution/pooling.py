@@ -9,10 +9,9 @@ import numpy as np
 
 import pyptx as px
 
-from ._arguments import FLOATS, Call, layout_of
-from ._indexing import VECTOR, blocks, unravel
-from ._rows import wide
-from ._windows import Window, empty_channels_last, is_channels_last, window_for
+from ..support.arguments import FLOATS, Call, layout_of, wide
+from ..support.indexing import VECTOR, blocks, unravel
+from .windows import Window, empty_channels_last, is_channels_last, window_for
 
 _THREADS = 256
 _UNROLLED_TAPS = 9

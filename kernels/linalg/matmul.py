@@ -12,8 +12,7 @@ import numpy as np
 import pyptx as px
 from pyptx import cuda, tile
 
-from . import _ampere, _hopper
-from ._arguments import (
+from ..support.arguments import (
     Call,
     Layout,
     capability,
@@ -23,8 +22,9 @@ from ._arguments import (
     multiprocessors,
     permuted,
 )
-from ._hopper import DEPTH_BYTES, STORE_COLUMNS, Tiling, factor_tiles
-from ._indexing import VECTOR, blocks, broadcast, grouped, unravel
+from ..support.indexing import VECTOR, blocks, broadcast, grouped, unravel
+from . import ampere, hopper
+from .hopper import DEPTH_BYTES, STORE_COLUMNS, Tiling, factor_tiles
 
 _HALVES = (px.f16, px.bf16)
 _FP8 = (px.f8e4m3, px.f8e5m2)
@@ -75,7 +75,7 @@ def _corner(c: Any, number: Any, rows: px.Const[int], columns: px.Const[int]) ->
     return (*batch, row * rows, column * columns)
 
 
-@px.kernel(max_threads=_hopper.THREADS, min_blocks=1)
+@px.kernel(max_threads=hopper.THREADS, min_blocks=1)
 def _by_wgmma(
     a: Any, b: Any, c: Any, count: int, plan: px.Const[_Plan], epilogue: px.Const[Any], args: Any
 ) -> None:
@@ -83,7 +83,7 @@ def _by_wgmma(
     depth = DEPTH_BYTES // a.itemsize
     factors = _factors(a, b, tiling.stages, tiling[:2], plan)
     if plan.by_tma:
-        staging = _hopper.staging_tiles(c.dtype, min(2, tiling.columns // STORE_COLUMNS))
+        staging = hopper.staging_tiles(c.dtype, min(2, tiling.columns // STORE_COLUMNS))
 
     def locate(number: int) -> Any:
         *batch, top, left = _corner(c, number, tiling.rows * tiling.cluster, tiling.columns)
@@ -97,7 +97,7 @@ def _by_wgmma(
             cuda.tma_load(part, b, index, barrier, receivers)
 
         cuda.tma_load(left, a, (*broadcast(batch, a.shape[:-2]), top, step * depth), barrier)
-        _hopper.load_shared_factor(right, load_part)
+        hopper.load_shared_factor(right, load_part)
 
     def finish(sums: Any, place: Any, row: int, column: px.Const[int]) -> None:
         batch, top, left = place[0], place[1] + row, place[2] + column
@@ -107,32 +107,32 @@ def _by_wgmma(
             cuda.tma_store(c, (*batch, top + first, left), source)
 
         if plan.by_tma:
-            _hopper.store_through(staging, column // STORE_COLUMNS, sums, store)
+            hopper.store_through(staging, column // STORE_COLUMNS, sums, store)
         else:
             tile.store(c[batch], (top, left), sums, edge=not plan.is_whole)
 
-    _hopper.multiply(tiling, factors, count, blocks(a.shape[-1], depth), locate, load, finish)
+    hopper.multiply(tiling, factors, count, blocks(a.shape[-1], depth), locate, load, finish)
 
 
-@px.kernel(max_threads=_ampere.THREADS)
+@px.kernel(max_threads=ampere.THREADS)
 def _by_mma(
     a: Any, b: Any, c: Any, plan: px.Const[_Plan], epilogue: px.Const[Any], args: Any
 ) -> None:
-    size, depth, edge = _ampere.SIZE, DEPTH_BYTES // a.itemsize, not plan.is_whole
+    size, depth, edge = ampere.SIZE, DEPTH_BYTES // a.itemsize, not plan.is_whole
     *batch, top, first = _corner(c, px.block_idx.x, size, size)
     x, y = a[broadcast(batch, a.shape[:-2])], b[broadcast(batch, b.shape[:-2])]
 
     def load(left: Any, right: Any, step: int) -> None:
-        tile.copy_async(left, x, (top, step * depth), _ampere.THREADS, edge)
-        tile.copy_async(right, y, (step * depth, first), _ampere.THREADS, edge)
+        tile.copy_async(left, x, (top, step * depth), ampere.THREADS, edge)
+        tile.copy_async(right, y, (step * depth, first), ampere.THREADS, edge)
 
     def finish(sums: Any, row: int, column: int) -> None:
         corner = (*batch, top + row, first + column)
         sums = _finished(sums, c, corner, plan, epilogue, args)
         tile.store(c[corner[:-2]], corner[-2:], sums, edge)
 
-    factors = _factors(a, b, _ampere.STAGES, (size, size), plan)
-    _ampere.multiply(factors, blocks(a.shape[-1], depth), load, finish)
+    factors = _factors(a, b, ampere.STAGES, (size, size), plan)
+    ampere.multiply(factors, blocks(a.shape[-1], depth), load, finish)
 
 
 def _choose_tiling(batch: int, m: int, n: int, processors: int, promotes: bool) -> Tiling:
@@ -154,10 +154,8 @@ def _plan(
     (*batch, m, n), processors = c.shape, multiprocessors(device)
     transposed = not a.has_vectors(), b.itemsize == 1 or not b.has_vectors()
     if generation != 90:
-        count = math.prod(batch) * blocks(m, _ampere.SIZE) * blocks(n, _ampere.SIZE)
-        is_whole = (
-            m % _ampere.SIZE == n % _ampere.SIZE == a.shape[-1] * a.itemsize % DEPTH_BYTES == 0
-        )
+        count = math.prod(batch) * blocks(m, ampere.SIZE) * blocks(n, ampere.SIZE)
+        is_whole = m % ampere.SIZE == n % ampere.SIZE == a.shape[-1] * a.itemsize % DEPTH_BYTES == 0
         return interned(_Plan(None, transposed, is_whole, False)), count, count
     tiling = _choose_tiling(math.prod(batch), m, n, processors, promotes)
     rows = tiling.rows * tiling.cluster
@@ -240,11 +238,11 @@ def matmul(
             epilogue,
             args,
             grid=grid,
-            block=_hopper.THREADS,
+            block=hopper.THREADS,
             cluster=tiling.cluster,
         )
     else:
-        _by_mma[grid, _ampere.THREADS](a, b, c, plan, epilogue, args)
+        _by_mma[grid, ampere.THREADS](a, b, c, plan, epilogue, args)
     return call.finish(c)
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import pyptx as px
 from pyptx import cuda
 
-from ._arguments import FLOATS, Call, is_contiguous, multiprocessors
-from ._moments import moments
-from ._reduce import reduce
-from ._rows import Plan, Row, as_rows, plan_for, row_kernel, wide
+from ..algorithms.reduce import reduce
+from ..support.arguments import FLOATS, Call, as_rows, is_contiguous, multiprocessors, wide
+from .moments import moments
+from .rows import Plan, Row, plan_for, row_kernel
 
 _RESIDENT_THREADS = 512  # on a multiprocessor, in the backward pass
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import pyptx as px
 
-from ._arguments import Call, is_integer, is_real, multiprocessors
-from ._indexing import VECTOR, blocks
+from ..support.arguments import Call, is_integer, is_real, multiprocessors
+from ..support.indexing import VECTOR, blocks
 
 _THREADS = 512
 _SHARED_BINS = 8192

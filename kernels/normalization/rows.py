@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import pyptx as px
 
-from ._arguments import Call, Layout, interned, layout_of
-from ._indexing import VECTOR, blocks, power_of_two
+from ..support.arguments import Layout, interned, layout_of, wide
+from ..support.indexing import VECTOR, blocks, power_of_two
 
 _MIN_BLOCK = 128
 
@@ -45,19 +45,10 @@ def plan_for(*arrays: Any, values: int, most_threads: int) -> Plan:
     return _plan(tuple([layout_of(x) for x in arrays]), values, most_threads)
 
 
-def as_rows(call: Call, array: Any) -> Any:
-    shape = layout_of(array).shape
-    return array if len(shape) == 2 else call.contiguous(array).reshape(-1, shape[-1])
-
-
 def row_kernel(function: Any, most_threads: int, resident: int = 0) -> Any:
     """A kernel for each size of block, so that small ones may use more registers."""
     sizes = [n for n in (128, 256, 512, 1024) if n <= most_threads]
     return {n: px.kernel(function, max_threads=n, min_blocks=resident // n or None) for n in sizes}
-
-
-def wide(dtype: Any) -> Any:
-    return px.f64 if dtype == px.f64 else px.f32
 
 
 def combine(plan: px.Const[Plan], value: Any, op: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Parallel building blocks: maps, reductions, scans, sorting, counting and random fills."""

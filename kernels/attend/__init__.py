@@ -1,0 +1,1 @@
+"""Attention. The package cannot have that name: `kernels.attention` is the function."""

@@ -1,0 +1,1 @@
+"""Softmax and the norms, which reduce each row and then rescale it."""
