@@ -10,8 +10,10 @@ from typing import Any
 
 import pyptx as px
 
-from ..support.arguments import Call, as_rows, is_contiguous, is_real, sum_type
-from ..support.indexing import VECTOR, blocks, power_of_two
+from ..support.arguments import Call, as_rows, is_contiguous
+from ..support.dtypes import is_real, sum_type
+from ..support.hardware import VECTOR_BYTES
+from ..support.indexing import ceil_div, next_power_of_two
 
 _THREADS = 256
 _TILE_BYTES = 128  # of sums, for a thread
@@ -70,7 +72,7 @@ def _scan(
     x: Any, y: Any, status: Any, dtype: px.Const[Any], width: px.Const[int], runs: px.Const[int]
 ) -> None:
     size, length = px.block_dim.x * runs * width, x.shape[1]
-    tiles = 1 if status is None else blocks(length, size)
+    tiles = 1 if status is None else ceil_div(length, size)
     row, number = divmod(px.block_idx.x if status is None else take_ticket(status[-1]), tiles)
     first = (number * px.block_dim.x + px.warp_id() * 32) * runs + px.lane_id()
     starts, is_whole = (
@@ -140,10 +142,12 @@ def cumsum(x: Any, out: Any = None, *, dtype: Any = None) -> Any:
         return call.finish(result)
     wide = sum_type(dtype)
     wide = px.u32 if dtype.itemsize <= 4 and wide in (px.i64, px.u64) and is_integer else wide
-    width, length = VECTOR // max(layout.itemsize, dtype.itemsize, 2), layout.shape[-1]
-    runs = min(_TILE_BYTES // wide.itemsize // width, power_of_two(blocks(length, 32 * width)))
-    threads = min(_THREADS, 32 * blocks(length, 32 * width * runs))
-    tiles = blocks(length, threads * width * runs)
+    width, length = VECTOR_BYTES // max(layout.itemsize, dtype.itemsize, 2), layout.shape[-1]
+    runs = min(
+        _TILE_BYTES // wide.itemsize // width, next_power_of_two(ceil_div(length, 32 * width))
+    )
+    threads = min(_THREADS, 32 * ceil_div(length, 32 * width * runs))
+    tiles = ceil_div(length, threads * width * runs)
     count = layout.size // length * tiles
     status = call.zeros((count + 1, wide.itemsize // 4), px.u64) if tiles > 1 else None
     _scan[count, threads](as_rows(call, values), as_rows(call, result), status, wide, width, runs)

@@ -12,8 +12,10 @@ import numpy as np
 
 import pyptx as px
 
-from ..support.arguments import Call, Layout, interned, is_contiguous, is_scalar_type, layout_of
-from ..support.indexing import VECTOR, blocks, broadcast, unravel
+from ..support.arguments import Call, Layout, interned, is_contiguous, layout_of
+from ..support.dtypes import is_scalar_type
+from ..support.hardware import VECTOR_BYTES
+from ..support.indexing import broadcast_index, ceil_div, unravel
 
 _THREADS = 128
 _RUNS = 2  # for each thread
@@ -49,8 +51,8 @@ def choose_access(
     shape: tuple[int, ...], layouts: tuple[Layout | None, ...], itemsizes: tuple[int, ...]
 ) -> Access:
     """For runs that start at a multiple of the width."""
-    sizes = [*itemsizes, *(x.itemsize for x in layouts if x and x.size > 1)] or [VECTOR]
-    width = max(1, min(VECTOR // min(sizes), _MAX_BYTES // max(sizes)))
+    sizes = [*itemsizes, *(x.itemsize for x in layouts if x and x.size > 1)] or [VECTOR_BYTES]
+    width = max(1, min(VECTOR_BYTES // min(sizes), _MAX_BYTES // max(sizes)))
 
     def kind(layout: Layout | None) -> int:
         if layout is None:
@@ -78,7 +80,7 @@ def read_run(value: Any, kind: px.Const[int], shape: Any, run: Any, width: px.Co
     if value.ndim == 0:
         return (value[()],) * width
     *outer, last = unravel(run, (*shape[:-1], max(shape[-1] // width, 1)))
-    row = value[broadcast((*outer,), value.shape[:-1])]
+    row = value[broadcast_index((*outer,), value.shape[:-1])]
     return (row[0],) * width if kind == REPEATED else px.load(row, last * width, width)
 
 
@@ -87,7 +89,7 @@ def read_one(value: Any, kind: px.Const[int], shape: Any, number: Any) -> Any:
         return value
     if kind == FLAT:
         return value.reshape(-1)[number]
-    return value[broadcast(unravel(number, shape), value.shape)]
+    return value[broadcast_index(unravel(number, shape), value.shape)]
 
 
 def as_tuple(value: Any) -> Any:
@@ -152,7 +154,7 @@ class Elementwise:
         outs = outputs(call, shape, types, out, in_place=True)
         layouts = [layout_of(x) for x in outs]
         access = choose_access(shape, tuple(call.layouts), tuple([x.itemsize for x in layouts]))
-        grid = blocks(layouts[0].size, _THREADS * _RUNS * access.width)
+        grid = ceil_div(layouts[0].size, _THREADS * _RUNS * access.width)
         _apply[grid, _THREADS](function, access, outs, operands(call, args))
         call.finish(None)
         return out if out is not None else outs if isinstance(types, tuple) else outs[0]

@@ -8,8 +8,10 @@ from typing import Any
 
 import pyptx as px
 
-from ..support.arguments import Call, is_integer, is_real, multiprocessors
-from ..support.indexing import VECTOR, blocks
+from ..support.arguments import Call, is_integer
+from ..support.dtypes import is_real
+from ..support.hardware import VECTOR_BYTES, multiprocessors
+from ..support.indexing import ceil_div
 
 _THREADS = 512
 _SHARED_BINS = 8192
@@ -24,7 +26,7 @@ def _clear(counts: Any) -> None:
 
 @px.kernel(max_threads=_THREADS, fma=False, wraparound=False)
 def _count(x: Any, counts: Any, low: float, high: float, is_private: px.Const[bool]) -> None:
-    flat, bins, width = x.reshape(-1), len(counts), min(VECTOR // x.itemsize, 8)
+    flat, bins, width = x.reshape(-1), len(counts), min(VECTOR_BYTES // x.itemsize, 8)
     step, scale, last = (high - low) / bins, bins / (high - low), px.i32(bins - 1)
     tally = px.shared(_SHARED_BINS, px.u32) if is_private else counts
 
@@ -75,8 +77,8 @@ def histogram(x: Any, bins: int, range: tuple[float, float], out: Any = None) ->
     call.require(is_range, f"`range` cannot be {range!r}", hint)
     counts = call.output((int(bins),), px.i64)
     values = values if layout.ndim == 1 else call.contiguous(values)
-    _clear[min(blocks(bins, _THREADS), 1024), _THREADS](counts)
-    grid = min(blocks(layout.size, 16 * _THREADS), 4 * multiprocessors(call.device))
+    _clear[min(ceil_div(bins, _THREADS), 1024), _THREADS](counts)
+    grid = min(ceil_div(layout.size, 16 * _THREADS), 4 * multiprocessors(call.device))
     grid = max(grid, layout.size >> 30)  # so that no block counts past 32 bits
     _count[grid, _THREADS](values, counts, low, high, bins <= _SHARED_BINS)
     return call.finish(counts)

@@ -9,16 +9,9 @@ import numpy as np
 import pyptx as px
 from pyptx.random import Philox
 
-from ..support.arguments import (
-    FLOATS,
-    Call,
-    is_array,
-    is_contiguous,
-    is_integer,
-    is_real,
-    layout_of,
-)
-from ..support.indexing import blocks
+from ..support.arguments import Call, is_array, is_contiguous, is_integer, layout_of
+from ..support.dtypes import FLOATS, is_real
+from ..support.indexing import ceil_div
 
 _THREADS = 256
 _RUNS = 4  # for a thread; each has a stream of its own
@@ -68,7 +61,7 @@ def _finish(call: Call, target: Any, seed: int, draw: Any, *args: Any) -> Any:
     layout = layout_of(target)
     is_typed = draw is _integers or layout.dtype in FLOATS
     call.require(is_typed, f"the array cannot hold {layout.dtype}", "use f16, bf16, f32 or f64")
-    grid = blocks(layout.size, _THREADS * _RUNS * _width(layout.dtype))
+    grid = ceil_div(layout.size, _THREADS * _RUNS * _width(layout.dtype))
     _fill[grid, _THREADS](target, int(seed), draw, args)
     return call.finish(target)
 

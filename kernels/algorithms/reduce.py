@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import pyptx as px
 
-from ..support.arguments import Call, Layout, interned, multiprocessors
-from ..support.indexing import blocks, broadcast, power_of_two, unravel
+from ..support.arguments import Call, Layout, interned
+from ..support.hardware import multiprocessors
+from ..support.indexing import broadcast_index, ceil_div, next_power_of_two, unravel
 from .elementwise import (
     FLAT,
     NUMBER,
@@ -91,7 +92,7 @@ def _reduce_rows(
             for i in px.unroll(range(width)):
                 total = _fold(job, total, *[x[i] for x in columns])
         run += _RUNS * stride
-    for at in px.unroll(range(run, blocks(length, width), stride), by=1):
+    for at in px.unroll(range(run, ceil_div(length, width), stride), by=1):
         for i in px.unroll(range(at * width, min(at * width + width, length)), by=1):
             total = _fold(job, total, *[read_one(x, k, shape, row * length + i) for x, k in pairs])
 
@@ -131,7 +132,7 @@ def _reduce_columns(
         sources = [list(outer), list(unravel(number, gone))]
         index = tuple([sources[r].pop(0) for r in is_reduced])
         pairs = zip(args, kinds, strict=True)
-        return [x if kind == NUMBER else x[broadcast(index, x.shape)] for x, kind in pairs]
+        return [x if kind == NUMBER else x[broadcast_index(index, x.shape)] for x, kind in pairs]
 
     number = split
     while number + (_LOADS - 1) * splits < length:
@@ -153,13 +154,13 @@ def _axes(call: Call, axis: Any, ndim: int) -> tuple[bool, ...]:
 
 
 def _run_rows(job: _Job, access: Access, group: int, outs: Any, count: int, *rest: Any) -> None:
-    _reduce_rows[blocks(count * group, _THREADS), _THREADS](
+    _reduce_rows[ceil_div(count * group, _THREADS), _THREADS](
         interned(job), interned(access), group, outs, *rest
     )
 
 
 def _group_for(runs: int) -> int:
-    wanted = power_of_two(blocks(runs, _RUNS))
+    wanted = next_power_of_two(ceil_div(runs, _RUNS))
     return _THREADS if wanted > 64 else min(wanted, 32)
 
 
@@ -177,7 +178,7 @@ def _divide(
     if count > 1 and length % access.width:
         access = access._replace(width=1)
     by_rows = list(is_reduced) == sorted(is_reduced) or count == 1
-    group = _group_for(blocks(length, access.width)) if by_rows else 1
+    group = _group_for(ceil_div(length, access.width)) if by_rows else 1
     room = processors * _BLOCKS_FOR_EACH * _THREADS // max(count * group, 1)
     splits = max(1, min(room, length // (group * _MIN_SHARE)))
     return kept, count, length, access, group * by_rows, splits
@@ -218,7 +219,7 @@ def reduce(
     if group:
         _run_rows(job, access, group, parts, count * splits, *rest)
     else:
-        grid = blocks(count * splits, _THREADS)
+        grid = ceil_div(count * splits, _THREADS)
         _reduce_columns[grid, _THREADS](
             interned(job), interned(access.kinds), interned(is_reduced), parts, *rest
         )

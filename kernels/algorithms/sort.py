@@ -12,8 +12,10 @@ import numpy as np
 
 import pyptx as px
 
-from ..support.arguments import Call, as_rows, is_contiguous, is_real, multiprocessors
-from ..support.indexing import blocks, power_of_two
+from ..support.arguments import Call, as_rows, is_contiguous
+from ..support.dtypes import is_real
+from ..support.hardware import multiprocessors
+from ..support.indexing import ceil_div, next_power_of_two
 from .cumsum import take_ticket, warp_scan
 
 _THREADS = _DIGITS = 256
@@ -178,12 +180,12 @@ def sort(x: Any, out: Any = None, *, descending: bool = False, indices: bool = F
 
 def _sort_rows(call: Call, keys: Any, last: Any, descending: bool) -> None:
     (rows, length), dtype = keys.shape, call.layouts[0].dtype
-    items = min(_ITEMS * 4 // max(dtype.itemsize, 4), power_of_two(blocks(length, _THREADS)))
-    tiles, passes, status = blocks(length, items * _THREADS), dtype.itemsize, None
+    items = min(_ITEMS * 4 // max(dtype.itemsize, 4), next_power_of_two(ceil_div(length, _THREADS)))
+    tiles, passes, status = ceil_div(length, items * _THREADS), dtype.itemsize, None
     if tiles > 1:
         shapes = (rows, passes, _DIGITS), (rows, tiles, _DIGITS), (passes,)
         status = tuple([call.zeros(shape, px.u64) for shape in shapes])
-        splits = max(min(tiles, blocks(8 * multiprocessors(call.device), rows)), length >> 30)
+        splits = max(min(tiles, ceil_div(8 * multiprocessors(call.device), rows)), length >> 30)
         _count[rows * splits, _THREADS](keys, status[0], splits, descending)
     index_type = None if last[1] is None else px.u32 if length <= 1 << 32 else px.i64
     spare_keys = call.empty((rows, length), dtype) if passes > 1 else None

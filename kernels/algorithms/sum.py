@@ -7,18 +7,20 @@ from typing import Any
 
 import pyptx as px
 
-from ..support.arguments import Call, is_scalar_type, permuted, sum_type
-from ..support.indexing import VECTOR, blocks
+from ..support.arguments import Call, permuted
+from ..support.dtypes import is_scalar_type, sum_type
+from ..support.hardware import VECTOR_BYTES
+from ..support.indexing import ceil_div
 
 _THREADS = 512
 _LOADS = 4  # in flight for each thread
-_BLOCK_BYTES = VECTOR * _THREADS * _LOADS
+_BLOCK_BYTES = VECTOR_BYTES * _THREADS * _LOADS
 _MAX_BLOCKS = 4096
 
 
 @px.kernel(max_threads=_THREADS)
 def _partial_sums(values: Any, sums: Any) -> None:
-    flat, width = values.reshape(-1), max(1, VECTOR // values.itemsize)
+    flat, width = values.reshape(-1), max(1, VECTOR_BYTES // values.itemsize)
     stride = _THREADS * width
     totals = [sums.dtype(0)] * width
     for start in range(
@@ -48,7 +50,7 @@ def sum(x: Any, out: Any = None) -> Any:
         values = call.contiguous(permuted(values, *order))
     dtype = sum_type(layout.dtype)
     total = call.output((), dtype)
-    if (count := min(blocks(layout.size * layout.itemsize, _BLOCK_BYTES), _MAX_BLOCKS)) > 1:
+    if (count := min(ceil_div(layout.size * layout.itemsize, _BLOCK_BYTES), _MAX_BLOCKS)) > 1:
         _partial_sums[count, _THREADS](values, partial := call.empty((count,), dtype))
         values = partial
     _partial_sums[1, _THREADS](values, total)

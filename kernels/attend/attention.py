@@ -15,16 +15,9 @@ import pyptx as px
 from pyptx import cuda, tile
 
 from ..linalg import hopper
-from ..support.arguments import (
-    Call,
-    Layout,
-    capability,
-    interned,
-    is_integer,
-    layout_of,
-    multiprocessors,
-)
-from ..support.indexing import blocks, unravel
+from ..support.arguments import Call, Layout, interned, is_integer, layout_of
+from ..support.hardware import capability, multiprocessors
+from ..support.indexing import ceil_div, unravel
 from .online_softmax import OnlineSoftmax, Scales, masked, scales_for
 
 _QUERIES = 128  # for a block
@@ -50,13 +43,13 @@ class _Work(NamedTuple):
 
 def _locate(number: int, q: Any, k: Any, offset: Any, keys: px.Const[int]) -> _Work:
     """With a causal mask, long and short tiles alternate, so that each two make equal work."""
-    down = blocks(q.shape[-2], _QUERIES)
+    down = ceil_div(q.shape[-2], _QUERIES)
     *batch, i = unravel(number, (*q.shape[:-2], down))
     top = _QUERIES * (i if offset is None else i // 2 if i % 2 else down - 1 - i // 2)
     end = k.shape[-2] if offset is None else min(k.shape[-2], top + _QUERIES + offset)
     shared = [i // (m // n) for i, m, n in zip(batch, q.shape, k.shape, strict=False)]
     px.assume(end > 0)
-    return _Work(tuple(batch), tuple(shared), top, blocks(end, keys))
+    return _Work(tuple(batch), tuple(shared), top, ceil_div(end, keys))
 
 
 @px.kernel(max_threads=hopper.THREADS, min_blocks=1)
@@ -253,10 +246,10 @@ def attention(
         k, v = k[..., :length, :], v[..., :length, :]
     arrays = [a if layout_of(a).has_vectors() else call.with_vectors(a) for a in (q, k, v)]
     scales, shift = scales_for(scale), min(int(offset), length) if causal else None
-    count = math.prod(batch) * blocks(queries, _QUERIES)
+    count = math.prod(batch) * ceil_div(queries, _QUERIES)
     if generation == 90:
         plan = _plan(head, length, shift, count, processors)
-        grid = min(blocks(count, plan.run), processors)
+        grid = min(ceil_div(count, plan.run), processors)
         _by_wgmma[grid, hopper.THREADS](*arrays, result, scales, shift, count, plan)
     else:
         _by_mma[count, _MMA_THREADS](*arrays, result, scales, shift, head)

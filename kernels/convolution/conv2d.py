@@ -15,18 +15,10 @@ from pyptx import cuda, tile
 
 from ..linalg import ampere, hopper
 from ..linalg.hopper import STORE_COLUMNS, STORE_ROWS, Tiling, factor_tiles
-from ..support.arguments import (
-    FLOATS,
-    Call,
-    Layout,
-    capability,
-    copy,
-    interned,
-    layout_of,
-    multiprocessors,
-    permuted,
-)
-from ..support.indexing import blocks, unravel
+from ..support.arguments import Call, Layout, copy, interned, layout_of, permuted
+from ..support.dtypes import FLOATS
+from ..support.hardware import capability, multiprocessors
+from ..support.indexing import ceil_div, unravel
 from .windows import Window, empty_channels_last, is_channels_last, window_for
 
 _DEPTH = 64
@@ -56,7 +48,7 @@ def _tap(step: int, window: px.Const[Window]) -> tuple[int, int, int]:
 
 
 def _steps(x: Any, window: px.Const[Window]) -> int:
-    return blocks(x.shape[1], _DEPTH) * window.size[0] * window.size[1]
+    return ceil_div(x.shape[1], _DEPTH) * window.size[0] * window.size[1]
 
 
 @px.kernel(max_threads=hopper.THREADS, min_blocks=1)
@@ -78,8 +70,8 @@ def _by_wgmma(
     warp_box = STORE_ROWS // (across * down), down, across, STORE_COLUMNS
 
     def locate(number: int) -> Any:
-        pixels, column = divmod(number, blocks(y.shape[1], tiling.columns))
-        counts = [blocks(n, size) for n, size in zip(results.shape, box, strict=False)]
+        pixels, column = divmod(number, ceil_div(y.shape[1], tiling.columns))
+        counts = [ceil_div(n, size) for n, size in zip(results.shape, box, strict=False)]
         corner = unravel(pixels * tiling.cluster + px.cluster_rank(), counts)
         return (*[i * size for i, size in zip(corner, box, strict=True)], column * tiling.columns)
 
@@ -111,7 +103,7 @@ def _by_wgmma(
 def _by_mma(x: Any, weight: Any, bias: Any, y: Any, window: px.Const[Window], shape: Any) -> None:
     """`y` has a row for each pixel of `shape`."""
     images, size, threads = x.transpose(0, 2, 3, 1), ampere.SIZE, ampere.THREADS
-    top, first = (n * size for n in divmod(px.block_idx.x, blocks(y.shape[1], size)))
+    top, first = (n * size for n in divmod(px.block_idx.x, ceil_div(y.shape[1], size)))
     row, run = divmod(px.thread_idx.x, _DEPTH // _WIDTH)
     rows = [row + i for i in range(0, size, threads * _WIDTH // _DEPTH)]
     pixels = [unravel(min(top + row, len(y) - 1), shape) for row in rows]
@@ -143,10 +135,10 @@ def _choose(shape: tuple[int, ...], stride: Any, processors: int) -> tuple[Tilin
                 and max(down * stride[0], across * stride[1]) <= _MAX_TMA_REACH
             ):
                 box = rows // (down * across), down, across
-                tiles = blocks(batch, box[0]) * blocks(height, down) * blocks(width, across)
+                tiles = ceil_div(batch, box[0]) * ceil_div(height, down) * ceil_div(width, across)
                 cluster = 1 + (tiles > 1)
-                count = blocks(tiles, cluster) * blocks(channels, columns)
-                time = blocks(count * cluster, processors) * cost
+                count = ceil_div(tiles, cluster) * ceil_div(channels, columns)
+                time = ceil_div(count * cluster, processors) * cost
                 options.append(
                     (time, tiles, -across, -down, Tiling(rows, columns, cluster), box, count)
                 )
@@ -159,7 +151,7 @@ def _channels_last(call: Call, array: Any) -> Any:
     count, channels, height, width = (layout := layout_of(array)).shape
     if layout.has_vectors(1) and channels:
         return array
-    padded = blocks(max(channels, 1), _WIDTH) * _WIDTH
+    padded = ceil_div(max(channels, 1), _WIDTH) * _WIDTH
     result = permuted(call.zeros((count, height, width, padded), layout.dtype), 0, 3, 1, 2)
     copy(result[:, :channels], array)
     return result
@@ -209,6 +201,6 @@ def conv2d(
         _by_wgmma.launch(*args, grid=grid, block=hopper.THREADS, cluster=tiling.cluster)
     else:
         rows = permuted(y, 0, 2, 3, 1).reshape(-1, shape[1])
-        grid = blocks(len(rows), ampere.SIZE) * blocks(shape[1], ampere.SIZE)
+        grid = ceil_div(len(rows), ampere.SIZE) * ceil_div(shape[1], ampere.SIZE)
         _by_mma[grid, ampere.THREADS](x, weight, bias, rows, window, (shape[0], *lengths))
     return call.finish(y)

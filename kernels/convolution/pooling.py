@@ -9,8 +9,10 @@ import numpy as np
 
 import pyptx as px
 
-from ..support.arguments import FLOATS, Call, layout_of, wide
-from ..support.indexing import VECTOR, blocks, unravel
+from ..support.arguments import Call, layout_of
+from ..support.dtypes import FLOATS, compute_type
+from ..support.hardware import VECTOR_BYTES
+from ..support.indexing import ceil_div, unravel
 from .windows import Window, empty_channels_last, is_channels_last, window_for
 
 _THREADS = 256
@@ -28,7 +30,11 @@ def _pool(
         n, c, i, j = unravel(px.global_idx.x, y.shape)
     else:
         n, i, j, c = unravel(px.global_idx.x, (batch, rows, columns, channels // width))
-    source, dtype, taps = x.transpose(0, 2, 3, 1), wide(x.dtype), window.size[0] * window.size[1]
+    source, dtype, taps = (
+        x.transpose(0, 2, 3, 1),
+        compute_type(x.dtype),
+        window.size[0] * window.size[1],
+    )
     totals = [dtype(-np.inf if is_max else 0)] * count
     for tap in px.unroll(range(taps), by=None if taps <= _UNROLLED_TAPS else 4):
         row, column = (
@@ -56,9 +62,9 @@ def _run(name: str, x: Any, size: Any, stride: Any, padding: Any, out: Any) -> A
     is_last = is_channels_last(layout) and not layout.is_contiguous
     make = partial(empty_channels_last, call) if is_last else None
     y = call.output((*layout.shape[:2], *lengths), layout.dtype, make=make)
-    width = VECTOR // layout.itemsize
+    width = VECTOR_BYTES // layout.itemsize
     width = 1 if layout.shape[1] % width or not is_last else width
-    grid = blocks(layout_of(y).size // width, _THREADS)
+    grid = ceil_div(layout_of(y).size // width, _THREADS)
     _pool[grid, _THREADS](*call.arrays, y, window, name == "max_pool2d", width if is_last else None)
     return call.finish(y)
 

@@ -12,17 +12,9 @@ import numpy as np
 import pyptx as px
 from pyptx import cuda, tile
 
-from ..support.arguments import (
-    Call,
-    Layout,
-    capability,
-    interned,
-    is_array,
-    layout_of,
-    multiprocessors,
-    permuted,
-)
-from ..support.indexing import VECTOR, blocks, broadcast, grouped, unravel
+from ..support.arguments import Call, Layout, interned, is_array, layout_of, permuted
+from ..support.hardware import VECTOR_BYTES, capability, multiprocessors
+from ..support.indexing import broadcast_index, ceil_div, tile_position, unravel
 from . import ampere, hopper
 from .hopper import DEPTH_BYTES, STORE_COLUMNS, Tiling, factor_tiles
 
@@ -69,9 +61,9 @@ def _factors(a: Any, b: Any, stages: px.Const[int], shape: px.Const[Any], plan: 
 
 
 def _corner(c: Any, number: Any, rows: px.Const[int], columns: px.Const[int]) -> Any:
-    down, across = blocks(c.shape[-2], rows), blocks(c.shape[-1], columns)
+    down, across = ceil_div(c.shape[-2], rows), ceil_div(c.shape[-1], columns)
     *batch, within = unravel(number, (*c.shape[:-2], down * across))
-    row, column = grouped(within, down, across, _PATCH_ROWS // rows)
+    row, column = tile_position(within, down, across, _PATCH_ROWS // rows)
     return (*batch, row * rows, column * columns)
 
 
@@ -93,10 +85,10 @@ def _by_wgmma(
         batch, top, first = place
 
         def load_part(part: Any, column: int, receivers: int) -> None:
-            index = (*broadcast(batch, b.shape[:-2]), step * depth, first + column)
+            index = (*broadcast_index(batch, b.shape[:-2]), step * depth, first + column)
             cuda.tma_load(part, b, index, barrier, receivers)
 
-        cuda.tma_load(left, a, (*broadcast(batch, a.shape[:-2]), top, step * depth), barrier)
+        cuda.tma_load(left, a, (*broadcast_index(batch, a.shape[:-2]), top, step * depth), barrier)
         hopper.load_shared_factor(right, load_part)
 
     def finish(sums: Any, place: Any, row: int, column: px.Const[int]) -> None:
@@ -111,7 +103,7 @@ def _by_wgmma(
         else:
             tile.store(c[batch], (top, left), sums, edge=not plan.is_whole)
 
-    hopper.multiply(tiling, factors, count, blocks(a.shape[-1], depth), locate, load, finish)
+    hopper.multiply(tiling, factors, count, ceil_div(a.shape[-1], depth), locate, load, finish)
 
 
 @px.kernel(max_threads=ampere.THREADS)
@@ -120,7 +112,7 @@ def _by_mma(
 ) -> None:
     size, depth, edge = ampere.SIZE, DEPTH_BYTES // a.itemsize, not plan.is_whole
     *batch, top, first = _corner(c, px.block_idx.x, size, size)
-    x, y = a[broadcast(batch, a.shape[:-2])], b[broadcast(batch, b.shape[:-2])]
+    x, y = a[broadcast_index(batch, a.shape[:-2])], b[broadcast_index(batch, b.shape[:-2])]
 
     def load(left: Any, right: Any, step: int) -> None:
         tile.copy_async(left, x, (top, step * depth), ampere.THREADS, edge)
@@ -132,14 +124,14 @@ def _by_mma(
         tile.store(c[corner[:-2]], corner[-2:], sums, edge)
 
     factors = _factors(a, b, ampere.STAGES, (size, size), plan)
-    ampere.multiply(factors, blocks(a.shape[-1], depth), load, finish)
+    ampere.multiply(factors, ceil_div(a.shape[-1], depth), load, finish)
 
 
 def _choose_tiling(batch: int, m: int, n: int, processors: int, promotes: bool) -> Tiling:
-    down = blocks(m, 128)
+    down = ceil_div(m, 128)
 
     def cost(columns: int) -> int:
-        return blocks(batch * down * blocks(n, columns), processors) * _COSTS[columns]
+        return ceil_div(batch * down * ceil_div(n, columns), processors) * _COSTS[columns]
 
     columns = min(_COSTS, key=cost)
     is_paired = columns > 64 and (down % 2 == 0 or down > 32)
@@ -154,13 +146,13 @@ def _plan(
     (*batch, m, n), processors = c.shape, multiprocessors(device)
     transposed = not a.has_vectors(), b.itemsize == 1 or not b.has_vectors()
     if generation != 90:
-        count = math.prod(batch) * blocks(m, ampere.SIZE) * blocks(n, ampere.SIZE)
+        count = math.prod(batch) * ceil_div(m, ampere.SIZE) * ceil_div(n, ampere.SIZE)
         is_whole = m % ampere.SIZE == n % ampere.SIZE == a.shape[-1] * a.itemsize % DEPTH_BYTES == 0
         return interned(_Plan(None, transposed, is_whole, False)), count, count
     tiling = _choose_tiling(math.prod(batch), m, n, processors, promotes)
     rows = tiling.rows * tiling.cluster
-    count = math.prod(batch) * blocks(m, rows) * blocks(n, tiling.columns)
-    by_tma = c.dtype in _HALVES and c.has_vectors() and n * c.itemsize % VECTOR == 0
+    count = math.prod(batch) * ceil_div(m, rows) * ceil_div(n, tiling.columns)
+    by_tma = c.dtype in _HALVES and c.has_vectors() and n * c.itemsize % VECTOR_BYTES == 0
     plan = _Plan(tiling, transposed, m % rows == n % tiling.columns == 0, by_tma)
     return interned(plan), count, min(count, processors // tiling.cluster) * tiling.cluster
 
@@ -222,7 +214,10 @@ def matmul(
         return call.finish(c)
     if not is_ready:
         if not x.size:
-            a, b = (call.zeros(n, x.dtype) for n in ((shape[-2], VECTOR), (VECTOR, shape[-1])))
+            a, b = (
+                call.zeros(n, x.dtype)
+                for n in ((shape[-2], VECTOR_BYTES), (VECTOR_BYTES, shape[-1]))
+            )
         a, b = _readable(call, a, -1), _readable(call, b, -2)
         x, y = layout_of(a), layout_of(b)
     plan, count, grid = _plan(x, y, z, call.device, generation, is_fp8 and not fast_fp8)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pyptx as px
 
 from ..support.arguments import Call
-from ..support.indexing import blocks, grouped
+from ..support.indexing import ceil_div, tile_position
 
 _LANE_ROWS, _LANE_COLUMNS = 4, 8  # a warp's lanes, as a grid of patches
 _GROUP = 8  # rows of tiles that run side by side, to share slabs of B in the L2 cache
@@ -55,8 +55,8 @@ def _fragment(slab_row: Any, first: int, count: px.Const[int], lanes: px.Const[i
 
 
 def _tile_position(c: Any, tiling: px.Const[Tiling]) -> tuple[int, int]:
-    down, across = blocks(c.shape[0], tiling.rows), blocks(c.shape[1], tiling.columns)
-    row, column = grouped(px.block_idx.x, down, across, _GROUP)
+    down, across = ceil_div(c.shape[0], tiling.rows), ceil_div(c.shape[1], tiling.columns)
+    row, column = tile_position(px.block_idx.x, down, across, _GROUP)
     return row * tiling.rows, column * tiling.columns
 
 
@@ -137,6 +137,6 @@ def sgemm(a: Any, b: Any, out: Any = None) -> Any:
     (m, k), n = x.shape, y.shape[1]
     tiling = _LARGE if m * n > 1 << 20 and call.device.kind == "cuda" else _SMALL
     is_whole = k > 0 and m % tiling.rows == n % tiling.columns == k % tiling.depth == 0
-    c, grid = call.output((m, n), px.f32), blocks(m, tiling.rows) * blocks(n, tiling.columns)
+    c, grid = call.output((m, n), px.f32), ceil_div(m, tiling.rows) * ceil_div(n, tiling.columns)
     _KERNELS[tiling][grid, tiling.threads](*call.arrays, c, tiling, is_whole)
     return call.finish(c)

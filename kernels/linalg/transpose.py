@@ -7,7 +7,7 @@ from typing import Any
 import pyptx as px
 
 from ..support.arguments import Call
-from ..support.indexing import blocks
+from ..support.indexing import ceil_div
 
 _THREADS = 256
 
@@ -21,7 +21,7 @@ def _transpose(source: Any, target: Any) -> None:
     size = _tile_size(source.itemsize)
     width = 4 if source.itemsize <= 4 else 2 if source.itemsize <= 8 else 1
     tile = px.shared((size, size + 1), source.dtype)  # odd, to spread a column over the banks
-    across, down = divmod(px.block_idx.x, max(1, blocks(len(source), size)))
+    across, down = divmod(px.block_idx.x, max(1, ceil_div(len(source), size)))
     top, left = down * size, across * size
     first, run = divmod(px.thread_idx.x, size // width)
     rows = [first + i for i in range(0, size, _THREADS * width // size)]
@@ -54,5 +54,5 @@ def transpose(x: Any, out: Any = None) -> Any:
     call.require(array.ndim == 2, "the array must be 2-D", "reshape it first")
     (m, n), size = array.shape, _tile_size(array.itemsize)
     target = call.output((n, m), array.dtype)
-    _transpose[blocks(m, size) * blocks(n, size), _THREADS](*call.arrays, target)
+    _transpose[ceil_div(m, size) * ceil_div(n, size), _THREADS](*call.arrays, target)
     return call.finish(target)

@@ -9,7 +9,9 @@ import pyptx as px
 from pyptx import cuda
 
 from ..algorithms.reduce import reduce
-from ..support.arguments import FLOATS, Call, as_rows, is_contiguous, multiprocessors, wide
+from ..support.arguments import Call, as_rows, is_contiguous
+from ..support.dtypes import FLOATS, compute_type
+from ..support.hardware import multiprocessors
 from .moments import moments
 from .rows import Plan, Row, plan_for, row_kernel
 
@@ -30,7 +32,7 @@ def _forward(
     def terms(value: Any) -> Any:
         return (value * value, value) if is_centred else (value * value,)
 
-    row, scale, means = moments(row, wide(x.dtype)(1) / x.shape[1], eps, is_centred, terms)
+    row, scale, means = moments(row, compute_type(x.dtype)(1) / x.shape[1], eps, is_centred, terms)
     shift = means[1] * scale if is_centred else 0.0
 
     def result(value: Any, *column: Any) -> Any:
@@ -52,7 +54,7 @@ def _backward(
     plan: px.Const[Plan],
 ) -> None:
     """A group takes many rows. It adds the weight's and the bias's gradients in its `partial`."""
-    (rows, length), dtype, groups = x.shape, wide(x.dtype), px.global_dim.x // plan.group
+    (rows, length), dtype, groups = x.shape, compute_type(x.dtype), px.global_dim.x // plan.group
     mine, vectors = partial[px.global_idx.x // plan.group], () if weight is None else (weight,)
     sums = [[[dtype(0)] * plan.width for _ in range(1 + is_centred)] for _ in range(plan.runs)]
     share = dtype(1) / length  # a division would be a long step between the loads and the stores
@@ -143,7 +145,7 @@ def _differentiate(call: Call, eps: float, is_centred: bool) -> Any:
             plan.grid(len(x)), multiprocessors(call.device) * _RESIDENT_THREADS // plan.block
         )
         make = call.empty if plan.runs else call.zeros
-        partial = make((grid * plan.block // plan.group, *shape), wide(first.dtype))
+        partial = make((grid * plan.block // plan.group, *shape), compute_type(first.dtype))
         _BACKWARD[plan.block][grid, plan.block](
             x, dy, dx, partial, weight, float(eps), is_centred, plan
         )

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import pyptx as px
 
-from ..support.arguments import Layout, interned, layout_of, wide
-from ..support.indexing import VECTOR, blocks, power_of_two
+from ..support.arguments import Layout, interned, layout_of
+from ..support.dtypes import compute_type
+from ..support.hardware import VECTOR_BYTES
+from ..support.indexing import ceil_div, next_power_of_two
 
 _MIN_BLOCK = 128
 
@@ -25,17 +27,19 @@ class Plan(NamedTuple):
         return max(self.group, _MIN_BLOCK)
 
     def grid(self, rows: int) -> int:
-        return blocks(rows * self.group, self.block)
+        return ceil_div(rows * self.group, self.block)
 
 
 @lru_cache(1024)
 def _plan(layouts: tuple[Layout, ...], values: int, most_threads: int) -> Plan:
-    length, width = layouts[0].shape[-1], VECTOR // layouts[0].itemsize
+    length, width = layouts[0].shape[-1], VECTOR_BYTES // layouts[0].itemsize
     if length % width or not all(x.has_vectors() for x in layouts):
         width = 1
     count, limit = length // width, values * 4 // max(layouts[0].itemsize, 4) // width
-    group = min(power_of_two(blocks(count, min(limit, 16 if width == 1 else 4))), most_threads)
-    runs = blocks(count, group)
+    group = min(
+        next_power_of_two(ceil_div(count, min(limit, 16 if width == 1 else 4))), most_threads
+    )
+    runs = ceil_div(count, group)
     plan: Plan = interned(Plan(group, width, runs if runs <= limit else 0, runs * group == count))
     return plan
 
@@ -110,7 +114,7 @@ class Row:
         return [(px.thread_idx.x % group + i * group) * width for i in range(runs)]
 
     def read(self, start: int, *arrays: Any) -> Any:
-        dtype, width = wide(self.sources[0].dtype), self.plan.width
+        dtype, width = compute_type(self.sources[0].dtype), self.plan.width
         return [tuple(map(dtype, px.load(x, start, width))) for x in arrays]
 
     def visit(self, take: Any) -> None:
@@ -127,7 +131,7 @@ class Row:
 
     def reduce(self, function: Any, op: Any, identity: Any, *vectors: Any) -> Any:
         """`function` also gets the column's element of each of `vectors`, and gives a tuple."""
-        dtype, last = wide(self.sources[0].dtype), len(self.sources[0]) - self.plan.width
+        dtype, last = compute_type(self.sources[0].dtype), len(self.sources[0]) - self.plan.width
         totals = [dtype(x) for x in identity]
 
         def take(_: Any, start: int, runs: Any, exists: Any) -> None:

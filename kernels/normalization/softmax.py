@@ -11,7 +11,8 @@ import numpy as np
 import pyptx as px
 from pyptx import cuda
 
-from ..support.arguments import FLOATS, Call, as_rows, is_contiguous
+from ..support.arguments import Call, as_rows, is_contiguous
+from ..support.dtypes import FLOATS
 from .rows import Plan, Row, plan_for, row_kernel
 
 

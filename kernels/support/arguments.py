@@ -1,7 +1,8 @@
 """The checks and conversions that every function here makes.
 
 PyTorch's and CuPy's GPU arrays are launched as they are, and what a call makes for them comes from
-the same library. So all its launches follow that library's stream.
+the same library. So all its launches follow that library's stream. The library's host code
+annotates these as `px.Array` too, and uses only what all three have.
 """
 
 from __future__ import annotations
@@ -9,30 +10,37 @@ from __future__ import annotations
 import math
 import operator
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 import pyptx as px
-from pyptx import driver
 
-from .indexing import VECTOR, blocks, copy_kernel
+from .hardware import VECTOR_BYTES
+from .indexing import ceil_div, unravel
+from .types import ArrayLike, DType, DTypeLike, Shape
 
-FLOATS = (px.f16, px.bf16, px.f32, px.f64)
+T = TypeVar("T")
+
 _COPY_THREADS = 256
 # To ask NumPy would import ml_dtypes, which can take longer than compiling a kernel.
-_NOT_IN_NUMPY = {px.bf16: "bfloat16", px.f8e4m3: "float8_e4m3fn", px.f8e5m2: "float8_e5m2"}
+_NOT_IN_NUMPY: dict[DType, str] = {
+    px.bf16: "bfloat16",
+    px.f8e4m3: "float8_e4m3fn",
+    px.f8e5m2: "float8_e5m2",
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Equal ones are mostly one object, which makes them cheap keys for a cache of decisions."""
 
-    shape: tuple[int, ...]
+    shape: Shape
     strides: tuple[int, ...]  # in bytes
-    dtype: Any
+    dtype: DType  # or a struct's type, which `is_scalar_type` tells apart
     itemsize: int
     is_aligned: bool  # its first element, to 16 bytes
     is_contiguous: bool
@@ -52,7 +60,9 @@ class Layout:
     def _vector_axes(self) -> list[bool]:
         pairs = list(zip(self.shape, self.strides, strict=True))
         odd = {
-            i for i, (n, stride) in enumerate(pairs) if n > 1 and (stride < 0 or stride % VECTOR)
+            i
+            for i, (n, stride) in enumerate(pairs)
+            if n > 1 and (stride < 0 or stride % VECTOR_BYTES)
         }
         return [
             self.is_aligned and odd <= {i} and (n == 1 or stride == self.itemsize)
@@ -64,7 +74,9 @@ class Layout:
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _layout(shape: Any, strides: Any, in_items: bool, dtype: Any, is_aligned: bool) -> Layout:
+def _layout(
+    shape: Shape, strides: tuple[int, ...], in_items: bool, dtype: object, is_aligned: bool
+) -> Layout:
     model, size = px.empty(0, dtype, "cpu"), math.prod(shape)
     strides = tuple(stride * (model.itemsize if in_items else 1) for stride in strides)
     reaches = [stride * (n - 1) for n, stride in zip(shape, strides, strict=True)]
@@ -117,65 +129,62 @@ def _locate(array: Any) -> tuple[Layout, int]:
     else:
         strides, address = array.strides, array.data.ptr if library == "cupy" else array.ctypes.data
     return _layout(
-        array.shape, strides, library == "torch", array.dtype, not address % VECTOR
+        array.shape, strides, library == "torch", array.dtype, not address % VECTOR_BYTES
     ), address
 
 
-def layout_of(array: Any) -> Layout:
+def layout_of(array: px.Array) -> Layout:
     return _locate(array)[0]
 
 
-def permuted(array: Any, *axes: int) -> Any:
-    return array.permute(*axes) if _library_of(type(array)) == "torch" else array.transpose(*axes)
+def permuted(array: Any, *axes: int) -> px.Array:
+    is_tensor = _library_of(type(array)) == "torch"
+    view: px.Array = array.permute(*axes) if is_tensor else array.transpose(*axes)
+    return view
 
 
-@lru_cache(maxsize=4096, typed=True)
-def interned(constant: Any) -> Any:
+def interned(constant: T) -> T:
     """One object for equal ones. A launch is fast only if each constant is the same object."""
     return constant
 
 
-def is_integer(value: Any, low: int, end: int) -> bool:
+if not TYPE_CHECKING:  # to a type checker, the cache would hide that the type is kept
+    interned = lru_cache(maxsize=4096, typed=True)(interned)
+
+
+def is_integer(value: object, low: int, end: int) -> bool:
     return hasattr(value, "__index__") and low <= operator.index(value) < end
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
-def copy(target: Any, source: Any) -> None:
-    copy_kernel[blocks(layout_of(target).size, _COPY_THREADS), _COPY_THREADS](target, source)
+@px.kernel
+def copy_kernel(target: px.Array, source: px.Array) -> None:
+    """A thread copies one element, so any strides will do. Neighbours follow C order."""
+    if px.global_idx.x < target.size:
+        index = unravel(px.global_idx.x, target.shape)
+        target[index] = source[index]
 
 
-@cache
-def multiprocessors(device: px.Device) -> int:
-    return device.context.attribute("multiprocessor_count") if device.kind == "cuda" else 4
-
-
-@cache
-def capability(device: px.Device) -> int:
-    """Whose tensor core kernels to use. The CPU has a model of every instruction, so Hopper's."""
-    if device.kind == "webgpu":
-        raise px.Error("WebGPU has no tensor cores", "use kernels.sgemm, or another device")
-    if device.kind != "cuda":
-        return 90
-    found = int(device.arch[3:])
-    if found == 90 and driver.version() < 12040:  # TMA and clusters need driver 550
-        return 89
-    return found
+def copy(target: px.Array, source: px.Array) -> None:
+    copy_kernel[ceil_div(layout_of(target).size, _COPY_THREADS), _COPY_THREADS](target, source)
 
 
 class Call:
     """The arrays of one call. `arrays` are the inputs, on one device. None stays None."""
 
-    def __init__(self, name: str, *inputs: Any, out: Any = None) -> None:
-        self._name, self._out = name, out
+    def __init__(self, name: str, *inputs: ArrayLike | None, out: ArrayLike | None = None) -> None:
+        self._name = name
+        self._out: Any = out
         self._model: Any = None
-        self._copy_back: list[tuple[Any, Any]] = []
+        self._copy_back: list[tuple[px.Array, px.Array]] = []
         self._places: list[tuple[Layout, int]] = []
         self.arrays: list[Any] = []
         self.layouts: list[Any] = []
         device = None
+        array: Any  # each library has attributes of its own
         for array in (*inputs, out):
             if array is not None and (place := _device_of(array)):
                 device = device or place
@@ -199,13 +208,13 @@ class Call:
             given = ", ".join(str(x) for x in self.layouts if x)
             raise px.LaunchError(f"{self._name}: {problem} (got {given or 'no arrays'})", hint)
 
-    def require_type(self, *types: Any) -> None:
+    def require_type(self, *types: DType) -> None:
         """Of the first array."""
         if self.layouts[0].dtype not in types:
-            names = ", ".join(x.name for x in types)
+            names = ", ".join(x.__name__ for x in types)
             self.require(False, f"the type must be one of {names}", "convert the array first")
 
-    def empty(self, shape: Any, dtype: Any) -> Any:
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Any:
         if (model := self._model) is None:
             return px.empty(shape, dtype, self.device)
         if _library_of(type(model)) == "torch":
@@ -213,7 +222,7 @@ class Call:
         with model.device:
             return sys.modules["cupy"].empty(shape, np.dtype(dtype))
 
-    def zeros(self, shape: Any, dtype: Any) -> Any:
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> Any:
         if self._model is None:
             return px.zeros(shape, dtype, self.device)
         if _library_of(type(self._model)) == "torch":
@@ -221,26 +230,28 @@ class Call:
         (array := self.empty(shape, dtype)).fill(0)
         return array
 
-    def contiguous(self, array: Any) -> Any:
+    def contiguous(self, array: px.Array) -> px.Array:
         if (layout := layout_of(array)).is_contiguous:
             return array
-        copy(result := self.empty(layout.shape, layout.dtype), array)
+        result: px.Array = self.empty(layout.shape, layout.dtype)
+        copy(result, array)
         return result
 
-    def with_vectors(self, array: Any) -> Any:
+    def with_vectors(self, array: px.Array) -> px.Array:
         """A copy whose rows start at 16 bytes."""
         layout = layout_of(array)
-        (*outer, length), width = layout.shape, VECTOR // layout.itemsize
-        result = self.empty((*outer, blocks(length, width) * width), layout.dtype)[..., :length]
+        (*outer, length), width = layout.shape, VECTOR_BYTES // layout.itemsize
+        padded = self.empty((*outer, ceil_div(length, width) * width), layout.dtype)
+        result: px.Array = padded[..., :length]
         copy(result, array)
         return result
 
     def output(
         self,
-        shape: tuple[int, ...],
-        dtype: Any,
-        suits: Any = None,
-        make: Any = None,
+        shape: Shape,
+        dtype: DTypeLike | None,
+        suits: Callable[[Layout], bool] | None = None,
+        make: Callable[..., px.Array] | None = None,
         in_place: bool = False,
         out: Any = ...,
     ) -> Any:
@@ -249,6 +260,7 @@ class Call:
         `in_place` allows an input that is the very same elements. A `dtype` of None is `out`'s.
         """
         if (out := self._out if out is ... else out) is None:
+            assert dtype is not None
             return self._note((make or self.empty)(shape, dtype))
         if not _library_of(type(out)):
             self.require(is_array(out), f"`out` cannot be a {type(out).__name__}", "pass an array")
@@ -272,18 +284,19 @@ class Call:
         self._copy_back.append((out, (make or self.empty)(shape, seen.dtype)))
         return self._note(self._copy_back[-1][1])
 
-    def _note(self, output: Any) -> Any:
+    def _note(self, output: px.Array) -> px.Array:
         self.output_layout = layout_of(output)
         return output
 
-    def finish(self, result: Any) -> Any:
+    def finish(self, result: px.Array | None) -> Any:
         """What the caller gets, once `result` has been written."""
         for target, source in self._copy_back:
             copy(target, source)
         return result if self._out is None else self._out
 
 
-def as_rows(call: Call, array: Any) -> Any:
+def as_rows(call: Call, array: px.Array) -> px.Array:
+    """`array` as a matrix, with all its leading axes in one."""
     shape = layout_of(array).shape
     return array if len(shape) == 2 else call.contiguous(array).reshape(-1, shape[-1])
 
@@ -292,25 +305,6 @@ def is_contiguous(layout: Layout) -> bool:
     return layout.is_contiguous
 
 
-def is_scalar_type(dtype: Any) -> bool:
-    return type(dtype) is type(px.f32)
-
-
-def is_real(dtype: Any) -> bool:
-    return is_scalar_type(dtype) and dtype not in (px.c64, px.c128)
-
-
-def wide(dtype: Any) -> Any:
-    return px.f64 if dtype == px.f64 else px.f32
-
-
-def sum_type(dtype: Any) -> Any:
-    """Integers add in 64 bits, and narrow floats in f32."""
-    if dtype in (px.f64, px.c64, px.c128):
-        return dtype
-    return px.i64 if dtype == px.bool else {"i": px.i64, "u": px.u64}.get(dtype.name[0], px.f32)
-
-
 @cache
-def _torch_type(dtype: Any) -> Any:
+def _torch_type(dtype: DType) -> object:
     return getattr(sys.modules["torch"], _NOT_IN_NUMPY.get(dtype) or np.dtype(dtype).name)

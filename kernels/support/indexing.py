@@ -2,47 +2,45 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import pyptx as px
 
-VECTOR = 16  # bytes in the widest access
+from .types import Index, Shape
 
 
-def blocks(length: int, tile: int) -> int:
-    return (length + tile - 1) // tile
+def ceil_div(length: int, size: int) -> int:
+    """How many pieces of `size` it takes to cover `length`."""
+    return (length + size - 1) // size
 
 
-def power_of_two(n: int) -> int:
+def next_power_of_two(n: int) -> int:
     """The least one that is not below `n`."""
     return 1 << max(n - 1, 0).bit_length()
 
 
-def unravel(number: Any, shape: Any) -> Any:
-    """The index of element `number` in C order."""
-    index: Any = ()
-    for length in shape[:0:-1]:
+def unravel(number: int, shape: Sequence[int]) -> Index:
+    """The index of element `number` in C order. The first axis takes whatever is left over."""
+    index: Index = ()
+    for length in shape[:0:-1]:  # from the last axis back to the second
         px.assume(length > 0)
         number, position = divmod(number, length)
         index = (position, *index)
-    return (number, *index)[: len(shape)]
+    return (number, *index) if shape else ()
 
 
-def broadcast(index: Any, shape: Any) -> Any:
+def broadcast_index(index: Index, shape: Shape) -> Index:
     """The index into an array of `shape`, which is broadcast to where `index` points."""
     last = index[len(index) - len(shape) :]
-    return tuple([i if n > 1 else 0 for i, n in zip(last, shape, strict=True)])
+    return tuple([i if length > 1 else 0 for i, length in zip(last, shape, strict=True)])
 
 
-def grouped(number: Any, down: Any, across: Any, height: px.Const[int]) -> tuple[int, int]:
-    """The row and column of a tile. Neighbours form a patch, and share data in the L2 cache."""
-    group, within = divmod(px.u32(number), px.u32(height * across))
-    column, row = divmod(within, px.u32(min(height, down - group * height)))
-    return int(group * height + row), int(column)
+def tile_position(number: int, down: int, across: int, band: px.Const[int]) -> tuple[int, int]:
+    """The row and column of tile `number`, in a grid of `down` by `across` tiles.
 
-
-@px.kernel
-def copy_kernel(target: Any, source: Any) -> None:
-    if px.global_idx.x < target.size:
-        index = unravel(px.global_idx.x, target.shape)
-        target[index] = source[index]
+    The numbers run down each column of a `band` of rows. So the tiles that are worked on at one
+    time form a patch, and share their data in the L2 cache.
+    """
+    group, within = divmod(px.u32(number), px.u32(band * across))  # u32 divides fastest
+    column, row = divmod(within, px.u32(min(band, down - group * band)))
+    return int(group * band + row), int(column)

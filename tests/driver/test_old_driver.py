@@ -116,7 +116,7 @@ def test_the_library_falls_back_to_mma_sync():
 
 def test_from_driver_550_it_does_not():
     body = """
-        from pyptx.kernels.support.arguments import capability
+        from pyptx.kernels.support.hardware import capability
         print(capability(px.Device()))
     """
     assert [on_hopper(version, body) for version in (12030, 12040)] == ["89\n", "90\n"]
