@@ -12,53 +12,54 @@ import pyptx as px
 
 from ..support.arguments import Call, as_rows, is_contiguous
 from ..support.dtypes import is_real, sum_type
-from ..support.hardware import VECTOR_BYTES
+from ..support.hardware import LAST_LANE, VECTOR_BYTES, WARP_SIZE
 from ..support.indexing import ceil_div, next_power_of_two
+from ..support.types import ArrayLike, DType, DTypeLike, Scalar
+from .scanning import take_ticket, warp_scan
 
 _THREADS = 256
-_TILE_BYTES = 128  # of sums, for a thread
-_OWN, _RUNNING = 1, 2  # what a tile has announced. Each 32 bits of the sum travel with this mark.
+_WARPS = _THREADS // WARP_SIZE
+_BYTES_PER_THREAD = 128  # of sums
+_MAX_WIDTH = 8  # elements in a run
+
+# A sum is announced in pieces of 32 bits. Each shares a u64 with a mark, so that one atomic
+# access moves both. A mark of 0 says that nothing has been announced.
+_PIECE_BYTES, _PIECE_BITS, _PIECE_MASK = 4, 32, 0xFFFFFFFF
+_OWN = 1  # marks the sum of one tile
+_RUNNING = 2  # marks the sum of the row up to the tile's end
 
 
-def warp_scan(value: Any) -> Any:
-    for distance in (1, 2, 4, 8, 16):
-        below = px.warp.shuffle_up(value, distance)
-        value = value + below if px.lane_id() >= distance else value
-    return value
+def _announce(slot: px.Array, mark: px.Const[int], value: Scalar) -> None:
+    pieces = value.itemsize // _PIECE_BYTES
+    bits = px.u64(px.bitcast(value, px.u32 if pieces == 1 else px.u64))
+    for i in px.unroll(range(pieces)):
+        piece = (bits >> (_PIECE_BITS * i)) & _PIECE_MASK
+        px.atomic.store(slot, i, piece | (mark << _PIECE_BITS))
 
 
-def take_ticket(counter: Any) -> int:
-    """Blocks may start in any order, and one must never wait for another that has not."""
-    ticket = px.shared(1, px.u32)
-    if px.thread_idx.x == 0:
-        ticket[0] = px.atomic.add(counter, 0, 1)
-    px.sync_threads()
-    return int(ticket[0])
-
-
-def _announce(slot: Any, mark: px.Const[int], value: Any) -> None:
-    bits = px.u64(px.bitcast(value, px.u32 if value.itemsize == 4 else px.u64))
-    for i in px.unroll(range(value.itemsize // 4)):
-        px.atomic.store(slot, i, bits >> 32 * i & 0xFFFFFFFF | mark << 32)
-
-
-def _await(slot: Any, dtype: Any) -> tuple[Any, Any]:
+def _await(slot: px.Array, dtype: DType) -> tuple[int, Scalar]:
+    """Spin until all pieces of a slot have the same mark. Returns the mark and the sum."""
     while True:
-        words = [px.atomic.load(slot, i) for i in range(dtype.itemsize // 4)]
-        if words[0] >> 32 and words[0] >> 32 == words[-1] >> 32:
-            bits = px.u32(words[0]) if len(words) == 1 else words[0] & 0xFFFFFFFF | words[1] << 32
-            return words[0] >> 32, px.bitcast(bits, dtype)
+        words = [px.atomic.load(slot, i) for i in range(dtype.itemsize // _PIECE_BYTES)]
+        mark = words[0] >> _PIECE_BITS
+        if mark and mark == words[-1] >> _PIECE_BITS:
+            if len(words) == 1:
+                bits = px.u32(words[0])
+            else:
+                bits = (words[0] & _PIECE_MASK) | (words[1] << _PIECE_BITS)
+            return mark, px.bitcast(bits, dtype)
 
 
-def _look_back(board: Any, number: int, own: Any) -> Any:
-    """For one warp: the sum of the row's tiles before this one."""
-    dtype, lane = type(own), px.lane_id()
+def _look_back(board: px.Array, number: int, own: Scalar) -> Scalar:
+    """For one warp: the sum of the row's tiles before this one. Each lane reads one of them."""
+    dtype = type(own)
+    lane = px.lane_id()
     if lane == 0 and number:
         _announce(board[number], _OWN, own)
     before = dtype(0)
-    for nearest in px.unroll(range(number - 1, -1, -32), by=1):
+    for nearest in px.unroll(range(number - 1, -1, -WARP_SIZE), by=1):
         mark, value = _await(board[max(nearest - lane, 0)], dtype)
-        stop = px.ffs(px.warp.ballot(mark == _RUNNING))
+        stop = px.ffs(px.warp.ballot(mark == _RUNNING))  # counts lanes from 1; 0 if there is none
         before += px.warp.shuffle(warp_scan(value), stop - 1)  # -1 is the last lane
         if stop:
             break
@@ -69,21 +70,38 @@ def _look_back(board: Any, number: int, own: Any) -> Any:
 
 @px.kernel(max_threads=_THREADS, min_blocks=4, wraparound=False)
 def _scan(
-    x: Any, y: Any, status: Any, dtype: px.Const[Any], width: px.Const[int], runs: px.Const[int]
+    x: px.Array,
+    y: px.Array,
+    status: px.Array | None,
+    dtype: px.Const[DType],
+    width: px.Const[int],
+    runs: px.Const[int],
 ) -> None:
-    size, length = px.block_dim.x * runs * width, x.shape[1]
-    tiles = 1 if status is None else ceil_div(length, size)
-    row, number = divmod(px.block_idx.x if status is None else take_ticket(status[-1]), tiles)
-    first = (number * px.block_dim.x + px.warp_id() * 32) * runs + px.lane_id()
-    starts, is_whole = (
-        [(first + 32 * i) * width for i in range(runs)],
-        (number + 1) * size <= length,
-    )
+    """A block scans one tile of a row. Each thread holds `runs` runs of `width` in registers.
+
+    A thread scans each of its runs, and shuffles extend that to the warp. Only the warps' totals go
+    through shared memory, where the first warp scans them and adds what came before the tile. So
+    each element is read once and written once, as in a copy.
+
+    `status` has a slot for each tile, and last the counter of tickets. It is None if a row is a
+    single tile.
+    """
+    tile_size = px.block_dim.x * runs * width
+    length = x.shape[1]
+    tiles = 1 if status is None else ceil_div(length, tile_size)
+    ticket = px.block_idx.x if status is None else take_ticket(status[-1])
+    row, number = divmod(ticket, tiles)
+    first_run = (number * px.block_dim.x + px.warp_id() * WARP_SIZE) * runs + px.lane_id()
+    starts = [(first_run + WARP_SIZE * i) * width for i in range(runs)]
+    is_whole = (number + 1) * tile_size <= length
     if is_whole:
         loaded = [px.load(x, (row, start), width) for start in starts]
     else:
         loaded = [px.load(x, (row, start), width, count=length - start) for start in starts]
-    sums, total = [], dtype(0)
+
+    # The sums from the start of this warp's part of the tile.
+    sums = []
+    total = dtype(0)
     for run in loaded:
         own = [dtype(run[0])]
         for value in run[1:]:
@@ -92,21 +110,27 @@ def _scan(
         below = px.warp.shuffle_up(scanned, 1)
         base = total + below if px.lane_id() else total
         sums.append([base + value for value in own])
-        total += px.warp.shuffle(scanned, 31)
-    totals, bases = px.shared(_THREADS // 32, dtype), px.shared(_THREADS // 32 + 1, dtype)
+        total += px.warp.shuffle(scanned, LAST_LANE)
+
+    # The sum of all that lies before each warp's part.
+    totals = px.shared(_WARPS, dtype)
+    bases = px.shared(_WARPS + 1, dtype)
     if px.lane_id() == 0:
         totals[px.warp_id()] = total
     px.sync_threads()
     if px.warp_id() == 0:
-        is_used = px.lane_id() < px.block_dim.x // 32
-        scanned, before = warp_scan(totals[px.lane_id()] if is_used else dtype(0)), dtype(0)
+        is_used = px.lane_id() < px.block_dim.x // WARP_SIZE
+        scanned = warp_scan(totals[px.lane_id()] if is_used else dtype(0))
+        before = dtype(0)
         if status is not None:
-            before = _look_back(status[row * tiles :], number, px.warp.shuffle(scanned, 31))
+            board = status[row * tiles :]
+            before = _look_back(board, number, px.warp.shuffle(scanned, LAST_LANE))
         if is_used:
             bases[px.lane_id() + 1] = before + scanned
         if px.lane_id() == 0:
             bases[0] = before
     px.sync_threads()
+
     base = bases[px.warp_id()]
     results = [[base + value for value in run] for run in sums]
     if is_whole:
@@ -117,38 +141,52 @@ def _scan(
             px.store(y, (row, start), run, count=length - start)
 
 
-def cumsum(x: Any, out: Any = None, *, dtype: Any = None) -> Any:
+def _adds_as_integer(dtype: DType) -> bool:
+    return sum_type(dtype) in (px.i64, px.u64)
+
+
+def _result_type(given: DType, wanted: DTypeLike | None) -> DType:
+    if wanted:
+        dtype: DType = px.empty(0, wanted, "cpu").dtype  # pyptx's type, from any spelling
+        return dtype
+    return sum_type(given) if _adds_as_integer(given) else given
+
+
+def _running_type(given: DType, result: DType) -> DType:
+    """The low bits of an integer sum do not depend on the high ones, so 32 bits may do."""
+    if _adds_as_integer(given) and _adds_as_integer(result) and result.itemsize <= px.u32.itemsize:
+        return px.u32
+    return sum_type(result)
+
+
+def cumsum(x: ArrayLike, out: ArrayLike | None = None, *, dtype: DTypeLike | None = None) -> Any:
     """Running sums along the last axis, of `dtype`: by default 64 bits for integers, else `x`'s.
 
     Narrow floats add in f32. Along a long axis, the last bits of floats may differ between runs.
     """
     call = Call("cumsum", x, out=out)
-    (values,), (layout,) = call.arrays, call.layouts
+    (values,) = call.arrays
+    (layout,) = call.layouts
     call.require(is_real(layout.dtype), "the elements must be real numbers", "pass one part")
     call.require(layout.ndim, "the array needs an axis", "reshape it")
-    is_integer = sum_type(layout.dtype) in (px.i64, px.u64)
-    dtype = (
-        px.empty(0, dtype, "cpu").dtype
-        if dtype
-        else sum_type(layout.dtype)
-        if is_integer
-        else layout.dtype
-    )
-    call.require(
-        is_real(dtype) and dtype != px.bool, f"`dtype` cannot be {dtype}", "use a real one"
-    )
-    result = call.output(layout.shape, dtype, is_contiguous, in_place=True)
+    result_type = _result_type(layout.dtype, dtype)
+    can_hold_sums = is_real(result_type) and result_type != px.bool
+    call.require(can_hold_sums, f"`dtype` cannot be {result_type}", "use a real one")
+    result = call.output(layout.shape, result_type, is_contiguous, in_place=True)
     if not layout.size:
         return call.finish(result)
-    wide = sum_type(dtype)
-    wide = px.u32 if dtype.itemsize <= 4 and wide in (px.i64, px.u64) and is_integer else wide
-    width, length = VECTOR_BYTES // max(layout.itemsize, dtype.itemsize, 2), layout.shape[-1]
-    runs = min(
-        _TILE_BYTES // wide.itemsize // width, next_power_of_two(ceil_div(length, 32 * width))
-    )
-    threads = min(_THREADS, 32 * ceil_div(length, 32 * width * runs))
+
+    running_type = _running_type(layout.dtype, result_type)
+    length = layout.shape[-1]
+    width = min(VECTOR_BYTES // max(layout.itemsize, result_type.itemsize), _MAX_WIDTH)
+    most_runs = _BYTES_PER_THREAD // running_type.itemsize // width
+    runs = min(most_runs, next_power_of_two(ceil_div(length, WARP_SIZE * width)))
+    threads = min(_THREADS, WARP_SIZE * ceil_div(length, WARP_SIZE * width * runs))
     tiles = ceil_div(length, threads * width * runs)
-    count = layout.size // length * tiles
-    status = call.zeros((count + 1, wide.itemsize // 4), px.u64) if tiles > 1 else None
-    _scan[count, threads](as_rows(call, values), as_rows(call, result), status, wide, width, runs)
+    grid = layout.size // length * tiles
+    status = None
+    if tiles > 1:
+        status = call.zeros((grid + 1, running_type.itemsize // _PIECE_BYTES), px.u64)
+    source, target = as_rows(call, values), as_rows(call, result)
+    _scan[grid, threads](source, target, status, running_type, width, runs)
     return call.finish(result)

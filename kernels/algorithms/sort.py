@@ -6,45 +6,43 @@ look-back how many of each digit the earlier tiles have, and writes its keys in 
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
+from typing import Any, TypeAlias
 
 import pyptx as px
 
 from ..support.arguments import Call, as_rows, is_contiguous
 from ..support.dtypes import is_real
-from ..support.hardware import multiprocessors
+from ..support.hardware import LAST_LANE, REGISTER_BYTES, WARP_SIZE, multiprocessors
 from ..support.indexing import ceil_div, next_power_of_two
-from .cumsum import take_ticket, warp_scan
+from ..support.types import ArrayLike, Scalar
+from .digits import DIGIT_BITS, DIGITS, digit_of
+from .scanning import take_ticket, warp_scan
 
-_THREADS = _DIGITS = 256
-_WARPS = _THREADS // 32
-_ITEMS = 16  # for a thread
-_MARK = 56  # above a count on the board: twice the pass, plus 1 for a tile's own or 2 for a total
-_WORDS = {1: px.u8, 2: px.u16, 4: px.u32, 8: px.u64}
+_THREADS = DIGITS  # so that each thread can look after one digit
+_WARPS = _THREADS // WARP_SIZE
+_KEY_REGISTERS = 16  # for a thread
+_COUNTING_BLOCKS_PER_MULTIPROCESSOR = 8
+_MAX_KEYS_PER_COUNTING_BLOCK = 1 << 30  # so that none counts past 32 bits
 
+# A tile announces each digit's count on a board, with a mark in the top byte. The mark is
+# `2 * byte` plus one of these, so each sweep ignores what the earlier ones left there.
+_OWN = 1  # the count in that tile
+_RUNNING = 2  # the count in the row up to that tile's end
+_MARK_SHIFT = 56
+_COUNT_MASK = (1 << _MARK_SHIFT) - 1
 
-def _order(key: Any, descending: px.Const[bool]) -> Any:
-    """An unsigned integer that sorts as `key` does. NaN is above all else, and -0 equals 0."""
-    dtype, word = type(key), _WORDS[key.itemsize]
-    if dtype is bool:
-        return px.u8(key != descending)
-    bits, top = px.bitcast(key, word), word(1 << 8 * key.itemsize - 1)
-    if (kind := px.static(np.dtype(dtype).kind)) == "i":
-        bits ^= top
-    elif kind != "u":
-        bits = ~word(0) if key != key else bits | top if bits <= top else ~bits
-    return ~bits if descending else bits
-
-
-def _digit(key: Any, byte: Any, descending: px.Const[bool]) -> int:
-    return int(px.u8(_order(key, descending) >> 8 * byte))
+Keyed: TypeAlias = tuple[px.Array, px.Array | None]  # rows of keys, and where each came from
+Status: TypeAlias = tuple[px.Array, px.Array, px.Array]  # the counts, the boards and the tickets
 
 
 @px.kernel(max_threads=_THREADS)
-def _count(keys: Any, counts: Any, splits: int, descending: px.Const[bool]) -> None:
-    tally = px.shared((keys.itemsize, _DIGITS), px.u32)
+def _count(keys: px.Array, counts: px.Array, splits: int, descending: px.Const[bool]) -> None:
+    """`splits` blocks share a row, and count how often each byte of its keys has each digit.
+
+    A block counts by atomics in shared memory, and then each thread adds one digit's counts to the
+    row's. One read of the keys thus serves all the sweeps.
+    """
+    tally = px.shared((keys.itemsize, DIGITS), px.u32)
     tally[:, px.thread_idx.x] = 0
     px.sync_threads()
     row, split = divmod(px.block_idx.x, splits)
@@ -52,59 +50,82 @@ def _count(keys: Any, counts: Any, splits: int, descending: px.Const[bool]) -> N
     for i in px.unroll(range(first, keys.shape[1], splits * _THREADS), by=8):
         key = keys[row, i]
         for byte in px.unroll(range(keys.itemsize)):
-            px.atomic.add(tally, (byte, _digit(key, byte, descending)), 1, scope="block")
+            px.atomic.add(tally, (byte, digit_of(key, byte, descending)), 1, scope="block")
     px.sync_threads()
     for byte in px.unroll(range(keys.itemsize)):
         px.atomic.add(counts, (row, byte, px.thread_idx.x), tally[byte, px.thread_idx.x])
 
 
-def _sum_below(value: Any) -> Any:
-    """Over the threads before this one."""
-    totals, scanned = px.shared(_WARPS, type(value)), warp_scan(value)
-    if px.lane_id() == 31:
+def _sum_below(value: Scalar) -> Scalar:
+    """The sum over the block's threads before this one."""
+    totals = px.shared(_WARPS, type(value))
+    scanned = warp_scan(value)
+    if px.lane_id() == LAST_LANE:
         totals[px.warp_id()] = scanned
     px.sync_threads()
-    earlier = [totals[i] if i < px.warp_id() else 0 for i in range(_WARPS - 1)]
-    return sum(earlier, scanned - value)
+    earlier: list[Scalar | int] = [totals[i] if i < px.warp_id() else 0 for i in range(_WARPS - 1)]
+    below = scanned - value
+    for total in earlier:
+        below += total
+    return below
 
 
-def _rank_in_warp(digit: int, seen: Any) -> Any:
-    """How many keys with this digit the warp has met before this one."""
-    peers = ~px.u32(0)
-    for bit in px.unroll(range(8)):
-        is_set = digit >> bit & 1 != 0
+def _rank_in_warp(digit: int, seen: px.Array) -> px.u32:
+    """How many keys with this digit the warp has met before this one. `seen` keeps the counts."""
+    peers = ~px.u32(0)  # the lanes that have the same digit, found by a vote on each bit
+    for bit in px.unroll(range(DIGIT_BITS)):
+        is_set = (digit >> bit) & 1 != 0
         peers &= px.warp.ballot(is_set) ^ (px.u32(0) if is_set else ~px.u32(0))
-    before, below = seen[digit], px.popcount(peers & (px.u32(1) << px.lane_id()) - 1)
+    before = seen[digit]
+    lanes_below = (px.u32(1) << px.lane_id()) - 1
+    peers_below = px.popcount(peers & lanes_below)
     px.sync_warp()
-    if below == 0:
+    if peers_below == 0:
         seen[digit] = before + px.popcount(peers)
     px.sync_warp()
-    return before + below
+    return px.u32(before + peers_below)
 
 
-def _look_back(board: Any, number: int, byte: int) -> Any:
-    """How many keys of the earlier tiles have this thread's digit."""
+def _mark(byte: int, kind: px.Const[int]) -> px.u64:
+    return px.u64(px.u64(2 * byte + kind) << _MARK_SHIFT)
+
+
+def _look_back(board: px.Array, number: int, byte: int) -> px.u64:
+    """How many keys of the tiles before tile `number` have this thread's digit."""
     before = px.u64(0)
     while number > 0:
         word = px.atomic.load(board, (number - 1, px.thread_idx.x))
-        if word >> _MARK > 2 * byte:
-            before += word & (1 << _MARK) - 1
-            number = 0 if word >> _MARK == 2 * byte + 2 else number - 1
+        mark = word >> _MARK_SHIFT
+        if mark > 2 * byte:  # else that tile has announced nothing yet, and this thread spins
+            before += word & _COUNT_MASK
+            number = 0 if mark == 2 * byte + _RUNNING else number - 1
     return before
 
 
 @px.kernel(max_threads=_THREADS, min_blocks=3, wraparound=False)
 def _sweep(
-    source: Any,
-    target: Any,
-    status: Any,
+    source: Keyed,
+    target: Keyed,
+    status: Status | None,
     byte: int,
     descending: px.Const[bool],
     items: px.Const[int],
 ) -> None:
-    """`source` and `target` have keys, and indices or None. `status` is None for a single tile."""
-    keys, size, me = source[0], items * _THREADS, px.thread_idx.x
-    seen, shifts = px.shared((_WARPS, _DIGITS), px.u32), px.shared(_DIGITS, px.i64)
+    """A block moves one tile of a row, `items` keys for each thread, into the order of one byte.
+
+    Each warp ranks its keys by votes. Then each thread looks after one digit: it finds where that
+    digit starts in the tile, and by look-back where it goes in the row. The keys are sorted into
+    shared memory first, so that neighbouring threads write to neighbouring places.
+
+    `status` is None if a row is a single tile. The first sweep has no indices in `source`, and
+    `target` has none unless they are wanted.
+    """
+    keys, indices = source
+    sorted_keys, sorted_indices = target
+    size = items * _THREADS
+    me = px.thread_idx.x
+    seen = px.shared((_WARPS, DIGITS), px.u32)
+    shifts = px.shared(DIGITS, px.i64)  # from a digit's places in the tile to those in the row
     ranked = px.shared(size, keys.dtype)
     seen[:, me] = 0
     if status is None:
@@ -113,88 +134,123 @@ def _sweep(
     else:
         counts, boards, tickets = status
         row, number = divmod(take_ticket(tickets[byte:]), boards.shape[1])
+
+    # Rank each key among its warp's keys with the same digit.
     start = number * size
     valid = min(keys.shape[1] - start, size)
     px.assume(valid > 0)
-    places = [(px.warp_id() * items + i) * 32 + px.lane_id() for i in range(items)]
+    places = [(px.warp_id() * items + i) * WARP_SIZE + px.lane_id() for i in range(items)]
     tile = keys[row, start:]
     mine = [tile[min(place, valid - 1)] for place in places]
-    digits = [
-        _digit(key, byte, descending) if place < valid else _DIGITS - 1  # so that they come last
+    digits = [  # places past the row's end get the last digit, so that they come last
+        digit_of(key, byte, descending) if place < valid else DIGITS - 1
         for key, place in zip(mine, places, strict=True)
     ]
     ranks = [_rank_in_warp(digit, seen[px.warp_id()]) for digit in digits]
     px.sync_threads()
 
-    each = [seen[warp, me] for warp in range(_WARPS)]
-    total = sum(each[1:], each[0])
+    # Turn the counts of digit `me` into the place in the tile where each warp's keys start.
+    by_warp = [seen[warp, me] for warp in range(_WARPS)]
+    total = sum(by_warp[1:], by_warp[0])
     if status is not None:
-        px.atomic.store(boards[row], (number, me), px.u64(2 * byte + 1) << _MARK | total)
-    first = running = _sum_below(total)
+        px.atomic.store(boards[row], (number, me), _mark(byte, _OWN) | total)
+    first = _sum_below(total)
+    running = first
     for warp in px.unroll(range(_WARPS)):
         seen[warp, me] = running
-        running += each[warp]
+        running += by_warp[warp]
     px.sync_threads()
+
+    # Sort the tile into shared memory. This comes before the look-back, to shorten its wait.
     for i in px.unroll(range(items)):
         ranks[i] += seen[px.warp_id(), digits[i]]
         ranked[ranks[i]] = mine[i]
-    if target[1] is not None:
-        origins = px.shared(size, px.u32 if source[1] is None else source[1].dtype)
+    if sorted_indices is not None:
+        origins = px.shared(size, px.u32 if indices is None else indices.dtype)
         for rank, place in zip(ranks, places, strict=True):
             origins[rank] = (
-                place if source[1] is None else source[1][row, start + min(place, valid - 1)]
+                place if indices is None else indices[row, start + min(place, valid - 1)]
             )
+
+    # In the row, digit `me` comes after all lower digits, and after the earlier tiles' share of it.
     if status is None:
         shifts[me] = 0
     else:
         before = _look_back(boards[row], number, byte)
-        px.atomic.store(boards[row], (number, me), px.u64(2 * byte + 2) << _MARK | before + total)
+        px.atomic.store(boards[row], (number, me), _mark(byte, _RUNNING) | (before + total))
         shifts[me] = px.i64(_sum_below(counts[row, byte, me]) + before) - int(first)
     px.sync_threads()
 
     for i in px.unroll(range(items)):
-        if (rank := i * _THREADS + me) < valid:
-            key = ranked[rank]
-            place = shifts[_digit(key, byte, descending)] + rank
-            target[0][row, place] = key
-            if target[1] is not None:
-                target[1][row, place] = int(origins[rank]) + (start if source[1] is None else 0)
+        position = i * _THREADS + me
+        if position < valid:
+            key = ranked[position]
+            place = shifts[digit_of(key, byte, descending)] + position
+            sorted_keys[row, place] = key
+            if sorted_indices is not None:
+                origin = int(origins[position])
+                sorted_indices[row, place] = origin + start if indices is None else origin
 
 
-def sort(x: Any, out: Any = None, *, descending: bool = False, indices: bool = False) -> Any:
+def _count_digits(call: Call, keys: px.Array, tiles: int, descending: bool) -> Status:
+    rows, length = keys.shape
+    sweeps = call.layouts[0].itemsize
+    counts = call.zeros((rows, sweeps, DIGITS), px.u64)
+    boards = call.zeros((rows, tiles, DIGITS), px.u64)
+    tickets = call.zeros((sweeps,), px.u64)
+    blocks_to_fill = _COUNTING_BLOCKS_PER_MULTIPROCESSOR * multiprocessors(call.device)
+    splits = min(tiles, ceil_div(blocks_to_fill, rows))
+    splits = max(splits, length // _MAX_KEYS_PER_COUNTING_BLOCK)
+    _count[rows * splits, _THREADS](keys, counts, splits, descending)
+    return counts, boards, tickets
+
+
+def _sweep_targets(call: Call, result: Keyed) -> list[Keyed]:
+    """Where each sweep writes. None writes where it reads, and the last writes `result`."""
+    result_keys, result_indices = result
+    shape, dtype = tuple(result_keys.shape), call.layouts[0].dtype
+    sweeps = dtype.itemsize
+    if sweeps == 1:
+        return [result]
+    # The number of sweeps is even, so the keys can take turns in a spare array and the result.
+    keys = [call.empty(shape, dtype), result_keys]
+    indices: list[px.Array | None] = [None, None]
+    if result_indices is not None:
+        index_type = px.u32 if shape[1] <= 1 << 32 else px.i64  # half the traffic, if they fit
+        indices = [call.empty(shape, index_type) for _ in range(min(sweeps - 1, 2))]
+    return [(keys[byte % 2], indices[byte % 2]) for byte in range(sweeps - 1)] + [result]
+
+
+def _sort_rows(call: Call, keys: px.Array, result: Keyed, descending: bool) -> None:
+    rows, length = keys.shape
+    registers_per_key = ceil_div(call.layouts[0].itemsize, REGISTER_BYTES)
+    items = min(_KEY_REGISTERS // registers_per_key, next_power_of_two(ceil_div(length, _THREADS)))
+    tiles = ceil_div(length, items * _THREADS)
+    status = _count_digits(call, keys, tiles, descending) if tiles > 1 else None
+    source: Keyed = keys, None
+    for byte, target in enumerate(_sweep_targets(call, result)):
+        _sweep[rows * tiles, _THREADS](source, target, status, byte, descending, items)
+        source = target
+
+
+def sort(
+    x: ArrayLike, out: ArrayLike | None = None, *, descending: bool = False, indices: bool = False
+) -> Any:
     """`x` sorted along the last axis. Equal elements keep their order, and NaN is the largest.
 
     With `indices`, it also returns where each element came from, as i64.
     """
     call = Call("sort", x, out=out)
-    (keys,), (layout,), descending = call.arrays, call.layouts, bool(descending)
+    (keys,) = call.arrays
+    (layout,) = call.layouts
     call.require(is_real(layout.dtype), "the elements must be real numbers", "pass one part")
     call.require(layout.ndim, "the array needs an axis", "reshape it")
     result = call.output(layout.shape, layout.dtype, is_contiguous)
     origins = call.empty(layout.shape, px.i64) if indices else None
     if layout.size:
-        last = as_rows(call, result), None if origins is None else as_rows(call, origins)
-        _sort_rows(call, as_rows(call, keys), last, descending)
-    return (call.finish(result), origins) if indices else call.finish(result)
-
-
-def _sort_rows(call: Call, keys: Any, last: Any, descending: bool) -> None:
-    (rows, length), dtype = keys.shape, call.layouts[0].dtype
-    items = min(_ITEMS * 4 // max(dtype.itemsize, 4), next_power_of_two(ceil_div(length, _THREADS)))
-    tiles, passes, status = ceil_div(length, items * _THREADS), dtype.itemsize, None
-    if tiles > 1:
-        shapes = (rows, passes, _DIGITS), (rows, tiles, _DIGITS), (passes,)
-        status = tuple([call.zeros(shape, px.u64) for shape in shapes])
-        splits = max(min(tiles, ceil_div(8 * multiprocessors(call.device), rows)), length >> 30)
-        _count[rows * splits, _THREADS](keys, status[0], splits, descending)
-    index_type = None if last[1] is None else px.u32 if length <= 1 << 32 else px.i64
-    spare_keys = call.empty((rows, length), dtype) if passes > 1 else None
-    spare = [
-        index_type and call.empty((rows, length), index_type) for _ in range(min(passes - 1, 2))
-    ]
-    source = keys, None
-    for byte in range(passes):
-        left = passes - 1 - byte
-        target = (spare_keys if left % 2 else last[0], spare[byte % 2]) if left else last
-        _sweep[rows * tiles, _THREADS](source, target, status, byte, descending, items)
-        source = target
+        result_rows = as_rows(call, result)
+        origin_rows = None if origins is None else as_rows(call, origins)
+        _sort_rows(call, as_rows(call, keys), (result_rows, origin_rows), bool(descending))
+    if indices:
+        return call.finish(result), origins
+    return call.finish(result)

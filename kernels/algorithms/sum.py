@@ -11,24 +11,32 @@ from ..support.arguments import Call, permuted
 from ..support.dtypes import is_scalar_type, sum_type
 from ..support.hardware import VECTOR_BYTES
 from ..support.indexing import ceil_div
+from ..support.types import ArrayLike
 
 _THREADS = 512
-_LOADS = 4  # in flight for each thread
-_BLOCK_BYTES = VECTOR_BYTES * _THREADS * _LOADS
+_LOADS_IN_FLIGHT = 4  # for each thread
+_BLOCK_BYTES = VECTOR_BYTES * _THREADS * _LOADS_IN_FLIGHT
 _MAX_BLOCKS = 4096
 
 
 @px.kernel(max_threads=_THREADS)
-def _partial_sums(values: Any, sums: Any) -> None:
-    flat, width = values.reshape(-1), max(1, VECTOR_BYTES // values.itemsize)
-    stride = _THREADS * width
+def _partial_sums(values: px.Array, sums: px.Array) -> None:
+    """The blocks stride over the elements, and each writes one sum.
+
+    A thread starts several loads of 16 bytes before it adds any, which keeps the memory busy. It
+    has a total for each place in a run, so that the additions need not wait for one another. Only
+    the block's final sum goes through shuffles and shared memory.
+    """
+    flat = values.reshape(-1)
+    width = max(1, VECTOR_BYTES // values.itemsize)
+    stride = _THREADS * width  # elements that the block reads with one load each
     totals = [sums.dtype(0)] * width
-    for start in range(
-        px.block_idx.x * stride * _LOADS, len(flat), px.grid_dim.x * stride * _LOADS
-    ):
+    first = px.block_idx.x * stride * _LOADS_IN_FLIGHT
+    for start in range(first, len(flat), px.grid_dim.x * stride * _LOADS_IN_FLIGHT):
         mine = start + px.thread_idx.x * width
-        if start + stride * _LOADS <= len(flat):
-            for run in [px.load(flat, mine + i * stride, width) for i in range(_LOADS)]:
+        if start + stride * _LOADS_IN_FLIGHT <= len(flat):
+            loaded = [px.load(flat, mine + i * stride, width) for i in range(_LOADS_IN_FLIGHT)]
+            for run in loaded:
                 for i, value in enumerate(run):
                     totals[i] += sums.dtype(value)
         else:
@@ -39,19 +47,23 @@ def _partial_sums(values: Any, sums: Any) -> None:
         sums.reshape(-1)[px.block_idx.x] = total
 
 
-def sum(x: Any, out: Any = None) -> Any:
+def sum(x: ArrayLike, out: ArrayLike | None = None) -> Any:
     """The sum of all elements, as a 0-D array. Integers add in 64 bits, narrow floats in f32."""
     call = Call("sum", x, out=out)
-    (values,), (layout,) = call.arrays, call.layouts
+    (values,) = call.arrays
+    (layout,) = call.layouts
     hint = 'pass one field, as x["name"]'
     call.require(is_scalar_type(layout.dtype), "the elements must be numbers", hint)
     if layout.ndim > 1 and not layout.is_contiguous:
+        # With its axes in the order of memory, a transposed array needs no copy.
         order = sorted(range(layout.ndim), key=lambda axis: -layout.strides[axis])
         values = call.contiguous(permuted(values, *order))
     dtype = sum_type(layout.dtype)
     total = call.output((), dtype)
-    if (count := min(ceil_div(layout.size * layout.itemsize, _BLOCK_BYTES), _MAX_BLOCKS)) > 1:
-        _partial_sums[count, _THREADS](values, partial := call.empty((count,), dtype))
+    grid = min(ceil_div(layout.size * layout.itemsize, _BLOCK_BYTES), _MAX_BLOCKS)
+    if grid > 1:
+        partial = call.empty((grid,), dtype)
+        _partial_sums[grid, _THREADS](values, partial)
         values = partial
     _partial_sums[1, _THREADS](values, total)
     return call.finish(total)

@@ -30,13 +30,14 @@ WORK = {
     "normalization/rows": lambda k: k.layer_norm_backward(normal(20, 2048), normal(20, 2048)),
     "normalization/norms": lambda k: k.rms_norm_backward(normal(20, 2048), normal(20, 2048)),
     "algorithms/cumsum": lambda k: k.cumsum(normal(5000, dtype=px.f64)),
+    "algorithms/scanning": lambda k: k.cumsum(normal(5000, dtype=px.f64)),
     "algorithms/histogram": lambda k: k.histogram(normal(3000), 700, (-2, 2)),
     "algorithms/sort": lambda k: [k.sort(np.arange(n, dtype=np.uint8) // 3) for n in (200, 700)],
     "linalg/ampere": lambda k: without_wgmma(k).matmul(half(128, 256), half(256, 128)),
     "attend/attention": lambda k: without_wgmma(k).attention(*[half(130, 64)] * 3),
     "linalg/hopper": lambda k: k.matmul(half(640, 64), half(64, 64)),
 }
-SLOW_TO_COMPILE = "linalg/ampere", "attend/attention", "algorithms/cumsum"
+SLOW_TO_COMPILE = "linalg/ampere", "attend/attention", "algorithms/cumsum", "algorithms/scanning"
 # The checker does not look for a block that ends before TMA has read its tiles.
 UNSEEN = "cuda.tma_store_wait()"
 
@@ -59,7 +60,7 @@ def test_every_barrier_is_missed(cpu, module, dropped, tmp_path, monkeypatch):
     if dropped is not None:
         lines[dropped] = WAIT.sub("pass", lines[dropped])
     # Short tiles compile much faster, and have the same barriers.
-    path.write_text("\n".join(lines).replace("_ITEMS = 16", "_ITEMS = 2"), "utf-8")
+    path.write_text("\n".join(lines).replace("_KEY_REGISTERS = 16", "_KEY_REGISTERS = 2"), "utf-8")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYPTX_CHECK", "1")
     kernels = importlib.import_module(name)
