@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.barriers import Mbarrier, Mbarriers, mbarriers
@@ -11,6 +11,13 @@ from pyptx.lang.internal import require
 from pyptx.lang.memory import local
 from pyptx.lang.threads import cluster_size, lane_id, sync_warp
 from pyptx.lang.types import u32
+
+if TYPE_CHECKING:
+    from pyptx import Array
+
+# Where in `_places` each of a thread's three places starts. One is a stage, and then a parity.
+_TO_FILL, _TO_READ, _TO_RELEASE = 0, 2, 4
+_PLACE_WORDS = 6
 
 
 @dataclass(frozen=True)
@@ -20,30 +27,30 @@ class Pipeline:
     stages: Const[int]
     _blocks: Const[int]
     _barriers: Mbarriers  # for each stage one that says "full", and then for each one "empty"
-    _places: Any  # a stage and a parity each: to fill, to read and to release next
+    _places: Array
 
-    def acquire(self, nbytes: Any) -> tuple[Any, Mbarrier]:
+    def acquire(self, nbytes: int) -> tuple[int, Mbarrier]:
         """For one producer thread: wait for a free stage, which is full once `nbytes` have come.
 
         Returns the stage, and the barrier to give to `tma_load`.
         """
-        stage, parity = self._advance(0)
-        self._barriers[self.stages + stage].wait(parity ^ 1)
+        stage = self._wait_for_free_stage()
         full = self._barriers[stage]
         full.arrive(nbytes)
         return stage, full
 
-    def wait(self) -> Any:
+    def wait(self) -> int:
         """For each consumer thread: wait until the next stage is full, and return it."""
-        stage, parity = self._advance(2)
+        stage, parity = self._advance(_TO_READ)
         self._barriers[stage].wait(parity)
         return stage
 
     def release(self) -> None:
         """For each whole consumer warp: it is done with the oldest stage that it holds."""
-        empty = self._barriers[self.stages + self._advance(4)[0]]
+        stage, _ = self._advance(_TO_RELEASE)
+        empty = self._barriers[self.stages + stage]
         sync_warp()
-        if lane_id() < self._blocks:
+        if lane_id() < self._blocks:  # a lane tells each block
             empty.arrive(rank=lane_id() if self._blocks > 1 else None, scope="block")
 
     def drain(self) -> None:
@@ -52,13 +59,21 @@ class Pipeline:
         With multicast it must do so before it exits, as other blocks still signal this one.
         """
         for _ in unroll(range(self.stages), by=1):
-            stage, parity = self._advance(0)
-            self._barriers[self.stages + stage].wait(parity ^ 1)
+            self._wait_for_free_stage()
 
-    def _advance(self, at: Const[int]) -> tuple[Any, Any]:
+    def _wait_for_free_stage(self) -> int:
+        stage, parity = self._advance(_TO_FILL)
+        # This waits for the lap before. In the first lap, a new barrier counts that as ended.
+        self._barriers[self.stages + stage].wait(parity ^ 1)
+        return stage
+
+    def _advance(self, at: Const[int]) -> tuple[int, int]:
+        """Step on from a place, and return it. The parity flips with each lap of the ring."""
         stage, parity = self._places[at], self._places[at + 1]
         wraps = stage == self.stages - 1
-        self._places[at], self._places[at + 1] = u32(0) if wraps else stage + 1, parity ^ wraps
+        next_stage = u32(0) if wraps else stage + 1
+        next_parity = parity ^ wraps
+        self._places[at], self._places[at + 1] = next_stage, next_parity
         return stage, parity
 
 
@@ -69,7 +84,10 @@ def pipeline(stages: Const[int], warps: Const[int], multicast: Const[bool] = Fal
     """
     require(stages > 0 and warps > 0, "a pipeline needs a stage and a consumer", "use 1 or more")
     blocks = cluster_size() if multicast else 1
-    barriers = mbarriers(2 * stages, (1,) * stages + (warps * blocks,) * stages)
-    places = local(6, u32)  # with a list, every loop around its use would be compiled twice
-    places[:] = (0,) * 6
+    arrivals_for_full = (1,) * stages
+    arrivals_for_empty = (warps * blocks,) * stages
+    barriers = mbarriers(2 * stages, arrivals_for_full + arrivals_for_empty)
+    # With a list, every loop around its use would be compiled twice.
+    places = local(_PLACE_WORDS, u32)
+    places[:] = (0,) * _PLACE_WORDS
     return Pipeline(stages, blocks, barriers, places)

@@ -8,19 +8,25 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from pyptx.errors import CompileError
 from pyptx.lang import memory
 from pyptx.lang.compile_time import Const
 from pyptx.lang.internal import is_checked, is_known, require, shared_address, shared_at
 from pyptx.lang.primitive import evaluated
-from pyptx.lang.types import scalar_type, u8, u32
+from pyptx.lang.types import ScalarType, scalar_type, u8, u32
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from pyptx import Array
 
 CHUNK = 16  # bytes that a swizzle keeps together
 _SWIZZLES = (128, 64, 32)
 _PERIOD = 8  # rows after which a swizzle repeats
 _TMA_ALIGN = 128
+_TWIST_SHIFT = 3  # from bit 7 of an address to bit 4
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class SharedTile:
     """A matrix in shared memory. `tile[row, column]` reads or writes one element."""
 
     shape: Const[tuple[int, int]]
-    dtype: Const[Any]
+    dtype: Const[ScalarType]
     swizzle: Const[int]
     _is_transposed: Const[bool]  # the rest describe it as it is stored
     _pitch: Const[int]  # bytes in a panel's row
@@ -46,38 +52,40 @@ class SharedTile:
         """Its size, which is what a TMA copy of it reports to a barrier."""
         return int(self.shape[0] * self.shape[1] * self.dtype.itemsize)
 
-    def part(self, shape: Const[tuple[int, int]], i: Any = 0, j: Any = 0) -> SharedTile:
+    def part(self, shape: Const[tuple[int, int]], i: int = 0, j: int = 0) -> SharedTile:
         """Block `(i, j)` of this tile, cut into blocks of `shape`."""
         if self._is_transposed:
             return self.T.part(shape[::-1], j, i).T
         width = _part_width(self.shape, shape, self.dtype.itemsize, self._pitch)
         _require_inside(i, self.shape[0] // shape[0])
         _require_inside(j, self.shape[1] // shape[1])
-        start: Any = self._start + u32(i) * (shape[0] * self._pitch)
-        left: Any = self._left
-        if width % self._pitch == 0:
+        start = self._start + u32(i) * (shape[0] * self._pitch)
+        left: int = self._left
+        if width % self._pitch == 0:  # the part is made of whole panels
             start += u32(j) * (width // self._pitch * self._panel)
         else:
             panel, left = divmod(left + u32(j) * width, self._pitch)
             start += panel * self._panel
-        return replace(self, shape=shape, _start=start, _left=left)
+        return replace(self, shape=shape, _start=u32(start), _left=u32(left))
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: tuple[int, int]) -> Any:
         return self._element(*index)[()]
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: tuple[int, int], value: object) -> None:
         self._element(*index)[()] = value
 
-    def _element(self, row: Any, column: Any) -> Any:
+    def _element(self, row: int, column: int) -> Array:
+        """One element, as a 0-D array."""
         if is_checked():
             is_inside = 0 <= row < self.shape[0] and 0 <= column < self.shape[1]
             assert is_inside, f"index {(row, column)} is out of bounds for a tile of {self.shape}"
-        return shared_at(self._address(row, column), (), self.dtype)
+        element: Array = shared_at(self._address(row, column), (), self.dtype)
+        return element
 
     def _stored(self) -> SharedTile:
         return self.T if self._is_transposed else self
 
-    def _address(self, row: Any, column: Any) -> Any:
+    def _address(self, row: int, column: int) -> Any:
         if self._is_transposed:
             row, column = column, row
         panel, byte = divmod(self._left + u32(column) * self.dtype.itemsize, self._pitch)
@@ -85,9 +93,9 @@ class SharedTile:
         return self._start + panel * self._panel + down + (byte ^ twist(down, self.swizzle))
 
 
-def twist(address: Any, swizzle: Any) -> Any:
+def twist(address: int, swizzle: int) -> int:
     """What a swizzle XORs onto an address."""
-    return address >> 3 & (swizzle - CHUNK) if swizzle else 0
+    return (address >> _TWIST_SHIFT) & (swizzle - CHUNK) if swizzle else 0
 
 
 @dataclass(frozen=True)
@@ -106,32 +114,34 @@ class Stages:
         """The same memory, with each tile transposed."""
         return replace(self, _first=self._first.T)
 
-    def __getitem__(self, stage: Any) -> SharedTile:
+    def __getitem__(self, stage: int) -> SharedTile:
         _require_inside(stage, self._count)
         return replace(self._first, _start=u32(self._first._start + u32(stage) * self._stride))
 
 
-def _require_inside(index: Any, count: Const[int]) -> None:
+def _require_inside(index: int, count: Const[int]) -> None:
     if is_known(index):
         require(0 <= index < count, f"there is no part {index} of {count}", "count from 0")
     elif is_checked():
         assert 0 <= index < count, f"there is no part {index} of {count}"
 
 
-def require_tile(value: Any, what: Const[str]) -> None:
+def require_tile(value: object, what: Const[str]) -> None:
     hint = "make one with px.tile.shared, and index it if it has stages"
     require(isinstance(value, SharedTile), f"{what} must be a shared tile", hint)
 
 
 @evaluated
-def _part_width(whole: Any, part: Any, itemsize: int, pitch: int) -> int:
+def _part_width(whole: tuple[int, int], part: tuple[int, int], itemsize: int, pitch: int) -> int:
+    """The bytes in a row of the part."""
     is_pair = isinstance(part, tuple) and len(part) == 2
     if not is_pair or any(n <= 0 or m % n for m, n in zip(whole, part, strict=True)):
         raise CompileError(
             f"parts of {part} do not divide a tile of {whole}", "choose another shape"
         )
     width = int(part[1] * itemsize)
-    if part[0] % _PERIOD or width % CHUNK or (width % pitch and pitch % width):
+    fits_panels = width % pitch == 0 or pitch % width == 0
+    if part[0] % _PERIOD or width % CHUNK or not fits_panels:
         raise CompileError(
             f"a part cannot be stored as {part[0]} rows of {width} bytes",
             f"use a multiple of {_PERIOD} rows, and of {CHUNK} bytes that divides {pitch} or is a "
@@ -141,17 +151,22 @@ def _part_width(whole: Any, part: Any, itemsize: int, pitch: int) -> int:
 
 
 @evaluated
-def _layout(shape: Any, dtype: Any, swizzle: int | None) -> tuple[Any, int, int, int, int]:
+def _layout(
+    shape: tuple[int, ...], dtype: DTypeLike, swizzle: int | None
+) -> tuple[ScalarType, int, int, int, int]:
     """The type, the swizzle, the pitch, the alignment and the bytes in a stage."""
     is_shape = isinstance(shape, tuple) and all(isinstance(n, int) and n > 0 for n in shape)
     if not (is_shape and len(shape) in (2, 3)):
         hint = "use (rows, columns) or (stages, rows, columns)"
         raise CompileError(f"a tile cannot have the shape {shape}", hint)
-    if (scalar := scalar_type(dtype)) is None or scalar._parts == 2:
+    scalar = scalar_type(dtype)
+    if scalar is None or scalar._parts == 2:
         raise CompileError(f"a tile cannot hold {dtype!r}", "use a real type such as px.bf16")
-    rows, width = shape[-2], shape[-1] * scalar.itemsize
+    rows = shape[-2]
+    width = shape[-1] * scalar.itemsize
     possible = [n for n in _SWIZZLES if width % n == 0 and rows % _PERIOD == 0]
-    possible += [0] * (width % CHUNK == 0)
+    if width % CHUNK == 0:
+        possible.append(0)
     if not possible or swizzle not in (None, *possible):
         raise CompileError(
             f"a tile of {rows} rows of {width} bytes cannot have `swizzle={swizzle}`",
@@ -160,10 +175,18 @@ def _layout(shape: Any, dtype: Any, swizzle: int | None) -> tuple[Any, int, int,
         )
     swizzle = possible[0] if swizzle is None else swizzle
     align = max(_PERIOD * swizzle, _TMA_ALIGN)
-    return scalar, swizzle, swizzle or width, align, math.ceil(rows * width / align) * align
+    pitch = swizzle or width  # without a swizzle, the whole tile is one panel
+    stage_bytes = math.ceil(rows * width / align) * align
+    return scalar, swizzle, pitch, align, stage_bytes
 
 
-def shared(shape: Any, dtype: Any, swizzle: int | None = None) -> Any:
+@overload
+def shared(shape: tuple[int, int], dtype: DTypeLike, swizzle: int | None = None) -> SharedTile: ...
+@overload
+def shared(shape: tuple[int, int, int], dtype: DTypeLike, swizzle: int | None = None) -> Stages: ...
+def shared(
+    shape: tuple[int, ...], dtype: DTypeLike, swizzle: int | None = None
+) -> SharedTile | Stages:
     """An uninitialised tile of `(rows, columns)`, or `(stages, rows, columns)` for several.
 
     `swizzle` is 128, 64 or 32 bytes, by default the most that divides a row; 0 is plain C order.
@@ -171,5 +194,15 @@ def shared(shape: Any, dtype: Any, swizzle: int | None = None) -> Any:
     scalar, swizzle, pitch, align, stride = _layout(shape, dtype, swizzle)
     stages = shape[0] if len(shape) == 3 else 1
     start = shared_address(memory.shared(stages * stride, u8, align))
-    first = SharedTile(shape[-2:], scalar, swizzle, False, pitch, shape[-2] * pitch, start, u32(0))
+    rows, columns = shape[-2:]
+    first = SharedTile(
+        (rows, columns),
+        scalar,
+        swizzle,
+        _is_transposed=False,
+        _pitch=pitch,
+        _panel=rows * pitch,
+        _start=start,
+        _left=u32(0),
+    )
     return Stages(stages, stride, first) if len(shape) == 3 else first
