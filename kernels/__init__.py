@@ -25,14 +25,14 @@ _MODULE_OF = {
     "conv2d": ".convolution.conv2d",
     "avg_pool2d": ".convolution.pooling",
     "max_pool2d": ".convolution.pooling",
-    "gelu": ".linalg.matmul",
+    "gelu": ".linalg.activations",
     "matmul": ".linalg.matmul",
     "sgemm": ".linalg.sgemm",
     "transpose": ".linalg.transpose",
     "layer_norm": ".normalization.norms",
-    "layer_norm_backward": ".normalization.norms",
+    "layer_norm_backward": ".normalization.norm_gradients",
     "rms_norm": ".normalization.norms",
-    "rms_norm_backward": ".normalization.norms",
+    "rms_norm_backward": ".normalization.norm_gradients",
     "softmax": ".normalization.softmax",
     "softmax_backward": ".normalization.softmax",
 }
@@ -48,10 +48,12 @@ if TYPE_CHECKING:
     from .attend.attention import attention
     from .convolution.conv2d import conv2d
     from .convolution.pooling import avg_pool2d, max_pool2d
-    from .linalg.matmul import gelu, matmul
+    from .linalg.activations import gelu
+    from .linalg.matmul import matmul
     from .linalg.sgemm import sgemm
     from .linalg.transpose import transpose
-    from .normalization.norms import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
+    from .normalization.norm_gradients import layer_norm_backward, rms_norm_backward
+    from .normalization.norms import layer_norm, rms_norm
     from .normalization.softmax import softmax, softmax_backward
 else:
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import pyptx as px
 
@@ -11,6 +11,8 @@ from ..support.arguments import Layout, interned
 from ..support.hardware import VECTOR_BYTES
 from ..support.indexing import broadcast_index, unravel
 from ..support.types import Index, Run, Scalar, Shape
+
+Argument: TypeAlias = px.Array | Scalar  # as a kernel sees it
 
 _MAX_RUN_BYTES = 64  # of the array with the widest elements
 
@@ -52,46 +54,41 @@ def choose_access(
     return interned(Access(width, tuple(map(kind, layouts))))
 
 
-# In the functions below, `kind` tells whether `argument` is a number or an array.
-
-
 def read_run(
-    argument: Any, kind: px.Const[int], shape: Shape, run: int, width: px.Const[int]
+    argument: Argument, kind: px.Const[int], shape: Shape, run: int, width: px.Const[int]
 ) -> Run:
     """Elements `run * width` and on, in C order, of an argument that is broadcast to `shape`."""
     start = run * width
     px.assume(run >= 0 and start >= 0)
-    values: Run
-    if kind == NUMBER:
-        values = (argument,) * width
-    elif kind == FLAT:
-        values = px.load(argument.reshape(-1), start, width)
-    elif kind == SCATTERED:
-        values = [read_one(argument, kind, shape, start + i) for i in range(width)]
-    elif argument.ndim == 0:
-        values = (argument[()],) * width
-    else:
-        runs_in_row = max(shape[-1] // width, 1)
-        *outer, run_in_row = unravel(run, (*shape[:-1], runs_in_row))
-        row = argument[broadcast_index(tuple(outer), argument.shape[:-1])]
-        values = (row[0],) * width if kind == REPEATED else px.load(row, run_in_row * width, width)
-    return values
+    if not isinstance(argument, px.Array):
+        return (argument,) * width
+    if kind == FLAT:
+        return tuple(px.load(argument.reshape(-1), start, width))
+    if kind == SCATTERED:
+        return [read_at(argument, unravel(start + i, shape)) for i in range(width)]
+    if argument.ndim == 0:
+        return (argument[()],) * width
+    runs_in_row = max(shape[-1] // width, 1)
+    *outer, run_in_row = unravel(run, (*shape[:-1], runs_in_row))
+    row = argument[broadcast_index(tuple(outer), argument.shape[:-1])]
+    if kind == REPEATED:
+        return (row[0],) * width
+    return tuple(px.load(row, run_in_row * width, width))
 
 
-def read_one(argument: Any, kind: px.Const[int], shape: Shape, number: int) -> Scalar:
+def read_one(argument: Argument, kind: px.Const[int], shape: Shape, number: int) -> Scalar:
     """Element `number`, in C order, of an argument that is broadcast to `shape`."""
-    value: Scalar
-    if kind == NUMBER:
-        value = argument
-    elif kind == FLAT:
-        value = argument.reshape(-1)[number]
-    else:
-        value = argument[broadcast_index(unravel(number, shape), argument.shape)]
-    return value
+    if not isinstance(argument, px.Array):
+        return argument
+    if kind == FLAT:
+        element: Scalar = argument.reshape(-1)[number]
+        return element
+    return read_at(argument, unravel(number, shape))
 
 
-def read_at(argument: Any, kind: px.Const[int], index: Index) -> Scalar:
+def read_at(argument: Argument, index: Index) -> Scalar:
     """The element at `index` of the shape that the argument is broadcast to."""
-    value: Scalar
-    value = argument if kind == NUMBER else argument[broadcast_index(index, argument.shape)]
-    return value
+    if not isinstance(argument, px.Array):
+        return argument
+    element: Scalar = argument[broadcast_index(index, argument.shape)]
+    return element

@@ -12,7 +12,7 @@ import pyptx as px
 from ..support.arguments import layout_of
 from ..support.indexing import ceil_div
 from ..support.types import ArrayLike, Shape
-from .broadcasting import Access, choose_access, read_one, read_run
+from .broadcasting import Access, Argument, choose_access, read_one, read_run
 from .operands import (
     Operand,
     Out,
@@ -37,7 +37,7 @@ def _apply(
     function: px.Const[Callable[..., object]],
     access: px.Const[Access],
     outs: Outputs,
-    args: tuple[Operand, ...],
+    args: tuple[Argument, ...],
 ) -> None:
     """A block takes a stretch of the results in C order, and each thread a few runs of it.
 

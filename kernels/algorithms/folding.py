@@ -14,7 +14,7 @@ from ..support.arguments import interned
 from ..support.hardware import LANE_DISTANCES, WARP_SIZE
 from ..support.indexing import ceil_div, next_power_of_two, unravel
 from ..support.types import HostNumber, Run, Scalar, Shape
-from .broadcasting import Access, read_at, read_one, read_run
+from .broadcasting import Access, Argument, read_at, read_one, read_run
 from .operands import Operand, Outputs, ResultTypes, as_tuple
 
 THREADS = 256
@@ -63,7 +63,7 @@ def _reduce_rows(
     access: px.Const[Access],
     group: px.Const[int],
     outs: Outputs,
-    args: tuple[Operand, ...],
+    args: tuple[Argument, ...],
     initial: Initial,
     shape: Shape,
     length: int,
@@ -114,10 +114,9 @@ def _reduce_rows(
 @px.kernel(max_threads=THREADS)
 def _reduce_columns(
     job: px.Const[Job],
-    kinds: px.Const[tuple[int, ...]],
     is_reduced: px.Const[tuple[bool, ...]],
     outs: Outputs,
-    args: tuple[Operand, ...],
+    args: tuple[Argument, ...],
     initial: Initial,
     shape: Shape,
     length: int,
@@ -141,7 +140,7 @@ def _reduce_columns(
         """Of each argument, this result's element `number`."""
         outer, inner = list(result_index), list(unravel(number, reduced_shape))
         index = tuple([inner.pop(0) if reduced else outer.pop(0) for reduced in is_reduced])
-        return [read_at(arg, kind, index) for arg, kind in zip(args, kinds, strict=True)]
+        return [read_at(arg, index) for arg in args]
 
     number = split
     while number + (_LOADS_IN_FLIGHT - 1) * splits < length:
@@ -171,13 +170,8 @@ def fold_rows(
 
 
 def fold_columns(
-    job: Job,
-    access: Access,
-    is_reduced: tuple[bool, ...],
-    outs: Outputs,
-    count: int,
-    inputs: Inputs,
+    job: Job, is_reduced: tuple[bool, ...], outs: Outputs, count: int, inputs: Inputs
 ) -> None:
     """As `fold_rows`, along any axes."""
-    constants = interned(job), interned(access.kinds), interned(is_reduced)
-    _reduce_columns[ceil_div(count, THREADS), THREADS](*constants, outs, *inputs)
+    grid = ceil_div(count, THREADS)
+    _reduce_columns[grid, THREADS](interned(job), interned(is_reduced), outs, *inputs)

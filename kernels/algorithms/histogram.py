@@ -22,7 +22,7 @@ _MAX_ELEMENTS_PER_BLOCK = 1 << 30  # so that no block counts past 32 bits
 _BLOCKS_PER_MULTIPROCESSOR = 4
 _MAX_CLEARING_BLOCKS = 1024
 _MIN_ULPS_PER_BIN = 4  # so that rounding keeps the edges apart
-_TINY = 1e-290  # a bin of a few ulps of anything less has no finite reciprocal
+_TINY = 1e-290  # nearer to zero, a bin could be too narrow to have a finite reciprocal
 
 
 @px.kernel(max_threads=_THREADS)

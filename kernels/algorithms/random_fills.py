@@ -16,9 +16,8 @@ from ..support.indexing import ceil_div
 from ..support.types import ArrayLike, DType, Run, Scalar
 
 ArrayT = TypeVar("ArrayT", bound=ArrayLike)
-Draw: TypeAlias = Callable[
-    ..., Sequence[Scalar | float]
-]  # `draw(generator, dtype, *args)` gives one run
+# `draw(generator, dtype, *args)` gives one run.
+Draw: TypeAlias = Callable[..., Sequence[Scalar | float]]
 
 _THREADS = 256
 _RUNS_PER_THREAD = 4

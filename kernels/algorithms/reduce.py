@@ -147,7 +147,7 @@ def reduce(
     if plan.by_rows:
         fold_rows(job, plan.access, plan.group, parts, count, inputs)
     else:
-        fold_columns(job, plan.access, is_reduced, parts, count, inputs)
+        fold_columns(job, is_reduced, parts, count, inputs)
     if plan.splits > 1:
         _merge_splits(job, plan, parts, initial, outs)
     return finish_call(call, outs, types, out)

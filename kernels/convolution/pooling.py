@@ -1,9 +1,10 @@
-"""Pooling. A thread makes one element, or 16 bytes of channels if those are adjacent."""
+"""The largest element, or the mean, of each window of an image."""
 
 from __future__ import annotations
 
+import math
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,67 +14,95 @@ from ..support.arguments import Call, layout_of
 from ..support.dtypes import FLOATS, compute_type
 from ..support.hardware import VECTOR_BYTES
 from ..support.indexing import ceil_div, unravel
-from .windows import Window, empty_channels_last, is_channels_last, window_for
+from ..support.types import ArrayLike, Op
+from .channels_last import TO_NHWC, empty_channels_last, is_channels_last
+from .windows import Setting, Window, window_for
 
 _THREADS = 256
-_UNROLLED_TAPS = 9
+_MAX_UNROLLED_TAPS = 9
+_TAPS_AT_A_TIME = 4  # in a larger window
+_LARGER = cast(Op, np.maximum)  # which keeps a NaN
 
 
 @px.kernel(max_threads=_THREADS, wraparound=False)
 def _pool(
-    x: Any, y: Any, window: px.Const[Window], is_max: px.Const[bool], width: px.Const[int | None]
+    x: px.Array,
+    y: px.Array,
+    window: px.Const[Window],
+    is_max: px.Const[bool],
+    width: px.Const[int | None],
 ) -> None:
-    (batch, channels, rows, columns), count = y.shape, width or 1
+    """A thread makes one pixel's `width` adjacent channels; or with None, one element.
+
+    Threads are numbered in the order of memory, so a warp's accesses lie side by side, and windows
+    that overlap meet in the cache. A tap in the padding reads the image's nearest pixel instead, so
+    that no load is behind a branch.
+    """
+    batch, channels, rows, columns = y.shape
+    count = width or 1
     if px.global_idx.x >= y.size // count:
         return
     if width is None:
-        n, c, i, j = unravel(px.global_idx.x, y.shape)
+        image, run, i, j = unravel(px.global_idx.x, y.shape)
     else:
-        n, i, j, c = unravel(px.global_idx.x, (batch, rows, columns, channels // width))
-    source, dtype, taps = (
-        x.transpose(0, 2, 3, 1),
-        compute_type(x.dtype),
-        window.size[0] * window.size[1],
-    )
-    totals = [dtype(-np.inf if is_max else 0)] * count
-    for tap in px.unroll(range(taps), by=None if taps <= _UNROLLED_TAPS else 4):
-        row, column = (
-            window.source(0, i, tap // window.size[1]),
-            window.source(1, j, tap % window.size[1]),
-        )
-        top, left = min(max(row, 0), x.shape[2] - 1), min(max(column, 0), x.shape[3] - 1)
-        for k, value in enumerate(px.load(source, (n, top, left, c * count), count)):
+        image, i, j, run = unravel(px.global_idx.x, (batch, rows, columns, channels // width))
+    source = x.transpose(*TO_NHWC)
+    dtype = compute_type(x.dtype)
+    taps = window.size[0] * window.size[1]
+    totals = [dtype(-math.inf if is_max else 0)] * count
+    for tap in px.unroll(range(taps), by=None if taps <= _MAX_UNROLLED_TAPS else _TAPS_AT_A_TIME):
+        row = window.source(0, i, tap // window.size[1])
+        column = window.source(1, j, tap % window.size[1])
+        nearest_row = min(max(row, 0), x.shape[2] - 1)
+        nearest_column = min(max(column, 0), x.shape[3] - 1)
+        values = px.load(source, (image, nearest_row, nearest_column, run * count), count)
+        for k, value in enumerate(values):
             if is_max:  # the nearest pixel of the image is in the window too
-                totals[k] = np.maximum(totals[k], dtype(value))
+                totals[k] = _LARGER(totals[k], dtype(value))
             else:
-                totals[k] += dtype(value) if (top, left) == (row, column) else 0
+                totals[k] += dtype(value) if (nearest_row, nearest_column) == (row, column) else 0
     results = totals if is_max else [total / taps for total in totals]
-    px.store(y.transpose(0, 2, 3, 1), (n, i, j, c * count), results)
+    px.store(y.transpose(*TO_NHWC), (image, i, j, run * count), results)
 
 
-def _run(name: str, x: Any, size: Any, stride: Any, padding: Any, out: Any) -> Any:
-    call = Call(name, x, out=out)
+def _run(call: Call, size: Setting, stride: Setting | None, padding: Setting, is_max: bool) -> Any:
     (layout,) = call.layouts
     call.require_type(*FLOATS)
     call.require(layout.ndim == 4, "the shape must be (N, C, H, W)", "add axes of length 1")
     window, lengths = window_for(call, size, size if stride is None else stride, padding, 1)
-    fits = all(2 * p <= n for p, n in zip(window.padding, window.size, strict=True))
+    fits = all(2 * pad <= n for pad, n in zip(window.padding, window.size, strict=True))
     call.require(fits, "the padding is more than half the window", "use less")
-    is_last = is_channels_last(layout) and not layout.is_contiguous
-    make = partial(empty_channels_last, call) if is_last else None
-    y = call.output((*layout.shape[:2], *lengths), layout.dtype, make=make)
-    width = VECTOR_BYTES // layout.itemsize
-    width = 1 if layout.shape[1] % width or not is_last else width
-    grid = ceil_div(layout_of(y).size // width, _THREADS)
-    _pool[grid, _THREADS](*call.arrays, y, window, name == "max_pool2d", width if is_last else None)
-    return call.finish(y)
+    batch, channels = layout.shape[:2]
+    shape = (batch, channels, *lengths)
+    if is_channels_last(layout) and not layout.is_contiguous:
+        result = call.output(shape, layout.dtype, make=partial(empty_channels_last, call))
+        vector = VECTOR_BYTES // layout.itemsize
+        width = 1 if channels % vector else vector
+    else:
+        result = call.output(shape, layout.dtype)
+        width = None
+    grid = ceil_div(layout_of(result).size // (width or 1), _THREADS)
+    _pool[grid, _THREADS](*call.arrays, result, window, is_max, width)
+    return call.finish(result)
 
 
-def max_pool2d(x: Any, size: Any, stride: Any = None, padding: Any = 0, out: Any = None) -> Any:
+def max_pool2d(
+    x: ArrayLike,
+    size: Setting,
+    stride: Setting | None = None,
+    padding: Setting = 0,
+    out: ArrayLike | None = None,
+) -> Any:
     """The largest element in each window of `(N, C, H, W)`. `stride` is by default `size`."""
-    return _run("max_pool2d", x, size, stride, padding, out)
+    return _run(Call("max_pool2d", x, out=out), size, stride, padding, is_max=True)
 
 
-def avg_pool2d(x: Any, size: Any, stride: Any = None, padding: Any = 0, out: Any = None) -> Any:
+def avg_pool2d(
+    x: ArrayLike,
+    size: Setting,
+    stride: Setting | None = None,
+    padding: Setting = 0,
+    out: ArrayLike | None = None,
+) -> Any:
     """The mean of each window of `(N, C, H, W)`, in which padding counts as zeros."""
-    return _run("avg_pool2d", x, size, stride, padding, out)
+    return _run(Call("avg_pool2d", x, out=out), size, stride, padding, is_max=False)

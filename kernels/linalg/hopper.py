@@ -7,16 +7,23 @@ so each fetches a part of the right factor for all.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import pyptx as px
 from pyptx import cuda, tile
 
-THREADS = 384
-DEPTH_BYTES = 128
-STORE_ROWS, STORE_COLUMNS = 16, 64  # that a warp writes at a time
-_RING_BYTES = 192 << 10
-_WARPS = 8  # that multiply
+from .factors import DEPTH_BYTES, Factors
+from .warpgroups import CONSUMER_WARPS, CONSUMERS, GROUP_WARPS, STORE_COLUMNS, WGMMA_ROWS
+
+Place = TypeVar("Place")  # where a tile lies, in whatever form suits the caller
+TilePair: TypeAlias = tuple[tile.SharedTile, tile.SharedTile]
+
+_RING_BYTES = 192 * 1024
+_PRODUCER_REGISTERS = 40  # it gives up what it can, because the sums need many
+_CONSUMER_REGISTERS = 232
+_PROMOTED_COLUMNS = 128  # of the partial sums, which need registers beside the full ones
+_MAX_STAGING_TILES = 2  # for a warp
 
 
 class Tiling(NamedTuple):
@@ -29,30 +36,36 @@ class Tiling(NamedTuple):
     def stages(self) -> int:
         return _RING_BYTES // ((self.rows + self.columns) * DEPTH_BYTES)
 
+    @property
+    def staging_count(self) -> int:
+        """How many `staging_tiles` a warp has use for."""
+        return min(_MAX_STAGING_TILES, self.columns // STORE_COLUMNS)
 
-def factor_tiles(
-    stages: px.Const[int], shape: px.Const[Any], dtype: Any, transposed: px.Const[bool]
-) -> Any:
-    if transposed:
-        return tile.shared((stages, *shape[::-1]), dtype).T
-    return tile.shared((stages, *shape), dtype)
+    def grid(self, count: int, processors: int) -> int:
+        """A cluster for each of `count` turns of work, but no more than can be resident."""
+        return min(count, processors // self.cluster) * self.cluster
 
 
-def load_shared_factor(target: Any, load: Any) -> None:
-    """Have `load(part, first column, blocks)` fetch this block's share of the right factor."""
-    count, (depth, columns) = px.cluster_dim.x, target.shape
-    part = target.part((depth, columns // count), 0, px.cluster_rank())
-    load(part, px.cluster_rank() * (columns // count), (1 << count) - 1)
+def load_shared_factor(
+    target: tile.SharedTile, load: Callable[[tile.SharedTile, int, int], None]
+) -> None:
+    """Have `load(part, first column, receivers)` fetch this block's share of the right factor."""
+    blocks = px.cluster_dim.x
+    depth, columns = target.shape
+    share = columns // blocks
+    every_block = (1 << blocks) - 1  # a bit for each
+    part = target.part((depth, share), 0, px.cluster_rank())
+    load(part, px.cluster_rank() * share, every_block)
 
 
 def multiply(
     tiling: px.Const[Tiling],
-    factors: Any,
-    count: Any,
-    steps: Any,
-    locate: Any,
-    load: Any,
-    finish: Any,
+    factors: Factors,
+    count: int,
+    steps: int,
+    locate: Callable[[int], Place],
+    load: Callable[[tile.SharedTile, tile.SharedTile, Place, int, cuda.Mbarrier], None],
+    finish: Callable[[tile.Accumulator, Place, int, int], None],
 ) -> None:
     """Compute `count` tiles for each block of a cluster, in `steps` along the depth.
 
@@ -60,11 +73,12 @@ def multiply(
     and `finish(sums, place, row, column)` takes 64 by 64 of the result.
     """
     px.assume(steps > 0)
-    pipe = tile.pipeline(tiling.stages, _WARPS, multicast=True)
+    pipe = tile.pipeline(tiling.stages, CONSUMER_WARPS, multicast=True)
     numbers = range(px.cluster_idx.x, count, px.grid_dim.x // px.cluster_dim.x)
-    (lefts, rights), group = factors, cuda.warpgroup_id()
+    lefts, rights = factors
+    group = cuda.warpgroup_id()
     if group == 0:
-        cuda.set_max_registers(40)
+        cuda.set_max_registers(_PRODUCER_REGISTERS)
         if px.warp_id() == 0 and cuda.elect_one():
             for number in px.unroll(numbers, by=1):
                 place = locate(number)
@@ -73,63 +87,54 @@ def multiply(
                     load(lefts[stage], rights[stage], place, step, barrier)
             pipe.drain()
         return
-    cuda.set_max_registers(232)
-    height = tiling.rows // 2
 
-    def next_factors() -> Any:
+    cuda.set_max_registers(_CONSUMER_REGISTERS)
+    height = tiling.rows // CONSUMERS
+
+    def next_factors() -> TilePair:
         stage = pipe.wait()
         return lefts[stage].part((height, lefts[0].shape[1]), group - 1), rights[stage]
 
     for number in px.unroll(numbers, by=1):
-        place, sums = locate(number), tile.zeros((height, tiling.columns), warps=4)
-        (_add_promoted if tiling.promotes else _add)(sums, steps, next_factors, pipe)
-        for i in px.unroll(range(height // 64)):
+        place = locate(number)
+        sums = tile.zeros((height, tiling.columns), warps=GROUP_WARPS)
+        if tiling.promotes:
+            _add_promoted(sums, steps, next_factors, pipe)
+        else:
+            _add(sums, steps, next_factors, pipe)
+        for i in px.unroll(range(height // WGMMA_ROWS)):
             for j in px.unroll(range(tiling.columns // STORE_COLUMNS)):
-                part = sums.part((64, STORE_COLUMNS), i, j)
-                finish(part, place, (group - 1) * height + 64 * i, STORE_COLUMNS * j)
+                part = sums.part((WGMMA_ROWS, STORE_COLUMNS), i, j)
+                finish(part, place, (group - 1) * height + WGMMA_ROWS * i, STORE_COLUMNS * j)
     cuda.tma_store_wait()
 
 
-def _add(sums: Any, steps: Any, next_factors: Any, pipe: Any) -> None:
+def _add(
+    sums: tile.Accumulator, steps: int, next_factors: Callable[[], TilePair], pipe: tile.Pipeline
+) -> None:
+    """Each step starts before the last has ended, so that the tensor cores never run dry."""
     for step in px.unroll(range(steps), by=1):
         cuda.wgmma(sums, *next_factors())
-        cuda.wgmma_wait(pending=1)  # so the tensor cores never run dry
+        cuda.wgmma_wait(pending=1)
         if step > 0:
-            pipe.release()
+            pipe.release()  # the stage of the step before
     cuda.wgmma_wait(sums)
     pipe.release()
 
 
-def _add_promoted(sums: Any, steps: Any, next_factors: Any, pipe: Any) -> None:
-    """While one warpgroup adds, the other has the tensor cores."""
-    rows, columns = sums.shape[0], min(sums.shape[1], 128)
+def _add_promoted(
+    sums: tile.Accumulator, steps: int, next_factors: Callable[[], TilePair], pipe: tile.Pipeline
+) -> None:
+    """Each step's product is added to the sums in f32, while the other warpgroup multiplies."""
+    rows = sums.shape[0]
+    columns = min(sums.shape[1], _PROMOTED_COLUMNS)
+    parts = sums.shape[1] // columns
     for _ in px.unroll(range(steps), by=1):
         left, right = next_factors()
-        for j in px.unroll(range(sums.shape[1] // columns)):
-            part = tile.zeros((rows, columns), warps=4)
+        for j in px.unroll(range(parts)):
+            part = tile.zeros((rows, columns), warps=GROUP_WARPS)
             cuda.wgmma(part, left, right.part((right.shape[0], columns), 0, j), add=False)
             cuda.wgmma_wait(part)
-            if (j + 1) * columns == sums.shape[1]:
+            if j == parts - 1:
                 pipe.release()
             sums.add_part(part, 0, j)
-
-
-def staging_tiles(dtype: Any, count: px.Const[int]) -> Any:
-    """`count` small tiles for each warp that multiplies."""
-    return tile.shared((_WARPS * count, STORE_ROWS, STORE_COLUMNS), dtype)
-
-
-def store_through(staging: Any, turn: px.Const[int], sums: Any, store: Any) -> None:
-    """Have `store(tile, first row)` copy this warp's rows of `sums` out, by TMA.
-
-    A warp's tiles take turns, so that it can fill one while another is being read.
-    """
-    count, warp = len(staging) // _WARPS, px.warp_id() % _WARPS
-    mine = staging[warp * count + turn % count]
-    cuda.tma_store_wait(pending=count - 1)
-    px.sync_warp()
-    cuda.stmatrix(mine, sums)
-    cuda.fence_async()
-    px.sync_warp()
-    if cuda.elect_one():
-        store(mine, warp % 4 * STORE_ROWS)

@@ -1,21 +1,27 @@
-"""Single-precision matrix product, on the ordinary floating-point units.
-
-A block computes one tile of C. It walks along K, multiplying one pair of slabs in shared memory
-while the next pair is on its way from global memory. Each thread keeps a small tile of C in
-registers, as patches of 4x4, so that every shared-memory read moves 16 bytes without conflicts.
-"""
+"""Single-precision matrix product, on the ordinary floating-point units."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import pyptx as px
 
 from ..support.arguments import Call
+from ..support.hardware import WARP_SIZE
 from ..support.indexing import ceil_div, tile_position
+from ..support.types import ArrayLike, Run, Scalar
 
+_RUN = 4  # f32 in 16 bytes; also the side of a patch
 _LANE_ROWS, _LANE_COLUMNS = 4, 8  # a warp's lanes, as a grid of patches
-_GROUP = 8  # rows of tiles that run side by side, to share slabs of B in the L2 cache
+_BAND = 8  # rows of tiles that run side by side, to share slabs of B in the L2 cache
+_MAX_SMALL_RESULT = 1 << 20  # elements; up to here, large tiles would be too few to fill a GPU
+
+Places: TypeAlias = Sequence[tuple[int, int]]
+SlabRuns: TypeAlias = tuple[
+    Sequence[Run], Sequence[Run]
+]  # a thread's share of a slab of A and of B
+Fragments: TypeAlias = tuple[Run, Run]  # its part of a column of A, and of a row of B
 
 
 class Tiling(NamedTuple):
@@ -30,91 +36,120 @@ class Tiling(NamedTuple):
         return self.rows * self.columns // (self.thread_rows * self.thread_columns)
 
 
-_LARGE = Tiling(128, 128, 16, 16, 8)
-_SMALL = Tiling(64, 64, 16, 4, 8)
+_LARGE = Tiling(rows=128, columns=128, depth=16, thread_rows=16, thread_columns=8)
+_SMALL = Tiling(rows=64, columns=64, depth=16, thread_rows=4, thread_columns=8)
 
 
-def _places(rows: px.Const[int], columns: px.Const[int], threads: px.Const[int]) -> Any:
-    """Where this thread's runs of four elements lie in a slab."""
-    row, run = divmod(px.thread_idx.x, columns // 4)
-    return [(row + i, 4 * run) for i in range(0, rows, threads * 4 // columns)]
+def _places(rows: px.Const[int], columns: px.Const[int], threads: px.Const[int]) -> Places:
+    """Where the runs that this thread copies lie in a slab."""
+    row, run = divmod(px.thread_idx.x, columns // _RUN)
+    return [(row + i, _RUN * run) for i in range(0, rows, threads * _RUN // columns)]
 
 
-def _fetch(matrix: Any, top: int, left: int, places: Any, is_whole: px.Const[bool]) -> Any:
-    def run(row: int, column: int) -> Any:
-        count = None if is_whole else matrix.shape[1] - column if row < matrix.shape[0] else 0
-        return px.load(matrix, (row, column), width=4, count=count)
+def _fetch(
+    matrix: px.Array, top: int, left: int, places: Places, is_whole: px.Const[bool]
+) -> Sequence[Run]:
+    """This thread's runs of the slab at `top` and `left`, with zeros outside the matrix."""
+    runs = []
+    for down, across in places:
+        row, column = top + down, left + across
+        count = None
+        if not is_whole:
+            count = matrix.shape[1] - column if row < matrix.shape[0] else 0
+        runs.append(px.load(matrix, (row, column), _RUN, count))
+    return tuple(runs)
 
-    return tuple(run(top + row, left + column) for row, column in places)
+
+def _fragment(slab_row: px.Array, first: int, count: px.Const[int], lanes: px.Const[int]) -> Run:
+    """`count` elements, in runs that take turns with those of `lanes` lanes."""
+    runs = [px.load(slab_row, first + i, _RUN) for i in range(0, count * lanes, _RUN * lanes)]
+    return tuple([value for run in runs for value in run])
 
 
-def _fragment(slab_row: Any, first: int, count: px.Const[int], lanes: px.Const[int]) -> Any:
-    return tuple(
-        x for i in range(0, count * lanes, 4 * lanes) for x in px.load(slab_row, first + i)
-    )
-
-
-def _tile_position(c: Any, tiling: px.Const[Tiling]) -> tuple[int, int]:
+def _tile_corner(c: px.Array, tiling: px.Const[Tiling]) -> tuple[int, int]:
     down, across = ceil_div(c.shape[0], tiling.rows), ceil_div(c.shape[1], tiling.columns)
-    row, column = tile_position(px.block_idx.x, down, across, _GROUP)
+    row, column = tile_position(px.block_idx.x, down, across, _BAND)
     return row * tiling.rows, column * tiling.columns
 
 
-def _multiply(a: Any, b: Any, c: Any, tiling: px.Const[Tiling], is_whole: px.Const[bool]) -> None:
-    rows, columns, depth, height, width = tiling
-    a_slabs = px.shared((2, depth, rows + 4), px.f32)  # transposed; the padding spreads its stores
-    b_slabs = px.shared((2, depth, columns), px.f32)
-    a_places, b_places = (
-        _places(rows, depth, tiling.threads),
-        _places(depth, columns, tiling.threads),
-    )
-    top, left = _tile_position(c, tiling)
-    warp_row, warp_column = divmod(px.thread_idx.x // 32, columns // (_LANE_COLUMNS * width))
-    lane = px.thread_idx.x % 32
-    my_row = warp_row * _LANE_ROWS * height + (lane // 16 * 2 + lane % 2) * 4
-    my_column = warp_column * _LANE_COLUMNS * width + lane // 2 % 8 * 4
+def _first_patch(tiling: px.Const[Tiling]) -> tuple[int, int]:
+    """The row and the column in the tile at which this thread's first patch lies."""
+    _, columns, _, height, width = tiling
+    warps_across = columns // (_LANE_COLUMNS * width)
+    warp_row, warp_column = divmod(px.thread_idx.x // WARP_SIZE, warps_across)
+    lane = px.thread_idx.x % WARP_SIZE
+    # Each half of the warp zigzags along two rows of patches, so that neighbours share their reads.
+    row = warp_row * _LANE_ROWS * height
+    row += (lane // (2 * _LANE_COLUMNS) * 2 + lane % 2) * _RUN
+    column = warp_column * _LANE_COLUMNS * width
+    column += lane // 2 % _LANE_COLUMNS * _RUN
+    return row, column
 
-    def fetch(k: int) -> Any:
+
+def _multiply(
+    a: px.Array, b: px.Array, c: px.Array, tiling: px.Const[Tiling], is_whole: px.Const[bool]
+) -> None:
+    """A block computes one tile of C. Each thread keeps a small tile of that in registers.
+
+    The block walks along K, multiplying one pair of slabs in shared memory while the next pair is
+    on its way from global memory. A thread's tile is made of patches of 4 by 4, so that every read
+    of shared memory moves 16 bytes without conflicts. Those reads too are made one step ahead.
+    """
+    rows, columns, depth, height, width = tiling
+    # A's slabs are transposed, and the padding spreads their stores over the banks.
+    a_slabs = px.shared((2, depth, rows + _RUN), px.f32)
+    b_slabs = px.shared((2, depth, columns), px.f32)
+    a_places = _places(rows, depth, tiling.threads)
+    b_places = _places(depth, columns, tiling.threads)
+    top, left = _tile_corner(c, tiling)
+    my_row, my_column = _first_patch(tiling)
+
+    def fetch(k: int) -> SlabRuns:
         return _fetch(a, top, k, a_places, is_whole), _fetch(b, k, left, b_places, is_whole)
 
-    def stash(side: int, runs: Any) -> None:
-        for (row, column), run in zip(a_places, runs[0], strict=True):
+    def stash(side: int, runs: SlabRuns) -> None:
+        a_runs, b_runs = runs
+        for (row, column), run in zip(a_places, a_runs, strict=True):
             for i, value in enumerate(run):
                 a_slabs[side, column + i, row] = value
-        for place, run in zip(b_places, runs[1], strict=True):
+        for place, run in zip(b_places, b_runs, strict=True):
             px.store(b_slabs[side], place, run)
         px.sync_threads()
 
-    def fragments(side: int, k: int) -> Any:
+    def fragments(side: int, k: int) -> Fragments:
         return (
             _fragment(a_slabs[side, k], my_row, height, _LANE_ROWS),
             _fragment(b_slabs[side, k], my_column, width, _LANE_COLUMNS),
         )
 
-    sums = [[px.f32(0)] * width for _ in range(height)]
+    zero: Scalar = px.f32(0)
+    sums = [[zero] * width for _ in range(height)]
     stash(0, fetch(0))
     ahead = fragments(0, 0)
-    last = max(a.shape[1] - 1, 0) // depth * depth
+    last_start = max(a.shape[1] - 1, 0) // depth * depth
     for start in px.unroll(range(0, a.shape[1], depth), by=1):
         side = start // depth % 2
-        runs = fetch(min(start + depth, last))  # the last slab twice, rather than a branch
+        runs = fetch(min(start + depth, last_start))  # the last slab twice, rather than a branch
         for k in px.unroll(range(depth)):
-            xs, ys = ahead
-            if k == depth - 1:
+            a_values, b_values = ahead
+            if k < depth - 1:
+                ahead = fragments(side, k + 1)
+            else:
                 stash(1 - side, runs)
-            ahead = fragments(side, k + 1) if k < depth - 1 else fragments(1 - side, 0)
+                ahead = fragments(1 - side, 0)
             for i in px.unroll(range(height)):
-                for j in px.unroll(range(width)[:: -1 if i % 2 else 1]):  # reuses an operand
-                    sums[i][j] += xs[i] * ys[j]
+                # Every other row goes backwards, and so starts with the operand that was just used.
+                order = range(width)[::-1] if i % 2 else range(width)
+                for j in px.unroll(order):
+                    sums[i][j] += a_values[i] * b_values[j]
 
     for i in px.unroll(range(height)):
-        row = top + my_row + i // 4 * 4 * _LANE_ROWS + i % 4
-        for j in px.unroll(range(0, width, 4)):
+        row = top + my_row + i // _RUN * _RUN * _LANE_ROWS + i % _RUN
+        for j in px.unroll(range(0, width, _RUN)):
             column = left + my_column + j * _LANE_COLUMNS
             if is_whole or row < c.shape[0]:
-                px.store(
-                    c, (row, column), sums[i][j : j + 4], None if is_whole else c.shape[1] - column
-                )
+                count = None if is_whole else c.shape[1] - column
+                px.store(c, (row, column), sums[i][j : j + _RUN], count)
 
 
 _KERNELS = {
@@ -123,20 +158,19 @@ _KERNELS = {
 }
 
 
-def sgemm(a: Any, b: Any, out: Any = None) -> Any:
+def sgemm(a: ArrayLike, b: ArrayLike, out: ArrayLike | None = None) -> Any:
     """`a @ b` for f32 matrices of any size and strides, with IEEE arithmetic."""
     call = Call("sgemm", a, b, out=out)
-    x, y = call.layouts
-    call.require(
-        x.dtype == y.dtype == px.f32,
-        "both matrices must be f32",
-        "convert with px.asarray(x, px.f32)",
-    )
-    fits = x.ndim == y.ndim == 2 and x.shape[1] == y.shape[0]
+    left, right = call.layouts
+    is_typed = left.dtype == right.dtype == px.f32
+    call.require(is_typed, "both matrices must be f32", "convert with px.asarray(x, px.f32)")
+    fits = left.ndim == right.ndim == 2 and left.shape[1] == right.shape[0]
     call.require(fits, "the shapes must be (M, K) and (K, N)", "transpose one with .T")
-    (m, k), n = x.shape, y.shape[1]
-    tiling = _LARGE if m * n > 1 << 20 and call.device.kind == "cuda" else _SMALL
-    is_whole = k > 0 and m % tiling.rows == n % tiling.columns == k % tiling.depth == 0
-    c, grid = call.output((m, n), px.f32), ceil_div(m, tiling.rows) * ceil_div(n, tiling.columns)
-    _KERNELS[tiling][grid, tiling.threads](*call.arrays, c, tiling, is_whole)
-    return call.finish(c)
+    m, k = left.shape
+    n = right.shape[1]
+    tiling = _LARGE if m * n > _MAX_SMALL_RESULT and call.device.kind == "cuda" else _SMALL
+    is_whole = k > 0 and m % tiling.rows == 0 and n % tiling.columns == 0 and k % tiling.depth == 0
+    result = call.output((m, n), px.f32)
+    grid = ceil_div(m, tiling.rows) * ceil_div(n, tiling.columns)
+    _KERNELS[tiling][grid, tiling.threads](*call.arrays, result, tiling, is_whole)
+    return call.finish(result)

@@ -8,23 +8,39 @@ import pyptx as px
 
 from ..support.arguments import Call
 from ..support.indexing import ceil_div
+from ..support.types import ArrayLike
 
 _THREADS = 256
 
 
 def _tile_size(itemsize: int) -> int:
-    return 64 if itemsize <= 8 else 32 if itemsize <= 32 else 16
+    """Large elements get smaller tiles, which must fit in shared memory."""
+    if itemsize <= 8:
+        return 64
+    return 32 if itemsize <= 32 else 16
+
+
+def _run_width(itemsize: int) -> int:
+    """Up to four elements, in up to 16 bytes."""
+    if itemsize <= 4:
+        return 4
+    return 2 if itemsize <= 8 else 1
 
 
 @px.kernel(max_threads=_THREADS)
-def _transpose(source: Any, target: Any) -> None:
+def _transpose(source: px.Array, target: px.Array) -> None:
+    """A block copies one square tile into shared memory by rows, and out again by columns.
+
+    A thread moves a run in each of several rows. Global memory thus sees only wide accesses side by
+    side, and the scattered ones go to shared memory, where they are cheap.
+    """
     size = _tile_size(source.itemsize)
-    width = 4 if source.itemsize <= 4 else 2 if source.itemsize <= 8 else 1
+    width = _run_width(source.itemsize)
     tile = px.shared((size, size + 1), source.dtype)  # odd, to spread a column over the banks
     across, down = divmod(px.block_idx.x, max(1, ceil_div(len(source), size)))
     top, left = down * size, across * size
-    first, run = divmod(px.thread_idx.x, size // width)
-    rows = [first + i for i in range(0, size, _THREADS * width // size)]
+    first_row, run = divmod(px.thread_idx.x, size // width)
+    rows = [first_row + i for i in range(0, size, _THREADS * width // size)]
     start = run * width
 
     if top + size <= source.shape[0] and left + size <= source.shape[1]:
@@ -37,22 +53,23 @@ def _transpose(source: Any, target: Any) -> None:
                 if top + row < source.shape[0] and left + column < source.shape[1]:
                     tile[row, column] = source[top + row, left + column]
     px.sync_threads()
+
     for row in rows:
         if left + row < len(target) and top + start + width <= len(source):
-            px.store(
-                target, (left + row, top + start), [tile[start + i, row] for i in range(width)]
-            )
-        elif left + row < len(target):
+            corner = left + row, top + start
+            px.store(target, corner, [tile[start + i, row] for i in range(width)])
+        elif left + row < len(target):  # the run is cut short by the edge
             for i in px.unroll(range(start, len(source) - top), by=1):
                 target[left + row, top + i] = tile[i, row]
 
 
-def transpose(x: Any, out: Any = None) -> Any:
+def transpose(x: ArrayLike, out: ArrayLike | None = None) -> Any:
     """`x.T`, copied so that its rows are contiguous."""
     call = Call("transpose", x, out=out)
-    (array,) = call.layouts
-    call.require(array.ndim == 2, "the array must be 2-D", "reshape it first")
-    (m, n), size = array.shape, _tile_size(array.itemsize)
-    target = call.output((n, m), array.dtype)
+    (layout,) = call.layouts
+    call.require(layout.ndim == 2, "the array must be 2-D", "reshape it first")
+    m, n = layout.shape
+    size = _tile_size(layout.itemsize)
+    target = call.output((n, m), layout.dtype)
     _transpose[ceil_div(m, size) * ceil_div(n, size), _THREADS](*call.arrays, target)
     return call.finish(target)

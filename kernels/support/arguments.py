@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -156,7 +156,7 @@ def is_integer(value: object, low: int, end: int) -> bool:
     return hasattr(value, "__index__") and low <= operator.index(value) < end
 
 
-def is_array(value: object) -> bool:
+def is_array(value: object) -> TypeGuard[ArrayLike]:
     return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 

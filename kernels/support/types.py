@@ -6,7 +6,7 @@ converts to sized types such as `px.f32`. The names here are only for readers an
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
@@ -54,3 +54,4 @@ DTypeLike: TypeAlias = type | np.dtype[Any] | str  # how a caller may spell one
 Shape: TypeAlias = tuple[int, ...]
 Index: TypeAlias = tuple[int, ...]
 Run: TypeAlias = Sequence[Scalar]  # adjacent elements, which one instruction loads or stores
+Op: TypeAlias = Callable[[Scalar, Scalar], Scalar]

@@ -28,16 +28,23 @@ WORK = {
     "linalg/sgemm": lambda k: k.sgemm(normal(64, 48), normal(48, 64)),
     "linalg/transpose": lambda k: k.transpose(normal(70, 70)),
     "normalization/rows": lambda k: k.layer_norm_backward(normal(20, 2048), normal(20, 2048)),
-    "normalization/norms": lambda k: k.rms_norm_backward(normal(20, 2048), normal(20, 2048)),
+    "normalization/norm_gradients": lambda k: k.rms_norm_backward(
+        normal(20, 2048), normal(20, 2048)
+    ),
     "algorithms/cumsum": lambda k: k.cumsum(normal(5000, dtype=px.f64)),
     "algorithms/scanning": lambda k: k.cumsum(normal(5000, dtype=px.f64)),
     "algorithms/histogram": lambda k: k.histogram(normal(3000), 700, (-2, 2)),
     "algorithms/sort": lambda k: [k.sort(np.arange(n, dtype=np.uint8) // 3) for n in (200, 700)],
     "linalg/ampere": lambda k: without_wgmma(k).matmul(half(128, 256), half(256, 128)),
-    "attend/attention": lambda k: without_wgmma(k).attention(*[half(130, 64)] * 3),
-    "linalg/hopper": lambda k: k.matmul(half(640, 64), half(64, 64)),
+    "attend/attention_mma": lambda k: without_wgmma(k).attention(*[half(130, 64)] * 3),
+    "linalg/warpgroups": lambda k: k.matmul(half(640, 64), half(64, 64)),
 }
-SLOW_TO_COMPILE = "linalg/ampere", "attend/attention", "algorithms/cumsum", "algorithms/scanning"
+SLOW_TO_COMPILE = (
+    "linalg/ampere",
+    "attend/attention_mma",
+    "algorithms/cumsum",
+    "algorithms/scanning",
+)
 # The checker does not look for a block that ends before TMA has read its tiles.
 UNSEEN = "cuda.tma_store_wait()"
 

@@ -1,0 +1,150 @@
+"""The kernel of `conv2d` for Hopper."""
+
+from __future__ import annotations
+
+import itertools
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+import pyptx as px
+from pyptx import cuda, tile
+
+from ..linalg.hopper import Tiling, load_shared_factor, multiply
+from ..linalg.warpgroups import STORE_COLUMNS, STORE_ROWS, THREADS, staging_tiles, store_through
+from ..support.arguments import interned
+from ..support.indexing import ceil_div, unravel
+from ..support.types import Index, Shape
+from .channels_last import TO_NHWC
+from .conv2d_tiles import (
+    RUN_CHANNELS,
+    STEP_CHANNELS,
+    count_steps,
+    shared_factors,
+    tap_at,
+    with_bias,
+)
+from .windows import Pair, Window
+
+_MAX_TMA_STEP = 8
+_MAX_TMA_REACH = 256  # elements that a box may span along one axis
+_BOX_LENGTHS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+# Rows and columns, and the time that a step takes: small tiles wait for their factors.
+_COSTS = {(128, 256): 256, (256, 128): 280, (128, 128): 170, (256, 64): 190, (128, 64): 120}
+
+Box: TypeAlias = tuple[int, int, int]  # how many images, rows and columns
+
+
+@px.kernel(max_threads=THREADS, min_blocks=1)
+def _by_wgmma(
+    x: px.Array,
+    weight: px.Array,
+    bias: px.Array | None,
+    y: px.Array,
+    count: int,
+    window: px.Const[Window],
+    tiling: px.Const[Tiling],
+    box: px.Const[Box],
+) -> None:
+    """A resident block computes tile after tile by `wgmma`. A tile's rows are a `box` of pixels.
+
+    So the left factor of a step is that box of the images, shifted by the tap, and one TMA copy
+    brings it into shared memory. TMA also takes the stride, and its zeros outside the images are
+    the padding. No thread computes an address for a pixel.
+    """
+    images, filters, results = (array.transpose(*TO_NHWC) for array in (x, weight, y))
+    staging = staging_tiles(y.dtype, tiling.staging_count)
+    # The part of the box that a warp stores at a time.
+    across = min(box[2], STORE_ROWS)
+    down = min(box[1], STORE_ROWS // across)
+    warp_box = STORE_ROWS // (across * down), down, across, STORE_COLUMNS
+
+    def locate(number: int) -> Index:
+        """The tile's first image, row, column and filter."""
+        turn, column = divmod(number, ceil_div(y.shape[1], tiling.columns))
+        boxes = [ceil_div(length, size) for length, size in zip(results.shape, box, strict=False)]
+        box_index = unravel(turn * tiling.cluster + px.cluster_rank(), boxes)
+        corner = [i * size for i, size in zip(box_index, box, strict=True)]
+        return (*corner, column * tiling.columns)
+
+    def load(
+        left: tile.SharedTile,
+        right: tile.SharedTile,
+        place: Index,
+        step: int,
+        barrier: cuda.Mbarrier,
+    ) -> None:
+        image, top, first_column, first_filter = place
+        channel, i, j = tap_at(step, window)
+
+        def load_part(part: tile.SharedTile, column: int, receivers: int) -> None:
+            index = first_filter + column, i, j, channel
+            shape = part.shape[1], 1, 1, STEP_CHANNELS
+            cuda.tma_load(part.T, filters, index, barrier, receivers, box=shape)
+
+        index = image, window.source(0, top, i), window.source(1, first_column, j), channel
+        strides = (1, *window.stride, 1)
+        cuda.tma_load(left, images, index, barrier, box=(*box, STEP_CHANNELS), step=strides)
+        load_shared_factor(right, load_part)
+
+    def finish(sums: tile.Accumulator, place: Index, row: int, column: px.Const[int]) -> None:
+        def store(source: tile.SharedTile, first_row: int) -> None:
+            shifts = (*unravel(row + first_row, box), column)
+            index = tuple([start + shift for start, shift in zip(place, shifts, strict=True)])
+            cuda.tma_store(results, index, source, box=warp_box)
+
+        sums = with_bias(sums, bias, place[-1] + column)
+        store_through(staging, column // STORE_COLUMNS, sums, store)
+
+    factors = shared_factors(x, tiling.stages, tiling.rows, tiling.columns)
+    multiply(tiling, factors, count, count_steps(x, window), locate, load, finish)
+
+
+class _Option(NamedTuple):
+    time: int
+    boxes: int  # that cover the result
+    box: Box
+    tiling: Tiling
+    turns: int  # the kernel's `count`
+
+    def rank(self) -> tuple[int, int, int, int, Tiling]:
+        """The fastest comes first; then the one that wastes least, and then the widest box."""
+        _, down, across = self.box
+        return self.time, self.boxes, -across, -down, self.tiling
+
+
+@lru_cache(1024)
+def _choose(shape: Shape, stride: Pair, processors: int) -> tuple[Tiling, Box, int]:
+    """The best tiling and box for a result of `shape`, and the kernel's `count`."""
+    batch, filters, height, width = shape
+    options = []
+    for (rows, columns), cost in _COSTS.items():
+        for down, across in itertools.product(_BOX_LENGTHS, repeat=2):
+            if down * across > rows or max(down * stride[0], across * stride[1]) > _MAX_TMA_REACH:
+                continue
+            images = rows // (down * across)
+            boxes = ceil_div(batch, images) * ceil_div(height, down) * ceil_div(width, across)
+            tiling = Tiling(rows, columns, cluster=2 if boxes > 1 else 1)
+            turns = ceil_div(boxes, tiling.cluster) * ceil_div(filters, columns)
+            time = ceil_div(turns * tiling.cluster, processors) * cost
+            options.append(_Option(time, boxes, (images, down, across), tiling, turns))
+    best = min(options, key=_Option.rank)
+    return interned(best.tiling), interned(best.box), best.turns
+
+
+def can_compute(shape: Shape, window: Window) -> bool:
+    """TMA limits the stride, and needs each pixel of the result to start at 16 bytes."""
+    return max(window.stride) <= _MAX_TMA_STEP and shape[1] % RUN_CHANNELS == 0
+
+
+def launch(
+    x: px.Array,
+    weight: px.Array,
+    bias: px.Array | None,
+    y: px.Array,
+    window: Window,
+    processors: int,
+) -> None:
+    tiling, box, count = _choose(y.shape, window.stride, processors)
+    args = x, weight, bias, y, count, window, tiling, box
+    grid = tiling.grid(count, processors)
+    _by_wgmma.launch(*args, grid=grid, block=THREADS, cluster=tiling.cluster)

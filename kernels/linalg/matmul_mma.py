@@ -1,0 +1,85 @@
+"""The kernel of `matmul` for every GPU from sm_80 on, except Hopper."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import pyptx as px
+from pyptx import tile
+
+from ..support.arguments import Layout, interned
+from ..support.indexing import broadcast_index, ceil_div
+from .ampere import SIZE, STAGES, THREADS, multiply
+from .factors import DEPTH_BYTES
+from .matmul_tiles import (
+    Epilogue,
+    EpilogueArgs,
+    Transposed,
+    shared_factors,
+    tile_corner,
+    transposed_factors,
+    with_epilogue,
+)
+
+
+class Plan(NamedTuple):
+    transposed: Transposed
+    is_whole: bool  # whether the tiles divide all three lengths
+
+
+@px.kernel(max_threads=THREADS)
+def _by_mma(
+    a: px.Array,
+    b: px.Array,
+    c: px.Array,
+    plan: px.Const[Plan],
+    epilogue: px.Const[Epilogue | None],
+    args: EpilogueArgs,
+) -> None:
+    """A block computes one tile of `c`, and each of its warps a part of that by `mma.sync`.
+
+    Slabs of both factors arrive in shared memory by `cp.async` while earlier ones are multiplied,
+    so each element that is loaded serves a whole row or column of the tile. The sums stay in
+    registers, through the epilogue, until they are stored.
+    """
+    depth = DEPTH_BYTES // a.itemsize
+    has_edges = not plan.is_whole
+    *outer, top, first_column = tile_corner(c, px.block_idx.x, SIZE, SIZE)
+    batch = tuple(outer)
+    a_matrix = a[broadcast_index(batch, a.shape[:-2])]
+    b_matrix = b[broadcast_index(batch, b.shape[:-2])]
+
+    def load(left: tile.SharedTile, right: tile.SharedTile, step: int) -> None:
+        tile.copy_async(left, a_matrix, (top, step * depth), THREADS, has_edges)
+        tile.copy_async(right, b_matrix, (step * depth, first_column), THREADS, has_edges)
+
+    def finish(sums: tile.Accumulator, row: int, column: int) -> None:
+        corner = top + row, first_column + column
+        sums = with_epilogue(sums, c, (*batch, *corner), plan.is_whole, epilogue, args)
+        tile.store(c[batch], corner, sums, has_edges)
+
+    factors = shared_factors(a, b, STAGES, SIZE, SIZE, plan.transposed)
+    multiply(factors, ceil_div(a.shape[-1], depth), load, finish)
+
+
+@lru_cache(1024)
+def _plan(a: Layout, b: Layout, c: Layout) -> tuple[Plan, int]:
+    """Also the number of blocks."""
+    *batch, m, n = c.shape
+    depth_bytes = a.shape[-1] * a.itemsize
+    is_whole = m % SIZE == 0 and n % SIZE == 0 and depth_bytes % DEPTH_BYTES == 0
+    grid = math.prod(batch) * ceil_div(m, SIZE) * ceil_div(n, SIZE)
+    return interned(Plan(transposed_factors(a, b), is_whole)), grid
+
+
+def launch(
+    arrays: tuple[px.Array, px.Array, px.Array],
+    layouts: tuple[Layout, Layout, Layout],
+    epilogue: Epilogue | None,
+    args: EpilogueArgs,
+) -> None:
+    """`arrays` are the two factors and the result."""
+    plan, grid = _plan(*layouts)
+    _by_mma[grid, THREADS](*arrays, plan, epilogue, args)

@@ -1,0 +1,145 @@
+"""The kernel of `matmul` for Hopper."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+import pyptx as px
+from pyptx import cuda, tile
+
+from ..support.arguments import Layout, interned
+from ..support.dtypes import HALVES
+from ..support.hardware import VECTOR_BYTES
+from ..support.indexing import broadcast_index, ceil_div
+from ..support.types import Index
+from .factors import DEPTH_BYTES
+from .hopper import Tiling, load_shared_factor, multiply
+from .matmul_tiles import (
+    Epilogue,
+    EpilogueArgs,
+    Transposed,
+    shared_factors,
+    tile_corner,
+    transposed_factors,
+    with_epilogue,
+)
+from .warpgroups import STORE_COLUMNS, THREADS, staging_tiles, store_through
+
+_ROWS = 128  # of a tile
+# By its columns, the time for one tile in units of a column: narrow tiles wait for shared memory.
+_COSTS = {256: 256, 128: 150, 64: 110}
+_MIN_PAIRED_COLUMNS = 128  # of tiles whose blocks work in pairs
+_FEW_TILES_DOWN = 32  # with more, it matters little if the last pair is half empty
+
+Place: TypeAlias = tuple[Index, int, int]  # a tile's batch, first row and first column
+
+
+class Plan(NamedTuple):
+    tiling: Tiling
+    transposed: Transposed
+    is_whole: bool  # whether the tiles divide the result
+    stores_by_tma: bool
+
+
+@px.kernel(max_threads=THREADS, min_blocks=1)
+def _by_wgmma(
+    a: px.Array,
+    b: px.Array,
+    c: px.Array,
+    count: int,
+    plan: px.Const[Plan],
+    epilogue: px.Const[Epilogue | None],
+    args: EpilogueArgs,
+) -> None:
+    """A resident block computes tile after tile of `c`, of which each cluster has `count` in all.
+
+    One thread has TMA fill a ring of shared tiles, from which two warpgroups multiply by `wgmma`.
+    While they run the epilogue on their registers, the next tile's factors are already arriving.
+    Results of 16 bits leave through shared memory by TMA too, so that no warp waits for a store.
+    """
+    tiling = plan.tiling
+    depth = DEPTH_BYTES // a.itemsize
+    factors = shared_factors(a, b, tiling.stages, tiling.rows, tiling.columns, plan.transposed)
+    if plan.stores_by_tma:
+        staging = staging_tiles(c.dtype, tiling.staging_count)
+
+    def locate(number: int) -> Place:
+        *batch, top, left = tile_corner(c, number, tiling.rows * tiling.cluster, tiling.columns)
+        return tuple(batch), top + px.cluster_rank() * tiling.rows, left
+
+    def load(
+        left: tile.SharedTile,
+        right: tile.SharedTile,
+        place: Place,
+        step: int,
+        barrier: cuda.Mbarrier,
+    ) -> None:
+        batch, top, first_column = place
+
+        def load_part(part: tile.SharedTile, column: int, receivers: int) -> None:
+            index = (*broadcast_index(batch, b.shape[:-2]), step * depth, first_column + column)
+            cuda.tma_load(part, b, index, barrier, receivers)
+
+        cuda.tma_load(left, a, (*broadcast_index(batch, a.shape[:-2]), top, step * depth), barrier)
+        load_shared_factor(right, load_part)
+
+    def finish(sums: tile.Accumulator, place: Place, row: int, column: px.Const[int]) -> None:
+        batch, top, left = place
+        top += row
+        left += column
+        sums = with_epilogue(sums, c, (*batch, top, left), plan.is_whole, epilogue, args)
+
+        def store(source: tile.SharedTile, first_row: int) -> None:
+            cuda.tma_store(c, (*batch, top + first_row, left), source)
+
+        if plan.stores_by_tma:
+            store_through(staging, column // STORE_COLUMNS, sums, store)
+        else:
+            tile.store(c[batch], (top, left), sums, edge=not plan.is_whole)
+
+    multiply(tiling, factors, count, ceil_div(a.shape[-1], depth), locate, load, finish)
+
+
+def _choose_tiling(batch: int, m: int, n: int, processors: int, promotes: bool) -> Tiling:
+    down = ceil_div(m, _ROWS)
+
+    def cost(columns: int) -> int:
+        waves = ceil_div(batch * down * ceil_div(n, columns), processors)
+        return waves * _COSTS[columns]
+
+    columns = min(_COSTS, key=cost)
+    is_paired = columns >= _MIN_PAIRED_COLUMNS and (down % 2 == 0 or down > _FEW_TILES_DOWN)
+    return Tiling(_ROWS, columns, 2 if is_paired else 1, promotes)
+
+
+@lru_cache(1024)
+def _plan(
+    a: Layout, b: Layout, c: Layout, processors: int, promotes: bool
+) -> tuple[Plan, int, int]:
+    """Also the kernel's `count`, and the number of blocks."""
+    *batch, m, n = c.shape
+    tiling = _choose_tiling(math.prod(batch), m, n, processors, promotes)
+    cluster_rows = tiling.rows * tiling.cluster
+    count = math.prod(batch) * ceil_div(m, cluster_rows) * ceil_div(n, tiling.columns)
+    is_whole = m % cluster_rows == 0 and n % tiling.columns == 0
+    stores_by_tma = c.dtype in HALVES and c.has_vectors() and n * c.itemsize % VECTOR_BYTES == 0
+    plan = Plan(tiling, transposed_factors(a, b), is_whole, stores_by_tma)
+    return interned(plan), count, tiling.grid(count, processors)
+
+
+def launch(
+    arrays: tuple[px.Array, px.Array, px.Array],
+    layouts: tuple[Layout, Layout, Layout],
+    epilogue: Epilogue | None,
+    args: EpilogueArgs,
+    processors: int,
+    promotes: bool,
+) -> None:
+    """`arrays` are the two factors and the result."""
+    plan, count, grid = _plan(*layouts, processors, promotes)
+    cluster = plan.tiling.cluster
+    _by_wgmma.launch(
+        *arrays, count, plan, epilogue, args, grid=grid, block=THREADS, cluster=cluster
+    )

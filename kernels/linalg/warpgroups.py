@@ -1,0 +1,50 @@
+"""The block that all kernels for Hopper have, and how its results leave it.
+
+Warpgroup 0 is the producer: one of its threads fetches tiles by TMA. Warpgroups 1 and 2 are the
+consumers, which multiply them and write the results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import pyptx as px
+from pyptx import cuda, tile
+
+from ..support.hardware import WARP_SIZE
+from ..support.types import DType
+from .factors import Stages
+
+GROUP_WARPS = 4
+CONSUMERS = 2
+CONSUMER_WARPS = CONSUMERS * GROUP_WARPS
+THREADS = (1 + CONSUMERS) * GROUP_WARPS * WARP_SIZE
+WGMMA_ROWS = 64  # of one instruction
+STORE_ROWS, STORE_COLUMNS = 16, 64  # that a warp writes at a time
+
+
+def staging_tiles(dtype: DType, count: px.Const[int]) -> Stages:
+    """`count` small tiles for each consumer warp, for `store_through`."""
+    return tile.shared((CONSUMER_WARPS * count, STORE_ROWS, STORE_COLUMNS), dtype)
+
+
+def store_through(
+    staging: Stages,
+    turn: px.Const[int],
+    sums: tile.Accumulator,
+    store: Callable[[tile.SharedTile, int], None],
+) -> None:
+    """Have `store(tile, first row)` copy this warp's rows of `sums` out, by TMA.
+
+    A warp's tiles take turns, so that it can fill one while another is being read.
+    """
+    count = len(staging) // CONSUMER_WARPS
+    warp = px.warp_id() % CONSUMER_WARPS
+    mine = staging[warp * count + turn % count]
+    cuda.tma_store_wait(pending=count - 1)
+    px.sync_warp()
+    cuda.stmatrix(mine, sums)
+    cuda.fence_async()
+    px.sync_warp()
+    if cuda.elect_one():
+        store(mine, warp % GROUP_WARPS * STORE_ROWS)

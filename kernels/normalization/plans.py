@@ -1,0 +1,74 @@
+"""On the host: checking the arrays of a kernel that works on rows, and dealing out its threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TypeAlias
+
+import pyptx as px
+
+from ..support.arguments import Call, Layout, interned, is_contiguous, layout_of
+from ..support.dtypes import FLOATS
+from ..support.hardware import REGISTER_BYTES, VECTOR_BYTES
+from ..support.indexing import ceil_div, next_power_of_two
+from .rows import BLOCK_SIZES, Plan
+
+# A group grows until each of its threads has this many runs of 16 bytes, or of one element.
+_USUAL_VECTOR_RUNS = 4
+_USUAL_SINGLE_RUNS = 16
+
+KernelsByBlock: TypeAlias = dict[int, px.Kernel]
+
+
+def checked_output(call: Call, matrices: int = 1, hint: str = "") -> px.Array:
+    """The call's first arrays are `matrices` alike, and the rest have an element for each column.
+
+    `hint` says what to do if the matrices differ.
+    """
+    first = call.layouts[0]
+    call.require_type(*FLOATS)
+    call.require(first.ndim, "the array needs an axis", "reshape it")
+    for matrix in call.layouts[1:matrices]:
+        is_alike = matrix.shape == first.shape and matrix.dtype == first.dtype
+        call.require(is_alike, "the arrays differ in shape or type", hint)
+    for vector in filter(None, call.layouts[matrices:]):
+        fits = vector.shape == first.shape[-1:] and vector.dtype in FLOATS
+        call.require(fits, "a weight or a bias must be floats, one for each column", "flatten it")
+    result: px.Array = call.output(first.shape, first.dtype, is_contiguous, in_place=True)
+    return result
+
+
+@lru_cache(1024)
+def _plan(layouts: tuple[Layout, ...], registers: int, most_threads: int) -> Plan:
+    length, itemsize = layouts[0].shape[-1], layouts[0].itemsize
+    width = VECTOR_BYTES // itemsize
+    if length % width or not all(layout.has_vectors() for layout in layouts):
+        width = 1
+    runs_in_row = length // width
+    most_runs = registers // ceil_div(itemsize, REGISTER_BYTES) // width
+    usual_runs = min(most_runs, _USUAL_SINGLE_RUNS if width == 1 else _USUAL_VECTOR_RUNS)
+    group = min(next_power_of_two(ceil_div(runs_in_row, usual_runs)), most_threads)
+    runs = ceil_div(runs_in_row, group)
+    is_whole = runs * group == runs_in_row
+    return interned(Plan(group, width, runs if runs <= most_runs else 0, is_whole))
+
+
+def plan_for(*matrices: px.Array, registers: int, most_threads: int) -> Plan:
+    """A thread may use `registers` to hold its part of each matrix's row."""
+    return _plan(tuple([layout_of(matrix) for matrix in matrices]), registers, most_threads)
+
+
+def kernels_by_block(
+    function: Callable[..., None], most_threads: int, resident_threads: int | None = None
+) -> KernelsByBlock:
+    """A kernel for each size of block, so that small ones may use more registers.
+
+    With `resident_threads`, that many must fit on a multiprocessor.
+    """
+    kernels = {}
+    for block in BLOCK_SIZES:
+        if block <= most_threads:
+            min_blocks = resident_threads // block if resident_threads else None
+            kernels[block] = px.kernel(function, max_threads=block, min_blocks=min_blocks)
+    return kernels
