@@ -37,17 +37,20 @@ def _announce(slot: px.Array, mark: px.Const[int], value: Scalar) -> None:
         px.atomic.store(slot, i, piece | (mark << _PIECE_BITS))
 
 
+def _mark_in(word: int) -> int:
+    return word >> _PIECE_BITS
+
+
 def _await(slot: px.Array, dtype: DType) -> tuple[int, Scalar]:
     """Spin until all pieces of a slot have the same mark. Returns the mark and the sum."""
     while True:
         words = [px.atomic.load(slot, i) for i in range(dtype.itemsize // _PIECE_BYTES)]
-        mark = words[0] >> _PIECE_BITS
-        if mark and mark == words[-1] >> _PIECE_BITS:
+        if _mark_in(words[0]) and _mark_in(words[0]) == _mark_in(words[-1]):
             if len(words) == 1:
                 bits = px.u32(words[0])
             else:
                 bits = (words[0] & _PIECE_MASK) | (words[1] << _PIECE_BITS)
-            return mark, px.bitcast(bits, dtype)
+            return _mark_in(words[0]), px.bitcast(bits, dtype)
 
 
 def _look_back(board: px.Array, number: int, own: Scalar) -> Scalar:

@@ -95,10 +95,11 @@ def _look_back(board: px.Array, number: int, byte: int) -> px.u64:
     before = px.u64(0)
     while number > 0:
         word = px.atomic.load(board, (number - 1, px.thread_idx.x))
-        mark = word >> _MARK_SHIFT
-        if mark > 2 * byte:  # else that tile has announced nothing yet, and this thread spins
+        is_announced = word >> _MARK_SHIFT > 2 * byte  # until it is, this thread spins
+        if is_announced:
             before += word & _COUNT_MASK
-            number = 0 if mark == 2 * byte + _RUNNING else number - 1
+            is_running = word >> _MARK_SHIFT == 2 * byte + _RUNNING
+            number = 0 if is_running else number - 1
     return before
 
 
