@@ -292,14 +292,26 @@ def variations():
         if "long" in name and name != "layer_norm, long":
             yield costly(name, px.f32)
         elif name in ("layer_norm", "softmax", "add", "max_pool2d", "gelu", "reduce, max"):
-            yield name, px.f32
+            yield pytest.param(name, px.f32)
         else:
             yield costly(name, px.f32, on=["webgpu"])
         for dtype in {"sgemm": [], "gelu": [px.f16, px.bf16]}.get(name, [px.f16, px.bf16, px.f64]):
             yield costly(name, dtype)
 
 
-@pytest.mark.parametrize(("name", "dtype"), list(variations()))
+WEBGPU_NEEDS = {
+    "cumsum": pytest.mark.webgpu_needs("64-bit atomics", "long loops"),
+    "histogram": pytest.mark.webgpu_needs("f64", "64-bit atomics"),
+    ("transpose", px.f64): pytest.mark.webgpu_needs(shared_bytes=33280),
+}
+
+
+def with_needs(row):
+    need = WEBGPU_NEEDS.get(row.values[0]) or WEBGPU_NEEDS.get(row.values)
+    return pytest.param(*row.values, marks=[*row.marks, need]) if need else row
+
+
+@pytest.mark.parametrize(("name", "dtype"), [with_needs(row) for row in variations()])
 def test_function(device, name, dtype):
     tolerance = 32 * epsilon(px.f64 if dtype == px.f64 else px.f32)
     if name in ("elementwise", "reduce, add"):  # their functions round to the operands' type
@@ -342,6 +354,7 @@ def test_every_function_is_covered():
     assert set(kernels.__all__) - covered == {"fill_uniform", "fill_integers"}  # take no floats
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_a_number_meets_halves_in_a_comparison_as_in_numpy(device):
     x = np.array([0.1, 0.2, 0.05], np.float16)
     found = px.elementwise(lambda x, limit: x >= limit)(x, 0.1)

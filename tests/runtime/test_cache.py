@@ -17,8 +17,8 @@ import pytest
 from support import run_python
 
 import pyptx as px
+from pyptx import compiler
 from pyptx.ir.digest import digest
-from pyptx.runtime.jit import cache
 from pyptx.runtime.support import store
 
 SCALE = 2
@@ -123,7 +123,7 @@ def test_equal_kernels_compile_once(cpu, monkeypatch):
         return px.kernel(lambda out: px.store(out, 0, [SCALE + 40]))
 
     assert value_of(make()) == 42
-    monkeypatch.setattr(cache, "_compile", None)
+    monkeypatch.setattr(compiler, "compile", None)
     assert value_of(make()) == 42
 
 

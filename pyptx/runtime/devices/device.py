@@ -13,7 +13,7 @@ from typing import Any, Self
 from pyptx.abi import target
 from pyptx.abi.machine import Machine
 from pyptx.driver import api
-from pyptx.driver.context import Context, get_context
+from pyptx.driver.context import Context
 from pyptx.errors import DriverError, Error
 from pyptx.runtime.devices.platform import Platform
 from pyptx.runtime.devices.protocols import Backend, Queue, Waitable
@@ -95,9 +95,9 @@ class Device:
     @property
     def context(self) -> Context:
         """A GPU in `pyptx.driver`: its attributes, limits, free memory and pool."""
-        if not self._backend.target.has_cuda_driver:
+        if self._backend.gpu is None:
             raise Error(f"this needs a CUDA GPU, and {self} is not one", 'pass device="cuda"')
-        return get_context(self.index)
+        return self._backend.gpu
 
     def enable_peer_access(self, peer: Device | str) -> None:
         """Let kernels on this GPU take arrays on `peer`, after at least one array of their own."""

@@ -30,6 +30,7 @@ _ALIGN = 64
 class CpuBackend:
     kind = "cpu"
     index = 0
+    gpu = None
     target = CPU
     is_started = True
     failures = program.failures

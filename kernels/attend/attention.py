@@ -1,0 +1,94 @@
+"""Attention that never stores the scores, after FlashAttention (Dao and others, 2022 to 2024)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyptx as px
+
+from ..support.arguments import Call, Layout, is_integer, layout_of
+from ..support.dtypes import HALVES
+from ..support.hardware import AMPERE, HOPPER, capability, multiprocessors
+from ..support.types import ArrayLike
+from . import attention_mma, attention_wgmma
+from .online_softmax import scales_for
+
+_HEAD_SIZES = (64, 128)
+_MAX_RANK = 5  # TMA's limit
+_MAX_LENGTH = 1 << 30  # so that a query's number plus the offset fits in 32 bits
+_MAX_SCALE = 2.0**127
+
+
+def _shapes_fit(q: Layout, k: Layout, v: Layout) -> bool:
+    if not (2 <= q.ndim == k.ndim <= _MAX_RANK and k.shape == v.shape):
+        return False
+    for q_length, k_length in zip(q.shape[:-2], k.shape[:-2], strict=True):
+        is_shared_evenly = k_length > 0 and q_length % k_length == 0
+        if not (q_length == k_length or is_shared_evenly):
+            return False
+    return q.shape[-1] == k.shape[-1]
+
+
+def _check(call: Call) -> None:
+    q, k, v = call.layouts
+    call.require_type(*HALVES)
+    call.require(q.dtype is k.dtype is v.dtype, "the types differ", "convert them to one")
+    hint = "give all three the same 2 to 5 axes; only the length of `q` may differ"
+    call.require(_shapes_fit(q, k, v), "the shapes must be (..., length, head)", hint)
+    call.require(q.shape[-1] in _HEAD_SIZES, "the head size must be 64 or 128", "pad it with zeros")
+    call.require(
+        max(q.shape[-2], k.shape[-2]) < _MAX_LENGTH, "the sequence is too long", "split it"
+    )
+
+
+def _readable(call: Call, array: px.Array) -> px.Array:
+    return array if layout_of(array).has_vectors() else call.with_vectors(array)
+
+
+def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    out: ArrayLike | None = None,
+    *,
+    causal: bool = False,
+    offset: int = 0,
+    scale: float | None = None,
+) -> Any:
+    """`softmax(scale * q @ k.T) @ v` for f16 or bf16 of `(..., length, 64 or 128)`.
+
+    If `causal`, query `i` sees the keys up to `i + offset`. `scale` is by default `head ** -0.5`.
+    A leading axis of `k` and `v` may be a divisor of `q`'s; neighbouring queries then share keys.
+    """
+    call = Call("attention", q, k, v, out=out)
+    _check(call)
+    q_layout, k_layout, _ = call.layouts
+    query_count, head = q_layout.shape[-2:]
+    key_count = k_layout.shape[-2]
+    is_offset = is_integer(offset, 0, 1 << 63) and (causal or not offset)
+    call.require(is_offset, f"`offset` cannot be {offset!r}", "use 0 or more, with `causal=True`")
+    scale = head**-0.5 if scale is None else float(scale)
+    call.require(0 < scale < _MAX_SCALE, f"`scale` cannot be {scale}", "use a positive f32")
+    call.require(key_count or not q_layout.size, "there are no keys", "pass at least one")
+    generation = capability(call.device)
+    call.require(generation >= AMPERE, "this GPU lacks the instructions", "it needs sm_80")
+    result = call.output(q_layout.shape, q_layout.dtype, Layout.has_vectors)
+    if not q_layout.size:
+        return call.finish(result)
+
+    queries, keys, values = call.arrays
+    mask_offset = None
+    if causal:
+        mask_offset = min(int(offset), key_count)
+        seen = query_count + mask_offset
+        if seen < key_count:
+            # No query sees the rest. A mask would not do: a weight of 0 times a NaN value is NaN.
+            keys, values = keys[..., :seen, :], values[..., :seen, :]
+    queries, keys, values = (_readable(call, array) for array in (queries, keys, values))
+    scales = scales_for(scale)
+    if generation == HOPPER:
+        processors = multiprocessors(call.device)
+        attention_wgmma.launch(queries, keys, values, result, scales, mask_offset, processors)
+    else:
+        attention_mma.launch(queries, keys, values, result, scales, mask_offset)
+    return call.finish(result)

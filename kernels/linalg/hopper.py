@@ -1,0 +1,140 @@
+"""A matrix product on Hopper, for any way of finding its factors.
+
+Blocks stay resident and take tiles in turn. One thread feeds a ring of shared tiles by TMA, and two
+warpgroups multiply, each half of the rows. The blocks of a cluster work on tiles above one another,
+so each fetches a part of the right factor for all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import pyptx as px
+from pyptx import cuda, tile
+
+from .factors import DEPTH_BYTES, Factors
+from .warpgroups import CONSUMER_WARPS, CONSUMERS, GROUP_WARPS, STORE_COLUMNS, WGMMA_ROWS
+
+Place = TypeVar("Place")  # where a tile lies, in whatever form suits the caller
+TilePair: TypeAlias = tuple[tile.SharedTile, tile.SharedTile]
+
+_RING_BYTES = 192 * 1024
+_PRODUCER_REGISTERS = 40  # it gives up what it can, because the sums need many
+_CONSUMER_REGISTERS = 232
+_PROMOTED_COLUMNS = 128  # of the partial sums, which need registers beside the full ones
+_MAX_STAGING_TILES = 2  # for a warp
+
+
+class Tiling(NamedTuple):
+    rows: int
+    columns: int
+    cluster: int = 1
+    promotes: bool = False  # tensor cores add fp8 products in fewer bits than f32 has
+
+    @property
+    def stages(self) -> int:
+        return _RING_BYTES // ((self.rows + self.columns) * DEPTH_BYTES)
+
+    @property
+    def staging_count(self) -> int:
+        """How many `staging_tiles` a warp has use for."""
+        return min(_MAX_STAGING_TILES, self.columns // STORE_COLUMNS)
+
+    def grid(self, count: int, processors: int) -> int:
+        """A cluster for each of `count` turns of work, but no more than can be resident."""
+        return min(count, processors // self.cluster) * self.cluster
+
+
+def load_shared_factor(
+    target: tile.SharedTile, load: Callable[[tile.SharedTile, int, int], None]
+) -> None:
+    """Have `load(part, first column, receivers)` fetch this block's share of the right factor."""
+    blocks = px.cluster_dim.x
+    depth, columns = target.shape
+    share = columns // blocks
+    every_block = (1 << blocks) - 1  # a bit for each
+    part = target.part((depth, share), 0, px.cluster_rank())
+    load(part, px.cluster_rank() * share, every_block)
+
+
+def multiply(
+    tiling: px.Const[Tiling],
+    factors: Factors,
+    count: int,
+    steps: int,
+    locate: Callable[[int], Place],
+    load: Callable[[tile.SharedTile, tile.SharedTile, Place, int, cuda.Mbarrier], None],
+    finish: Callable[[tile.Accumulator, Place, int, int], None],
+) -> None:
+    """Compute `count` tiles for each block of a cluster, in `steps` along the depth.
+
+    `locate(number)` gives a place. `load(left, right, place, step, barrier)` fetches the factors,
+    and `finish(sums, place, row, column)` takes 64 by 64 of the result.
+    """
+    px.assume(steps > 0)
+    pipe = tile.pipeline(tiling.stages, CONSUMER_WARPS, multicast=True)
+    numbers = range(px.cluster_idx.x, count, px.grid_dim.x // px.cluster_dim.x)
+    lefts, rights = factors
+    group = cuda.warpgroup_id()
+    if group == 0:
+        cuda.set_max_registers(_PRODUCER_REGISTERS)
+        if px.warp_id() == 0 and cuda.elect_one():
+            for number in px.unroll(numbers, by=1):
+                place = locate(number)
+                for step in px.unroll(range(steps), by=1):
+                    stage, barrier = pipe.acquire(lefts[0].nbytes + rights[0].nbytes)
+                    load(lefts[stage], rights[stage], place, step, barrier)
+            pipe.drain()
+        return
+
+    cuda.set_max_registers(_CONSUMER_REGISTERS)
+    height = tiling.rows // CONSUMERS
+
+    def next_factors() -> TilePair:
+        stage = pipe.wait()
+        return lefts[stage].part((height, lefts[0].shape[1]), group - 1), rights[stage]
+
+    for number in px.unroll(numbers, by=1):
+        place = locate(number)
+        sums = tile.zeros((height, tiling.columns), warps=GROUP_WARPS)
+        if tiling.promotes:
+            _add_promoted(sums, steps, next_factors, pipe)
+        else:
+            _add(sums, steps, next_factors, pipe)
+        for i in px.unroll(range(height // WGMMA_ROWS)):
+            for j in px.unroll(range(tiling.columns // STORE_COLUMNS)):
+                part = sums.part((WGMMA_ROWS, STORE_COLUMNS), i, j)
+                finish(part, place, (group - 1) * height + WGMMA_ROWS * i, STORE_COLUMNS * j)
+    cuda.tma_store_wait()
+
+
+def _add(
+    sums: tile.Accumulator, steps: int, next_factors: Callable[[], TilePair], pipe: tile.Pipeline
+) -> None:
+    """Each step starts before the last has ended, so that the tensor cores never run dry."""
+    for step in px.unroll(range(steps), by=1):
+        cuda.wgmma(sums, *next_factors())
+        cuda.wgmma_wait(pending=1)
+        if step > 0:
+            pipe.release()  # the stage of the step before
+    cuda.wgmma_wait(sums)
+    pipe.release()
+
+
+def _add_promoted(
+    sums: tile.Accumulator, steps: int, next_factors: Callable[[], TilePair], pipe: tile.Pipeline
+) -> None:
+    """Each step's product is added to the sums in f32, while the other warpgroup multiplies."""
+    rows = sums.shape[0]
+    columns = min(sums.shape[1], _PROMOTED_COLUMNS)
+    parts = sums.shape[1] // columns
+    for _ in px.unroll(range(steps), by=1):
+        left, right = next_factors()
+        for j in px.unroll(range(parts)):
+            part = tile.zeros((rows, columns), warps=GROUP_WARPS)
+            cuda.wgmma(part, left, right.part((right.shape[0], columns), 0, j), add=False)
+            cuda.wgmma_wait(part)
+            if j == parts - 1:
+                pipe.release()
+            sums.add_part(part, 0, j)
