@@ -6,21 +6,20 @@ import ctypes
 import gc
 import struct
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pyptx.driver import api
+from pyptx.driver.protocols import Gpu
 from pyptx.driver.resource import cleanup, closed_error
 from pyptx.driver.stream import Stream, release_finished
 from pyptx.errors import Error, OutOfMemoryError
-
-if TYPE_CHECKING:
-    from pyptx.driver.context import Context
 
 KNOWN_STREAMS = 4
 _LARGE = 1 << 32  # bytes; smaller requests are not worth comparing with the whole GPU
 _GRANULE = 512
 _PINNED = _ON_DEVICE = 1  # in a CUmemPoolProps
 _MAX_SPARE_BYTES = 1 << 30
+_NEVER = b"\xff" * 8  # as a pool's threshold for giving memory back
 
 
 class Memory:
@@ -47,7 +46,7 @@ class Memory:
         self.is_exported = False  # to another library, which may be using it
         self._home: Stream | None = home  # where its contents were made; None once closed
         self._others: dict[tuple[int, int], Stream] | None = None
-        self._known: Any = None
+        self._known: Any = None  # an array of ctypes
         self._owner: Any = owner
 
     @property
@@ -87,7 +86,9 @@ class Memory:
 
     def _publish(self) -> None:
         streams = [s for s in self.streams if s.context is self.home.context] if self._home else []
-        words = [stream.handle + 1 for stream in streams[:1] + streams[1:][1 - KNOWN_STREAMS :]]
+        if len(streams) > KNOWN_STREAMS:  # the home, and the latest of the others
+            streams = [streams[0], *streams[1 - KNOWN_STREAMS :]]
+        words = [stream.handle + 1 for stream in streams]
         self._known[:] = words + [0] * (KNOWN_STREAMS - len(words))
 
     def _range(self, offset: int, nbytes: int) -> int:
@@ -107,7 +108,8 @@ class Memory:
         """Copy a range to the host, and wait for it."""
         nbytes = self.nbytes - offset if nbytes is None else nbytes
         address = self._range(offset, nbytes)
-        self._copy("cuMemcpyDtoHAsync", result := bytearray(nbytes), address, nbytes)
+        result = bytearray(nbytes)
+        self._copy("cuMemcpyDtoHAsync", result, address, nbytes)
         return result
 
     def _copy(self, name: str, target: Any, source: Any, nbytes: int) -> None:
@@ -128,7 +130,8 @@ class Memory:
         self._home = None
         if self._known is not None:
             self._publish()
-        others, self._others, owner, self._owner = self._others, None, self._owner, None
+        others, owner = self._others, self._owner
+        self._others = self._owner = None
         cleanup.run(_release, type(self), owner, self.address, self.nbytes, home, others)
 
     __del__ = _discard
@@ -144,11 +147,15 @@ def _release(
     address: int,
     nbytes: int,
     home: Stream,
-    others: dict[Any, Stream] | None,
+    others: dict[tuple[int, int], Stream] | None,
 ) -> None:
     for stream in (others or {}).values():
         home.wait(stream)
     cls._free(owner, address, nbytes, home)
+
+
+def _whole_granules(nbytes: int) -> int:
+    return nbytes + -nbytes % _GRANULE
 
 
 class _Pooled(Memory):
@@ -162,7 +169,8 @@ class _Pooled(Memory):
             and not home.handle
             and pool.spare_bytes + self.nbytes <= _MAX_SPARE_BYTES
         ):
-            pool.spare[size := -(-self.nbytes // _GRANULE) * _GRANULE].append(self.address)
+            size = _whole_granules(self.nbytes)
+            pool.spare[size].append(self.address)
             pool.spare_bytes += size
         else:
             self._discard()
@@ -180,13 +188,26 @@ class PoolStatistics(NamedTuple):
     peak_reserved: int
 
 
+class MemoryInfo(NamedTuple):
+    """`free` and `total`, in bytes."""
+
+    free: int
+    total: int
+
+
+class _PoolOwner(Gpu, Protocol):
+    default_stream: Stream
+
+    def memory_info(self) -> MemoryInfo: ...
+
+
 class Pool:
     """Allocates in stream order, and keeps what is freed until `trim()`.
 
     Blocks freed on the default stream are reused without a call to the driver.
     """
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: _PoolOwner) -> None:
         self.context = context
         self.spare: defaultdict[int, list[int]] = defaultdict(list)
         self.spare_bytes = 0
@@ -198,15 +219,16 @@ class Pool:
                 "cuMemPoolSetAttribute_raw",
                 self._handle,
                 _attribute("RELEASE_THRESHOLD"),
-                b"\xff" * 8,
+                _NEVER,
             )
 
     def allocate(self, nbytes: int, stream: Stream) -> Memory:
         """Memory that is ready in the order of this stream."""
         if stream.capture:  # made now, and kept by the graph
-            stream.capture.use(memory := self.allocate(nbytes, self.context.default_stream))
+            memory = self.allocate(nbytes, self.context.default_stream)
+            stream.capture.use(memory)
             return memory
-        size = -(-nbytes // _GRANULE) * _GRANULE
+        size = _whole_granules(nbytes)
         if not stream.handle and (blocks := self.spare.get(size)):
             try:
                 address = blocks.pop()
@@ -251,7 +273,7 @@ class Pool:
         elif address:
             self.context.call("cuMemFreeAsync", address, stream.handle)
 
-    def share_with(self, peer: Context) -> None:
+    def share_with(self, peer: Gpu) -> None:
         if self._handle is not None:
             access = api.structure(
                 "CUmemAccessDesc",
@@ -267,7 +289,8 @@ class Pool:
             return  # waiting would end a capture
         self.context.synchronize()
         release_finished()
-        spare, self.spare, self.spare_bytes = self.spare, defaultdict(list), 0
+        spare, self.spare = self.spare, defaultdict(list)
+        self.spare_bytes = 0
         for blocks in list(spare.values()):
             while blocks:
                 self.free(blocks.pop(), self.context.default_stream)

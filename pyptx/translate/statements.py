@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
-from pyptx.translate import assignments, declarations, expressions, loops, pointers, values
+from pyptx.translate import assignments, declarations, loops, operands, pointers, storing, values
+from pyptx.translate.blocks import LOOPS, body, comments_until, jumps
 from pyptx.translate.places import Pointer
-from pyptx.translate.scope import Loop, Scope
-from pyptx.translate.syntax import Node, Refusal
+from pyptx.translate.scope import Loop, Scope, indented
+from pyptx.translate.syntax import Node, Refusal, unsupported
 from pyptx.translate.values import exact
 
-LOOPS = ("FOR_STMT", "WHILE_STMT", "DO_STMT")
 _LABELS = ("CASE_STMT", "DEFAULT_STMT")
 _JUMPS = ("BREAK_STMT", "CONTINUE_STMT", "RETURN_STMT")
 _IGNORED = (
@@ -24,41 +23,6 @@ _IGNORED = (
     "NAMESPACE_ALIAS",
     "STATIC_ASSERT",
 )
-
-
-def comments_until(s: Scope, end: int) -> None:
-    """Write the comments and the empty lines that come before this offset."""
-    source, file = s.program.source, s.node.file
-    data = source.data(file)
-    for comment in source.comments(file):
-        if s.cursor <= comment.start < end:
-            _gap(s, data[s.cursor : comment.start])
-            is_beside = data[data.rfind(b"\n", 0, comment.start) : comment.start].strip()
-            if (
-                is_beside
-                and len(comment.lines) == 1
-                and s.lines
-                and s.lines[-1]
-                and "#" not in s.lines[-1]
-            ):
-                s.lines[-1] += f"  # {comment.lines[0]}"
-            else:
-                s.lines += [f"# {line}".rstrip() for line in comment.lines]
-            s.cursor = comment.end
-    _gap(s, data[s.cursor : end])
-    s.cursor = max(s.cursor, end)
-
-
-def _gap(s: Scope, text: bytes) -> None:
-    if re.search(rb"\n[ \t\r]*\n", text) and s.lines and s.lines[-1]:
-        s.emit("")
-
-
-def body(s: Scope, nodes: Sequence[Node]) -> list[str]:
-    with s.capture() as lines, s.braces():
-        for node in nodes:
-            statement(s, node)
-    return lines
 
 
 def statement(s: Scope, node: Node) -> None:
@@ -95,7 +59,7 @@ def _simple(s: Scope, node: Node) -> None:
                 with s.statement(inner):
                     declarations.declare(s, inner)
             elif inner.kind not in _IGNORED:
-                raise expressions.unsupported(inner)
+                raise unsupported(inner)
     elif node.kind == "RETURN_STMT":
         _return(s, node)
     elif node.kind == "BREAK_STMT":
@@ -109,11 +73,12 @@ def _simple(s: Scope, node: Node) -> None:
     elif node.kind != "NULL_STMT" and not (
         node.kind == "UNEXPOSED_STMT" and "fallthrough" in s.program.source.text(node)
     ):
-        raise expressions.unsupported(node)
+        raise unsupported(node)
 
 
 def _return(s: Scope, node: Node) -> None:
-    type, source = s.result, node.operands[0] if node.operands else None
+    type = s.result
+    source = node.operands[0] if node.operands else None
     if source is None or type.kind == "void":
         for inner in node.operands:
             assignments.discard(s, inner)
@@ -121,14 +86,14 @@ def _return(s: Scope, node: Node) -> None:
     elif type.kind in ("pointer", "reference"):
         found: Pointer
         if type.kind == "pointer":
-            found = expressions.pointer(s, source)
+            found = operands.pointer(s, source)
         else:
-            found = pointers.address(s, node, expressions.place(s, source))
+            found = pointers.address(s, node, operands.place(s, source))
         if found.is_field and type.kind == "pointer":
             raise Refusal(node, "a pointer to a struct's field cannot be returned")
         s.emit(f"return {found.base}, px.i64({found.offset.text})")
     else:
-        s.emit(f"return {assignments.passed(expressions.value(s, source, type)).text}")
+        s.emit(f"return {storing.passed(operands.value(s, source, type)).text}")
 
 
 def _if(s: Scope, node: Node) -> None:
@@ -139,7 +104,7 @@ def _if(s: Scope, node: Node) -> None:
         x.type.bits > 1 for x in s.constants.values()
     ):
         raise Refusal(node, "`if constexpr` in a template of numbers is not supported: use `if`")
-    head = f"if {expressions.condition(s, test).text}:"
+    head = f"if {operands.condition(s, test).text}:"
     s.block(head, body(s, [then]))
     if otherwise and (lines := body(s, otherwise)):
         is_chain = otherwise[0].kind == "IF_STMT" and lines[0].startswith("if ")
@@ -147,14 +112,6 @@ def _if(s: Scope, node: Node) -> None:
             s.lines += [f"el{lines[0]}", *lines[1:]]
         else:
             s.block("else:", lines)
-
-
-def jumps(node: Node, kind: str) -> list[Node]:
-    """The `break`s or `continue`s in a statement that leave it."""
-    is_sealed = node.kind in LOOPS or (node.kind == "SWITCH_STMT" and kind == "BREAK_STMT")
-    if node.kind == kind or is_sealed or node.is_expression:
-        return [node] * (node.kind == kind)
-    return [x for inner in node.children for x in jumps(inner, kind)]
 
 
 def _cases(node: Node) -> list[tuple[list[Node | None], list[Node]]]:
@@ -166,8 +123,8 @@ def _cases(node: Node) -> list[tuple[list[Node | None], list[Node]]]:
             label = inner.children[0] if inner.kind == "CASE_STMT" else None
             starts.setdefault(len(sequence), []).append(label)
             inner = inner.children[-1]
-        if nested := next((x for x in _own_labels(inner)), None):
-            raise Refusal(nested, "a case inside another statement is not supported")
+        if nested := _own_labels(inner):
+            raise Refusal(nested[0], "a case inside another statement is not supported")
         sequence += inner.children if inner.kind == "COMPOUND_STMT" else [inner]
     found = []
     for start, labels in starts.items():
@@ -178,23 +135,27 @@ def _cases(node: Node) -> list[tuple[list[Node | None], list[Node]]]:
 
 
 def _own_labels(node: Node) -> list[Node]:
-    if node.kind in _LABELS or node.kind == "SWITCH_STMT" or node.is_expression:
-        return [node] * (node.kind in _LABELS)
+    if node.kind in _LABELS:
+        return [node]
+    if node.kind == "SWITCH_STMT" or node.is_expression:
+        return []
     return [x for inner in node.children for x in _own_labels(inner)]
 
 
 def _switch(s: Scope, node: Node) -> None:
     if len(node.children) != 2:
         raise Refusal(node, "a declaration in a `switch` is not supported")
-    subject, cases = exact(expressions.value(s, node.children[0])), _cases(node.children[1])
+    subject = exact(operands.value(s, node.children[0]))
+    cases = _cases(node.children[1])
     needs_loop = any(jumps(x, "BREAK_STMT") for _, run in cases for x in run)
     s.loops.append(Loop(None) if needs_loop or not s.loops else s.loops[-1])
     labels = [
-        [exact(expressions.value(s, x, subject.type)) if x else None for x in each]
+        [exact(operands.value(s, x, subject.type)) if x else None for x in each]
         for each, _ in cases
     ]
     is_match = all(x is None or x.number is not None for each in labels for x in each)
-    subject = subject if is_match or subject.text.isidentifier() else s.kept(subject, "selector")
+    if not is_match and not subject.text.isidentifier():
+        subject = s.kept(subject, "selector")
     with s.capture() as lines:
         for i, (each, (_, run)) in enumerate(zip(labels, cases, strict=True)):
             texts = [x.at(values.COMPARISON + 1) for x in each if x]
@@ -204,12 +165,13 @@ def _switch(s: Scope, node: Node) -> None:
                 head = f"case {' | '.join(texts)}:"
             else:
                 test = f"== {texts[0]}" if len(texts) == 1 else f"in ({', '.join(texts)})"
-                head = f"{'el' * bool(i)}if {subject.text} {test}:"
+                head = f"{'elif' if i else 'if'} {subject.text} {test}:"
             s.block(head, body(s, run))
     s.loops.pop()
-    with s.capture() as whole:
-        s.block(f"match {subject.text}:", lines) if is_match and lines else whole.extend(lines)
-    s.block(
-        "while True:  # so that `break` leaves the switch", [*whole, "break"]
-    ) if needs_loop else s.lines.extend(whole)
+    if is_match and lines:
+        lines = [f"match {subject.text}:", *indented(lines)]
+    if needs_loop:
+        s.block("while True:  # so that `break` leaves the switch", [*lines, "break"])
+    else:
+        s.lines += lines
     s.cursor = max(s.cursor, node.span[1])

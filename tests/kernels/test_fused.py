@@ -46,6 +46,7 @@ def test_types_views_and_several_results(device):
         np.testing.assert_array_equal(result.numpy(), exact, strict=True)
 
 
+@pytest.mark.webgpu_needs("f64")
 def test_outputs(device):
     x = integers(3000)
     array = px.asarray(x)
@@ -66,7 +67,7 @@ def test_the_result_type_follows_a_captured_value(device):
 
 
 def test_accesses_move_16_bytes(cpu, monkeypatch):
-    from pyptx.kernels._elementwise import _apply
+    from pyptx.kernels.algorithms.elementwise import _apply
 
     seen = []
     monkeypatch.setattr(_apply, "_bind", lambda *_: lambda *args: seen.append(args))

@@ -7,17 +7,21 @@ from support import assert_rounded, costly, edge_values, normal
 import pyptx as px
 from pyptx import kernels
 
+LONG_LOOPS = [pytest.mark.webgpu_needs("long loops"), pytest.mark.thorough("webgpu")]
+RADIX_SORT = pytest.mark.webgpu_needs("64-bit atomics", shared_bytes=48 << 10)
+
 
 @pytest.mark.parametrize(
     ("shape", "dtype", "result"),
     [
-        costly((300_001,), px.i32, None, on=["webgpu"]),
+        pytest.param((300_001,), px.i32, None, marks=LONG_LOOPS),
         ((3, 20_000), px.i32, px.i32),
         ((7, 2, 37), px.u8, None),
         costly((9000,), px.bool, px.i16),
         ((4, 0), px.i64, None),
     ],
 )
+@pytest.mark.webgpu_needs("64-bit atomics")
 def test_cumsum_of_integers(device, shape, dtype, result):
     x = np.random.default_rng(0).integers(-(1 << 31), 1 << 31, shape).astype(dtype)
     found, expected = kernels.cumsum(x, dtype=result).numpy(), np.cumsum(x, -1, result)
@@ -25,8 +29,10 @@ def test_cumsum_of_integers(device, shape, dtype, result):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "bits"), [(px.f32, 23), costly(px.bf16, 23, on=["webgpu"]), costly(px.f64, 44)]
+    ("dtype", "bits"),
+    [(px.f32, 23), pytest.param(px.bf16, 23, marks=LONG_LOOPS), costly(px.f64, 44)],
 )
+@pytest.mark.webgpu_needs("64-bit atomics")
 def test_cumsum_of_floats_in_place(device, dtype, bits):
     x = abs(normal(2, 50_003, dtype=dtype))
     exact, array = np.cumsum(x.astype(float), -1), px.asarray(x)
@@ -42,6 +48,7 @@ def test_cumsum_of_floats_in_place(device, dtype, bits):
         (1, (0, 1), px.f16),
     ],
 )
+@pytest.mark.webgpu_needs("f64", "64-bit atomics")
 def test_histogram(device, bins, range, dtype):
     edges = np.linspace(*range, bins + 1)
     near = [np.nextafter(edges, side) for side in (-9, 9)]
@@ -58,10 +65,10 @@ def test_histogram(device, bins, range, dtype):
 @pytest.mark.parametrize(
     ("shape", "dtype", "descending"),
     [
-        ((20_011,), px.f32, False),
-        costly((2, 5000), px.i64, True),
+        pytest.param((20_011,), px.f32, False, marks=RADIX_SORT),
+        pytest.param((2, 5000), px.i64, True, marks=[RADIX_SORT, pytest.mark.thorough]),
         ((3, 2, 300), px.bf16, True),
-        costly((9000,), px.u8, False),
+        pytest.param((9000,), px.u8, False, marks=[RADIX_SORT, pytest.mark.thorough]),
         costly((5, 1), px.f64, False),
         ((40,), px.bool, True),
         ((0, 3), px.i16, False),

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from pyptx.abi.binary import Binary
 from pyptx.abi.target import Target
 from pyptx.capture.dependencies import Dependencies
+from pyptx.driver.context import Context
 from pyptx.runtime.devices.platform import Platform
 from pyptx.runtime.support.geometry import Geometry
 
@@ -113,6 +114,10 @@ class Backend(Protocol):
     kind: str
     index: int
     failures: deque[Exception]  # that the next synchronisation raises
+
+    @property
+    def gpu(self) -> Context | None:
+        """A CUDA GPU in `pyptx.driver`."""
 
     @property
     def name(self) -> str: ...

@@ -34,6 +34,7 @@ _FIRST_MESA_WITH_LONG_LOOPS = 26  # that is known to have them
 class WebBackend:
     kind = "webgpu"
     index = 0
+    gpu = None
 
     def __init__(self) -> None:
         self.adapter = Adapter()
