@@ -1,7 +1,8 @@
 """Tuned kernels, written with nothing but the public API.
 
-Each takes any arrays that a launch does, and returns `out` if one is given. Otherwise the result
-is a PyTorch or CuPy array if an input is one on a GPU, and else a px.Array.
+Each is an op. It takes any arrays that a launch does, and returns `out` if one is given. Otherwise
+the result is a PyTorch or CuPy array if an input is one on a GPU, and else a px.Array; in code
+that a framework traces, it is that framework's.
 """
 
 import importlib

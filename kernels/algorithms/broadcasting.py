@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import pyptx as px
 
-from ..support.arguments import Layout, interned
 from ..support.hardware import VECTOR_BYTES
 from ..support.indexing import broadcast_index, unravel
 from ..support.types import Index, Run, Scalar, Shape
@@ -29,29 +28,28 @@ class Access(NamedTuple):
     kinds: tuple[int, ...]  # one for each argument
 
 
-@lru_cache(1024)
 def choose_access(
-    shape: Shape, layouts: tuple[Layout | None, ...], result_itemsizes: tuple[int, ...]
+    shape: Shape, arrays: Sequence[px.Array | None], result_itemsizes: tuple[int, ...]
 ) -> Access:
-    """For runs that start at a multiple of the width. A layout of None stands for a number."""
+    """For runs that start at a multiple of the width. None stands for a number."""
     sizes = list(result_itemsizes)
-    sizes += [layout.itemsize for layout in layouts if layout and layout.size > 1]
+    sizes += [array.itemsize for array in arrays if array is not None and array.size > 1]
     width = 1
     if sizes:
         width = max(1, min(VECTOR_BYTES // min(sizes), _MAX_RUN_BYTES // max(sizes)))
 
-    def kind(layout: Layout | None) -> int:
-        if layout is None:
+    def kind(array: px.Array | None) -> int:
+        if array is None:
             return NUMBER
-        if layout.is_contiguous and layout.shape == shape:
+        if array.is_contiguous and array.shape == shape:
             return FLAT
-        if layout.size > 1 and shape[-1] % width:
+        if array.size > 1 and shape[-1] % width:
             return SCATTERED
-        if layout.ndim == 0 or layout.shape[-1] == 1:
+        if array.ndim == 0 or array.shape[-1] == 1:
             return REPEATED
         return ROW
 
-    return interned(Access(width, tuple(map(kind, layouts))))
+    return Access(width, tuple([kind(array) for array in arrays]))
 
 
 def read_run(

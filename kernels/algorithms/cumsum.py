@@ -10,10 +10,14 @@ from typing import Any
 
 import pyptx as px
 
-from ..support.arguments import Call, as_rows, is_contiguous
+from ..support.arguments import Call, type_from
 from ..support.dtypes import is_real, sum_type
 from ..support.hardware import LAST_LANE, VECTOR_BYTES, WARP_SIZE
 from ..support.indexing import ceil_div, next_power_of_two
+from ..support.layouts import (
+    as_rows,
+    is_contiguous,
+)
 from ..support.types import ArrayLike, DType, DTypeLike, Scalar
 from .scanning import take_ticket, warp_scan
 
@@ -150,8 +154,7 @@ def _adds_as_integer(dtype: DType) -> bool:
 
 def _result_type(given: DType, wanted: DTypeLike | None) -> DType:
     if wanted:
-        dtype: DType = px.empty(0, wanted, "cpu").dtype  # pyptx's type, from any spelling
-        return dtype
+        return type_from(wanted)
     return sum_type(given) if _adds_as_integer(given) else given
 
 
@@ -162,6 +165,7 @@ def _running_type(given: DType, result: DType) -> DType:
     return sum_type(result)
 
 
+@px.op
 def cumsum(x: ArrayLike, out: ArrayLike | None = None, *, dtype: DTypeLike | None = None) -> Any:
     """Running sums along the last axis, of `dtype`: by default 64 bits for integers, else `x`'s.
 
@@ -169,27 +173,26 @@ def cumsum(x: ArrayLike, out: ArrayLike | None = None, *, dtype: DTypeLike | Non
     """
     call = Call("cumsum", x, out=out)
     (values,) = call.arrays
-    (layout,) = call.layouts
-    call.require(is_real(layout.dtype), "the elements must be real numbers", "pass one part")
-    call.require(layout.ndim, "the array needs an axis", "reshape it")
-    result_type = _result_type(layout.dtype, dtype)
+    call.require(is_real(values.dtype), "the elements must be real numbers", "pass one part")
+    call.require(values.ndim, "the array needs an axis", "reshape it")
+    result_type = _result_type(values.dtype, dtype)
     can_hold_sums = is_real(result_type) and result_type != px.bool
     call.require(can_hold_sums, f"`dtype` cannot be {result_type}", "use a real one")
-    result = call.output(layout.shape, result_type, is_contiguous, in_place=True)
-    if not layout.size:
+    result = call.output(values.shape, result_type, is_contiguous, in_place=True)
+    if not values.size:
         return call.finish(result)
 
-    running_type = _running_type(layout.dtype, result_type)
-    length = layout.shape[-1]
-    width = min(VECTOR_BYTES // max(layout.itemsize, result_type.itemsize), _MAX_WIDTH)
+    running_type = _running_type(values.dtype, result_type)
+    length = values.shape[-1]
+    width = min(VECTOR_BYTES // max(values.itemsize, result_type.itemsize), _MAX_WIDTH)
     most_runs = _BYTES_PER_THREAD // running_type.itemsize // width
     runs = min(most_runs, next_power_of_two(ceil_div(length, WARP_SIZE * width)))
     threads = min(_THREADS, WARP_SIZE * ceil_div(length, WARP_SIZE * width * runs))
     tiles = ceil_div(length, threads * width * runs)
-    grid = layout.size // length * tiles
+    grid = values.size // length * tiles
     status = None
     if tiles > 1:
-        status = call.zeros((grid + 1, running_type.itemsize // _PIECE_BYTES), px.u64)
-    source, target = as_rows(call, values), as_rows(call, result)
+        status = px.zeros((grid + 1, running_type.itemsize // _PIECE_BYTES), px.u64)
+    source, target = as_rows(values), as_rows(result)
     _scan[grid, threads](source, target, status, running_type, width, runs)
     return call.finish(result)

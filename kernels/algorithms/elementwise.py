@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import pyptx as px
 
-from ..support.arguments import layout_of
 from ..support.indexing import ceil_div
+from ..support.layouts import (
+    broadcast_shape,
+)
 from ..support.types import ArrayLike, Shape
 from .broadcasting import Access, Argument, choose_access, read_one, read_run
 from .operands import (
@@ -67,35 +70,42 @@ def _apply(
 
 def _shape_to_fill(shape: Shape, out: ArrayLike | None) -> Shape:
     """That of `out`, if the arguments' `shape` broadcasts to it."""
-    if out is None or not hasattr(out, "shape") or len(shape) > len(out.shape):
-        return shape
-    pairs = zip(shape[::-1], out.shape[::-1], strict=False)
-    broadcasts = all(length in (1, wanted) for length, wanted in pairs)
-    return tuple(out.shape) if broadcasts else shape
+    if isinstance(out, px.Array) and broadcast_shape(shape, out.shape) == out.shape:
+        return out.shape
+    return shape
 
 
-class Elementwise:
+class Elementwise(px.Op[..., Any]):
     """`f(*args, out=None)` gives an array, or a tuple of them. In a kernel it is the function."""
 
     _stands_for_wrapped = True  # tells the compiler to call `__wrapped__`
 
     def __init__(self, function: Callable[..., object]) -> None:
-        functools.update_wrapper(self, function)
+        name = getattr(function, "__name__", "elementwise")
+
+        @functools.wraps(function, updated=())
+        def apply(*args: Operand, out: Out = None) -> Any:
+            call = start_call(name, args, out)
+            shape = _shape_to_fill(common_shape(call), first_array(out))
+            types = px.result_type(function, *argument_types(call, args))
+            outs = outputs(call, shape, types, out, in_place=True)
+            access = choose_access(shape, call.arrays, tuple([x.itemsize for x in outs]))
+            grid = ceil_div(outs[0].size, _RUNS_PER_BLOCK * access.width)
+            _apply[grid, _THREADS](function, access, outs, launch_arguments(call, args))
+            return finish_call(call, outs, types, out)
+
+        super().__init__(apply)
         self.__wrapped__ = function
 
-    def __call__(self, *args: Operand, out: Out = None) -> Any:
-        function = self.__wrapped__
-        call = start_call(getattr(self, "__name__", "elementwise"), args, out)
-        shape = _shape_to_fill(common_shape(call), first_array(out))
-        types = px.result_type(function, *argument_types(call, args))
-        outs = outputs(call, shape, types, out, in_place=True)
+    def __reduce__(self) -> Any:
+        """A decorator leaves it under its function's name."""
+        if getattr(sys.modules.get(self.__module__), self.__name__, None) is self:
+            return self.__name__
+        return Elementwise, (self.__wrapped__,)
 
-        layouts = [layout_of(array) for array in outs]
-        itemsizes = tuple([layout.itemsize for layout in layouts])
-        access = choose_access(shape, tuple(call.layouts), itemsizes)
-        grid = ceil_div(layouts[0].size, _RUNS_PER_BLOCK * access.width)
-        _apply[grid, _THREADS](function, access, outs, launch_arguments(call, args))
-        return finish_call(call, outs, types, out)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For pickles from version 0.1.0."""
+        Elementwise.__init__(self, state["__wrapped__"])
 
 
 def elementwise(function: Callable[..., object]) -> Elementwise:
@@ -112,6 +122,7 @@ def elementwise(function: Callable[..., object]) -> Elementwise:
 _add = Elementwise(operator.add)
 
 
+@px.op
 def add(a: Operand, b: Operand, out: ArrayLike | None = None) -> Any:
     """`a + b`, with broadcasting."""
     return _add(a, b, out=out)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pyptx as px
 
-from ..support.arguments import interned
 from ..support.hardware import LANE_DISTANCES, WARP_SIZE
 from ..support.indexing import ceil_div, next_power_of_two, unravel
 from ..support.types import HostNumber, Run, Scalar, Shape
@@ -166,7 +165,7 @@ def fold_rows(
 ) -> None:
     """Fill `outs`, which have `count` elements: one for each split of each result."""
     grid = ceil_div(count * group, THREADS)
-    _reduce_rows[grid, THREADS](interned(job), interned(access), group, outs, *inputs)
+    _reduce_rows[grid, THREADS](job, access, group, outs, *inputs)
 
 
 def fold_columns(
@@ -174,4 +173,4 @@ def fold_columns(
 ) -> None:
     """As `fold_rows`, along any axes."""
     grid = ceil_div(count, THREADS)
-    _reduce_columns[grid, THREADS](interned(job), interned(is_reduced), outs, *inputs)
+    _reduce_columns[grid, THREADS](job, is_reduced, outs, *inputs)

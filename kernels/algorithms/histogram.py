@@ -11,6 +11,9 @@ from ..support.arguments import Call, is_integer
 from ..support.dtypes import is_real
 from ..support.hardware import VECTOR_BYTES, multiprocessors
 from ..support.indexing import ceil_div
+from ..support.layouts import (
+    contiguous,
+)
 from ..support.types import ArrayLike, Scalar
 
 _THREADS = 512
@@ -90,15 +93,16 @@ def _count(
 
 def _checked_range(call: Call, given: tuple[float, float], bins: int) -> tuple[float, float]:
     try:
-        low, high = map(float, given)
+        low, high = (float(end) for end in given)
     except (TypeError, ValueError):
         low = high = math.nan
     narrowest = _MIN_ULPS_PER_BIN * math.ulp(max(abs(low), abs(high), _TINY)) * bins
     hint = "pass finite (low, high), far enough apart for the bins' edges to differ"
-    call.require(narrowest < high - low < math.inf, f"`range` cannot be {given!r}", hint)
+    call.require(narrowest < high - low < math.inf, "`range` cannot be {!r}", hint, given)
     return low, high
 
 
+@px.op
 def histogram(
     x: ArrayLike, bins: int, range: tuple[float, float], out: ArrayLike | None = None
 ) -> Any:
@@ -108,18 +112,17 @@ def histogram(
     """
     call = Call("histogram", x, out=out)
     (values,) = call.arrays
-    (layout,) = call.layouts
-    call.require(is_real(layout.dtype), "the elements must be real numbers", "pass one part")
+    call.require(is_real(values.dtype), "the elements must be real numbers", "pass one part")
     is_count = is_integer(bins, 1, 1 << 31)
-    call.require(is_count, f"`bins` cannot be {bins!r}", "pass a positive integer")
+    call.require(is_count, "`bins` cannot be {!r}", "pass a positive integer", bins)
     low, high = _checked_range(call, range, bins)
     counts = call.output((int(bins),), px.i64)
-    if layout.ndim != 1:
-        values = call.contiguous(values)
+    if values.ndim != 1:
+        values = contiguous(values)
 
     _clear[min(ceil_div(bins, _THREADS), _MAX_CLEARING_BLOCKS), _THREADS](counts)
     blocks_to_fill = _BLOCKS_PER_MULTIPROCESSOR * multiprocessors(call.device)
-    grid = min(ceil_div(layout.size, _MIN_ELEMENTS_PER_BLOCK), blocks_to_fill)
-    grid = max(grid, layout.size // _MAX_ELEMENTS_PER_BLOCK)
+    grid = min(ceil_div(values.size, _MIN_ELEMENTS_PER_BLOCK), blocks_to_fill)
+    grid = max(grid, values.size // _MAX_ELEMENTS_PER_BLOCK)
     _count[grid, _THREADS](values, counts, low, high, bins <= _SHARED_BINS)
     return call.finish(counts)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import numbers
-from functools import lru_cache
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 import pyptx as px
 
-from ..support.arguments import Call, is_contiguous
+from ..support.arguments import Call
 from ..support.dtypes import is_scalar_type
+from ..support.layouts import (
+    broadcast_shape,
+    is_contiguous,
+)
 from ..support.types import ArrayLike, DType, HostNumber, Shape
 
 T = TypeVar("T")
@@ -21,8 +24,7 @@ Out: TypeAlias = ArrayLike | tuple[ArrayLike, ...] | None  # what a caller may g
 Outputs: TypeAlias = tuple[px.Array, ...]
 ResultTypes: TypeAlias = DType | tuple[DType, ...]  # a tuple for a function that returns one
 
-NUMBERS = (int, float, complex, np.generic, numbers.Number)  # the last is the slowest to test
-_broadcast_shapes = lru_cache(1024)(np.broadcast_shapes)
+NUMBERS = (int, float, complex, np.generic, numbers.Number)
 
 
 def as_tuple(value: T | tuple[T, ...]) -> tuple[T, ...]:
@@ -36,29 +38,28 @@ def first_array(out: Out) -> ArrayLike | None:
 
 
 def start_call(name: str, args: tuple[Operand, ...], out: Out) -> Call:
-    """A call whose `arrays` and `layouts` have None in the place of each number."""
+    """A call whose `arrays` have None in the place of each number."""
     arrays = [None if isinstance(arg, NUMBERS) else arg for arg in args]
     return Call(name, *arrays, out=first_array(out))
 
 
 def common_shape(call: Call) -> Shape:
-    try:
-        return _broadcast_shapes(*[layout.shape for layout in call.layouts if layout])
-    except ValueError:
-        call.require(False, "the shapes do not broadcast", "add axes of length 1")
-        raise
+    shape = broadcast_shape(*[array.shape for array in call.arrays if array is not None])
+    if shape is None:
+        call.fail("the shapes do not broadcast", "add axes of length 1")
+    return shape
 
 
 def argument_types(call: Call, args: tuple[Operand, ...]) -> list[type]:
     """The type of each number, and of each array's elements."""
     types = []
-    for layout, arg in zip(call.layouts, args, strict=True):
-        if layout is None:
+    for array, arg in zip(call.arrays, args, strict=True):
+        if array is None:
             types.append(type(arg))
         else:
-            is_numbers = is_scalar_type(layout.dtype)
+            is_numbers = is_scalar_type(array.dtype)
             call.require(is_numbers, "the elements must be numbers", "pass a field")
-            types.append(layout.dtype)
+            types.append(array.dtype)
     return types
 
 

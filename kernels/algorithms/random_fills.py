@@ -10,9 +10,12 @@ import numpy as np
 import pyptx as px
 from pyptx.random import Philox
 
-from ..support.arguments import Call, is_array, is_contiguous, is_integer, layout_of
+from ..support.arguments import Call, is_integer
 from ..support.dtypes import FLOATS, compute_type, is_real
 from ..support.indexing import ceil_div
+from ..support.layouts import (
+    is_contiguous,
+)
 from ..support.types import ArrayLike, DType, Run, Scalar
 
 ArrayT = TypeVar("ArrayT", bound=ArrayLike)
@@ -74,21 +77,23 @@ def _fill(out: px.Array, seed: px.u64, draw: Draw, args: tuple[float, ...]) -> N
 def _start(name: str, out: Any, seed: int) -> tuple[Call, px.Array]:
     """The call, and the contiguous array to write."""
     call = Call(name, out=out)
-    call.require(is_array(out), "the first argument must be the array to fill", "use px.empty")
+    call.require(
+        isinstance(out, px.Array), "the first argument must be the array to fill", "use px.empty"
+    )
     is_seed = is_integer(seed, 0, 1 << 64)
-    call.require(is_seed, f"`seed` cannot be {seed!r}", "pass an integer from 0 to 2**64 - 1")
+    call.require(is_seed, "`seed` cannot be {!r}", "pass an integer from 0 to 2**64 - 1", seed)
     return call, call.output(tuple(out.shape), None, is_contiguous)
 
 
 def _run(call: Call, target: px.Array, seed: int, draw: Draw, *args: float) -> None:
-    layout = layout_of(target)
-    is_typed = draw is _integers or layout.dtype in FLOATS
-    call.require(is_typed, f"the array cannot hold {layout.dtype}", "use f16, bf16, f32 or f64")
-    grid = ceil_div(layout.size, _THREADS * _RUNS_PER_THREAD * _width(layout.dtype))
+    is_typed = draw is _integers or target.dtype in FLOATS
+    call.require(is_typed, f"the array cannot hold {target.dtype}", "use f16, bf16, f32 or f64")
+    grid = ceil_div(target.size, _THREADS * _RUNS_PER_THREAD * _width(target.dtype))
     _fill[grid, _THREADS](target, int(seed), draw, args)
     call.finish(target)
 
 
+@px.op
 def fill_uniform(out: ArrayT, seed: int) -> ArrayT:
     """Fill an array of floats with numbers in [0, 1)."""
     call, target = _start("fill_uniform", out, seed)
@@ -96,6 +101,7 @@ def fill_uniform(out: ArrayT, seed: int) -> ArrayT:
     return out
 
 
+@px.op
 def fill_normal(out: ArrayT, seed: int, mean: float = 0.0, deviation: float = 1.0) -> ArrayT:
     """Fill an array of floats with normally distributed numbers."""
     call, target = _start("fill_normal", out, seed)
@@ -103,15 +109,17 @@ def fill_normal(out: ArrayT, seed: int, mean: float = 0.0, deviation: float = 1.
     return out
 
 
+@px.op
 def fill_integers(out: ArrayT, seed: int, low: int, high: int) -> ArrayT:
     """Fill an array of integers with numbers in `range(low, high)`."""
     call, target = _start("fill_integers", out, seed)
-    dtype: type = layout_of(target).dtype
+    dtype: type = target.dtype
     is_typed = is_real(dtype) and np.dtype(dtype).kind in "iu"
     call.require(is_typed, f"the array cannot hold {dtype}", "use an integer type")
     limits = np.iinfo(dtype)
     end = min(limits.max + 1, _MAX_I64)  # the kernel takes `high` as an i64
     fits = is_integer(low, limits.min, end) and is_integer(high, low + 1, end + 1)
-    call.require(fits, f"range({low}, {high}) is empty or too wide", f"stay within {dtype} and i64")
+    hint = f"stay within {dtype} and i64"
+    call.require(fits, "range({}, {}) is empty or too wide", hint, low, high)
     _run(call, target, seed, _integers, int(low), int(high))
     return out

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import pyptx as px
 
-from ..support.arguments import Call, Layout
+from ..support.arguments import Call, is_integer
 from ..support.hardware import multiprocessors
 from ..support.indexing import ceil_div
 from ..support.types import Scalar, Shape
@@ -38,7 +36,6 @@ Axis: TypeAlias = int | tuple[int, ...] | None
 
 
 class _Plan(NamedTuple):
-    result_shape: Shape
     results: int
     length: int  # elements for each result
     access: Access
@@ -72,23 +69,16 @@ def _unwrapped(function: Callable[..., object]) -> Callable[..., Any]:
 def _reduced_axes(call: Call, axis: Axis, ndim: int) -> tuple[bool, ...]:
     """For each axis, whether it is reduced."""
     given = range(ndim) if axis is None else as_tuple(axis)
-    is_valid = all(hasattr(n, "__index__") and -ndim <= n < ndim for n in given)
-    call.require(is_valid, f"there is no axis {axis!r}", "count from 0, or back from -1")
-    chosen = {operator.index(n) % ndim for n in given}
+    is_valid = all(is_integer(n, -ndim, ndim) for n in given)
+    call.require(is_valid, "there is no axis {!r}", "count from 0, or back from -1", axis)
+    chosen = {int(n) % ndim for n in given}
     call.require(len(chosen) == len(given), "an axis is repeated", "name each once")
     return tuple(n in chosen for n in range(ndim))
 
 
-@lru_cache(1024)
-def _plan(
-    shape: Shape, is_reduced: tuple[bool, ...], processors: int, *layouts: Layout | None
-) -> _Plan:
-    axes = list(zip(shape, is_reduced, strict=True))
-    result_shape = tuple(size for size, reduced in axes if not reduced)
-    results = math.prod(result_shape)
-    length = math.prod(size for size, reduced in axes if reduced)
-
-    access = choose_access(shape, layouts, ())
+def _plan(call: Call, shape: Shape, is_reduced: tuple[bool, ...], results: int) -> _Plan:
+    length = math.prod(size for size, reduced in zip(shape, is_reduced, strict=True) if reduced)
+    access = choose_access(shape, call.arrays, ())
     if results > 1 and length % access.width:  # a run would reach into the next row
         access = access._replace(width=1)
     reduces_last_axes = list(is_reduced) == sorted(is_reduced)
@@ -96,10 +86,10 @@ def _plan(
     group = group_for(ceil_div(length, access.width)) if by_rows else 1
 
     # Few results would leave most of the device idle, so they are split until they fill it.
-    wanted_threads = processors * _BLOCKS_PER_MULTIPROCESSOR * THREADS
+    wanted_threads = multiprocessors(call.device) * _BLOCKS_PER_MULTIPROCESSOR * THREADS
     splits_to_fill = wanted_threads // max(results * group, 1)
     splits = max(1, min(splits_to_fill, length // (group * _MIN_ELEMENTS_PER_THREAD)))
-    return _Plan(result_shape, results, length, access, by_rows, group, splits)
+    return _Plan(results, length, access, by_rows, group, splits)
 
 
 def _merge_splits(job: Job, plan: _Plan, parts: Outputs, initial: Initial, outs: Outputs) -> None:
@@ -110,6 +100,7 @@ def _merge_splits(job: Job, plan: _Plan, parts: Outputs, initial: Initial, outs:
     fold_rows(merge, access, group_for(plan.splits), outs, plan.results, inputs)
 
 
+@px.op
 def reduce(
     op: Callable[[Any, Any], object],
     *args: Operand,
@@ -125,10 +116,14 @@ def reduce(
     in a kernel. The order is the same at every run.
     """
     call = start_call("reduce", args, out)
-    call.require(any(call.layouts), "there is nothing to reduce", "pass an array after `op`")
+    call.require(
+        any(x is not None for x in call.arrays),
+        "there is nothing to reduce",
+        "pass an array after `op`",
+    )
     is_numbers = all(isinstance(part, NUMBERS) for part in as_tuple(initial))
     hint = "pass a number, or a tuple of them"
-    call.require(is_numbers, f"`initial` cannot be {initial!r}", hint)
+    call.require(is_numbers, "`initial` cannot be {!r}", hint, initial)
 
     combine, function = _unwrapped(op), _unwrapped(map or _identity)
     start = tuple([type(part) for part in initial]) if isinstance(initial, tuple) else type(initial)
@@ -136,13 +131,13 @@ def reduce(
     job = Job(combine, function, types)
     shape = common_shape(call)
     is_reduced = _reduced_axes(call, axis, len(shape))
-    plan = _plan(shape, is_reduced, multiprocessors(call.device), *call.layouts)
-
-    outs = outputs(call, plan.result_shape, types, out, in_place=False)
+    kept = tuple(size for size, reduced in zip(shape, is_reduced, strict=True) if not reduced)
+    outs = outputs(call, kept, types, out, in_place=False)
+    plan = _plan(call, shape, is_reduced, outs[0].size)
     count = plan.results * plan.splits
     parts = outs
     if plan.splits > 1:
-        parts = tuple([call.empty((count,), dtype) for dtype in as_tuple(types)])
+        parts = tuple([px.empty((count,), dtype) for dtype in as_tuple(types)])
     inputs = Inputs(launch_arguments(call, args), initial, shape, plan.length, plan.splits)
     if plan.by_rows:
         fold_rows(job, plan.access, plan.group, parts, count, inputs)

@@ -10,10 +10,14 @@ from typing import Any, TypeAlias
 
 import pyptx as px
 
-from ..support.arguments import Call, as_rows, is_contiguous
+from ..support.arguments import Call
 from ..support.dtypes import is_real
 from ..support.hardware import LAST_LANE, REGISTER_BYTES, WARP_SIZE, multiprocessors
 from ..support.indexing import ceil_div, next_power_of_two
+from ..support.layouts import (
+    as_rows,
+    is_contiguous,
+)
 from ..support.types import ArrayLike, Scalar
 from .digits import DIGIT_BITS, DIGITS, digit_of
 from .scanning import take_ticket, warp_scan
@@ -193,47 +197,48 @@ def _sweep(
                 sorted_indices[row, place] = origin + start if indices is None else origin
 
 
-def _count_digits(call: Call, keys: px.Array, tiles: int, descending: bool) -> Status:
+def _count_digits(keys: px.Array, tiles: int, descending: bool) -> Status:
     rows, length = keys.shape
-    sweeps = call.layouts[0].itemsize
-    counts = call.zeros((rows, sweeps, DIGITS), px.u64)
-    boards = call.zeros((rows, tiles, DIGITS), px.u64)
-    tickets = call.zeros((sweeps,), px.u64)
-    blocks_to_fill = _COUNTING_BLOCKS_PER_MULTIPROCESSOR * multiprocessors(call.device)
+    sweeps = keys.itemsize
+    counts = px.zeros((rows, sweeps, DIGITS), px.u64)
+    boards = px.zeros((rows, tiles, DIGITS), px.u64)
+    tickets = px.zeros((sweeps,), px.u64)
+    blocks_to_fill = _COUNTING_BLOCKS_PER_MULTIPROCESSOR * multiprocessors(keys.device)
     splits = min(tiles, ceil_div(blocks_to_fill, rows))
     splits = max(splits, length // _MAX_KEYS_PER_COUNTING_BLOCK)
     _count[rows * splits, _THREADS](keys, counts, splits, descending)
     return counts, boards, tickets
 
 
-def _sweep_targets(call: Call, result: Keyed) -> list[Keyed]:
+def _sweep_targets(result: Keyed) -> list[Keyed]:
     """Where each sweep writes. None writes where it reads, and the last writes `result`."""
     result_keys, result_indices = result
-    shape, dtype = tuple(result_keys.shape), call.layouts[0].dtype
+    shape, dtype = result_keys.shape, result_keys.dtype
     sweeps = dtype.itemsize
     if sweeps == 1:
         return [result]
     # The number of sweeps is even, so the keys can take turns in a spare array and the result.
-    keys = [call.empty(shape, dtype), result_keys]
+    keys = [px.empty(shape, dtype), result_keys]
     indices: list[px.Array | None] = [None, None]
     if result_indices is not None:
         index_type = px.u32 if shape[1] <= 1 << 32 else px.i64  # half the traffic, if they fit
-        indices = [call.empty(shape, index_type) for _ in range(min(sweeps - 1, 2))]
+        indices = [px.empty(shape, index_type) for _ in range(min(sweeps - 1, 2))]
     return [(keys[byte % 2], indices[byte % 2]) for byte in range(sweeps - 1)] + [result]
 
 
-def _sort_rows(call: Call, keys: px.Array, result: Keyed, descending: bool) -> None:
+def _sort_rows(keys: px.Array, result: Keyed, descending: bool) -> None:
     rows, length = keys.shape
-    registers_per_key = ceil_div(call.layouts[0].itemsize, REGISTER_BYTES)
+    registers_per_key = ceil_div(keys.itemsize, REGISTER_BYTES)
     items = min(_KEY_REGISTERS // registers_per_key, next_power_of_two(ceil_div(length, _THREADS)))
     tiles = ceil_div(length, items * _THREADS)
-    status = _count_digits(call, keys, tiles, descending) if tiles > 1 else None
+    status = _count_digits(keys, tiles, descending) if tiles > 1 else None
     source: Keyed = keys, None
-    for byte, target in enumerate(_sweep_targets(call, result)):
+    for byte, target in enumerate(_sweep_targets(result)):
         _sweep[rows * tiles, _THREADS](source, target, status, byte, descending, items)
         source = target
 
 
+@px.op
 def sort(
     x: ArrayLike, out: ArrayLike | None = None, *, descending: bool = False, indices: bool = False
 ) -> Any:
@@ -243,15 +248,14 @@ def sort(
     """
     call = Call("sort", x, out=out)
     (keys,) = call.arrays
-    (layout,) = call.layouts
-    call.require(is_real(layout.dtype), "the elements must be real numbers", "pass one part")
-    call.require(layout.ndim, "the array needs an axis", "reshape it")
-    result = call.output(layout.shape, layout.dtype, is_contiguous)
-    origins = call.empty(layout.shape, px.i64) if indices else None
-    if layout.size:
-        result_rows = as_rows(call, result)
-        origin_rows = None if origins is None else as_rows(call, origins)
-        _sort_rows(call, as_rows(call, keys), (result_rows, origin_rows), bool(descending))
+    call.require(is_real(keys.dtype), "the elements must be real numbers", "pass one part")
+    call.require(keys.ndim, "the array needs an axis", "reshape it")
+    result = call.output(keys.shape, keys.dtype, is_contiguous)
+    origins = px.empty(keys.shape, px.i64) if indices else None
+    if keys.size:
+        result_rows = as_rows(result)
+        origin_rows = None if origins is None else as_rows(origins)
+        _sort_rows(as_rows(keys), (result_rows, origin_rows), bool(descending))
     if indices:
         return call.finish(result), origins
     return call.finish(result)

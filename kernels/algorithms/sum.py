@@ -7,10 +7,13 @@ from typing import Any
 
 import pyptx as px
 
-from ..support.arguments import Call, permuted
+from ..support.arguments import Call
 from ..support.dtypes import is_scalar_type, sum_type
 from ..support.hardware import VECTOR_BYTES
 from ..support.indexing import ceil_div
+from ..support.layouts import (
+    contiguous,
+)
 from ..support.types import ArrayLike
 
 _THREADS = 512
@@ -47,22 +50,22 @@ def _partial_sums(values: px.Array, sums: px.Array) -> None:
         sums.reshape(-1)[px.block_idx.x] = total
 
 
+@px.op
 def sum(x: ArrayLike, out: ArrayLike | None = None) -> Any:
     """The sum of all elements, as a 0-D array. Integers add in 64 bits, narrow floats in f32."""
     call = Call("sum", x, out=out)
     (values,) = call.arrays
-    (layout,) = call.layouts
     hint = 'pass one field, as x["name"]'
-    call.require(is_scalar_type(layout.dtype), "the elements must be numbers", hint)
-    if layout.ndim > 1 and not layout.is_contiguous:
-        # With its axes in the order of memory, a transposed array needs no copy.
-        order = sorted(range(layout.ndim), key=lambda axis: -layout.strides[axis])
-        values = call.contiguous(permuted(values, *order))
-    dtype = sum_type(layout.dtype)
+    call.require(is_scalar_type(values.dtype), "the elements must be numbers", hint)
+    dtype = sum_type(values.dtype)
     total = call.output((), dtype)
-    grid = min(ceil_div(layout.size * layout.itemsize, _BLOCK_BYTES), _MAX_BLOCKS)
+    if values.ndim > 1 and not values.is_contiguous:
+        # With its axes in the order of memory, a transposed array needs no copy.
+        order = sorted(range(values.ndim), key=lambda axis: -values.strides[axis])
+        values = contiguous(values.transpose(order))
+    grid = min(ceil_div(values.size * values.itemsize, _BLOCK_BYTES), _MAX_BLOCKS)
     if grid > 1:
-        partial = call.empty((grid,), dtype)
+        partial = px.empty((grid,), dtype)
         _partial_sums[grid, _THREADS](values, partial)
         values = partial
     _partial_sums[1, _THREADS](values, total)

@@ -6,9 +6,13 @@ from typing import Any
 
 import pyptx as px
 
-from ..support.arguments import Call, Layout, is_integer, layout_of
+from ..support.arguments import Call, is_integer
 from ..support.dtypes import HALVES
 from ..support.hardware import AMPERE, HOPPER, capability, multiprocessors
+from ..support.layouts import (
+    has_vectors,
+    with_vectors,
+)
 from ..support.types import ArrayLike
 from . import attention_mma, attention_wgmma
 from .online_softmax import scales_for
@@ -19,7 +23,7 @@ _MAX_LENGTH = 1 << 30  # so that a query's number plus the offset fits in 32 bit
 _MAX_SCALE = 2.0**127
 
 
-def _shapes_fit(q: Layout, k: Layout, v: Layout) -> bool:
+def _shapes_fit(q: px.Array, k: px.Array, v: px.Array) -> bool:
     if not (2 <= q.ndim == k.ndim <= _MAX_RANK and k.shape == v.shape):
         return False
     for q_length, k_length in zip(q.shape[:-2], k.shape[:-2], strict=True):
@@ -30,21 +34,19 @@ def _shapes_fit(q: Layout, k: Layout, v: Layout) -> bool:
 
 
 def _check(call: Call) -> None:
-    q, k, v = call.layouts
+    q, k, v = call.arrays
     call.require_type(*HALVES)
     call.require(q.dtype is k.dtype is v.dtype, "the types differ", "convert them to one")
     hint = "give all three the same 2 to 5 axes; only the length of `q` may differ"
     call.require(_shapes_fit(q, k, v), "the shapes must be (..., length, head)", hint)
     call.require(q.shape[-1] in _HEAD_SIZES, "the head size must be 64 or 128", "pad it with zeros")
-    call.require(
-        max(q.shape[-2], k.shape[-2]) < _MAX_LENGTH, "the sequence is too long", "split it"
-    )
 
 
-def _readable(call: Call, array: px.Array) -> px.Array:
-    return array if layout_of(array).has_vectors() else call.with_vectors(array)
+def _readable(array: px.Array) -> px.Array:
+    return array if has_vectors(array) else with_vectors(array)
 
 
+@px.op
 def attention(
     q: ArrayLike,
     k: ArrayLike,
@@ -62,21 +64,21 @@ def attention(
     """
     call = Call("attention", q, k, v, out=out)
     _check(call)
-    q_layout, k_layout, _ = call.layouts
-    query_count, head = q_layout.shape[-2:]
-    key_count = k_layout.shape[-2]
+    queries, keys, values = call.arrays
+    result = call.output(queries.shape, queries.dtype, has_vectors)
+    query_count, head = queries.shape[-2:]
+    key_count = keys.shape[-2]
+    call.require(max(query_count, key_count) < _MAX_LENGTH, "the sequence is too long", "split it")
     is_offset = is_integer(offset, 0, 1 << 63) and (causal or not offset)
-    call.require(is_offset, f"`offset` cannot be {offset!r}", "use 0 or more, with `causal=True`")
+    call.require(is_offset, "`offset` cannot be {!r}", "use 0 or more, with `causal=True`", offset)
     scale = head**-0.5 if scale is None else float(scale)
-    call.require(0 < scale < _MAX_SCALE, f"`scale` cannot be {scale}", "use a positive f32")
-    call.require(key_count or not q_layout.size, "there are no keys", "pass at least one")
+    call.require(0 < scale < _MAX_SCALE, "`scale` cannot be {}", "use a positive f32", scale)
+    call.require(key_count or not queries.size, "there are no keys", "pass at least one")
     generation = capability(call.device)
     call.require(generation >= AMPERE, "this GPU lacks the instructions", "it needs sm_80")
-    result = call.output(q_layout.shape, q_layout.dtype, Layout.has_vectors)
-    if not q_layout.size:
+    if not queries.size:
         return call.finish(result)
 
-    queries, keys, values = call.arrays
     mask_offset = None
     if causal:
         mask_offset = min(int(offset), key_count)
@@ -84,7 +86,7 @@ def attention(
         if seen < key_count:
             # No query sees the rest. A mask would not do: a weight of 0 times a NaN value is NaN.
             keys, values = keys[..., :seen, :], values[..., :seen, :]
-    queries, keys, values = (_readable(call, array) for array in (queries, keys, values))
+    queries, keys, values = (_readable(array) for array in (queries, keys, values))
     scales = scales_for(scale)
     if generation == HOPPER:
         processors = multiprocessors(call.device)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import pyptx as px
@@ -20,7 +19,6 @@ from ..linalg.warpgroups import (
     staging_tiles,
     store_through,
 )
-from ..support.arguments import interned
 from ..support.hardware import WARP_SIZE
 from ..support.indexing import ceil_div
 from ..support.types import Shape
@@ -173,7 +171,6 @@ def _by_wgmma(
         cuda.tma_store_wait()
 
 
-@lru_cache(1024)
 def _plan(shape: Shape, length: int, offset: int | None, processors: int) -> tuple[Plan, int, int]:
     """For queries of `shape`, and `length` keys. Also the number of tiles, and that of blocks."""
     count = count_tiles(shape)
@@ -183,7 +180,7 @@ def _plan(shape: Shape, length: int, offset: int | None, processors: int) -> tup
     else:
         masks = 2 if offset % _KEYS else 1  # the blocks of keys that the diagonal crosses
         run = 2 if count > 2 * processors else 1  # a long tile and a short one
-    return interned(Plan(shape[-1], masks, run)), count, min(ceil_div(count, run), processors)
+    return Plan(shape[-1], masks, run), count, min(ceil_div(count, run), processors)
 
 
 def launch(

@@ -6,7 +6,6 @@ import pyptx as px
 from pyptx import cuda, tile
 
 from ..linalg.ampere import SIZE, STAGES, THREADS, multiply
-from ..support.arguments import permuted
 from ..support.indexing import ceil_div, unravel
 from ..support.types import Shape
 from .channels_last import TO_NHWC
@@ -71,6 +70,6 @@ def launch(
     x: px.Array, weight: px.Array, bias: px.Array | None, y: px.Array, window: Window
 ) -> None:
     batch, filters, height, width = y.shape
-    rows = permuted(y, *TO_NHWC).reshape(-1, filters)
+    rows = y.transpose(TO_NHWC).reshape(-1, filters)
     grid = ceil_div(len(rows), SIZE) * ceil_div(filters, SIZE)
     _by_mma[grid, THREADS](x, weight, bias, rows, window, (batch, height, width))

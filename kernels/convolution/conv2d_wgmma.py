@@ -11,7 +11,6 @@ from pyptx import cuda, tile
 
 from ..linalg.hopper import Tiling, load_shared_factor, multiply
 from ..linalg.warpgroups import STORE_COLUMNS, STORE_ROWS, THREADS, staging_tiles, store_through
-from ..support.arguments import interned
 from ..support.indexing import ceil_div, unravel
 from ..support.types import Index, Shape
 from .channels_last import TO_NHWC
@@ -128,7 +127,7 @@ def _choose(shape: Shape, stride: Pair, processors: int) -> tuple[Tiling, Box, i
             time = ceil_div(turns * tiling.cluster, processors) * cost
             options.append(_Option(time, boxes, (images, down, across), tiling, turns))
     best = min(options, key=_Option.rank)
-    return interned(best.tiling), interned(best.box), best.turns
+    return best.tiling, best.box, best.turns
 
 
 def can_compute(shape: Shape, window: Window) -> bool:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 import pyptx as px
 
-from ..support.arguments import Call, layout_of
+from ..support.arguments import Call
 from ..support.dtypes import FLOATS, compute_type
 from ..support.hardware import VECTOR_BYTES
 from ..support.indexing import ceil_div, unravel
@@ -66,26 +65,27 @@ def _pool(
 
 
 def _run(call: Call, size: Setting, stride: Setting | None, padding: Setting, is_max: bool) -> Any:
-    (layout,) = call.layouts
+    (images,) = call.arrays
     call.require_type(*FLOATS)
-    call.require(layout.ndim == 4, "the shape must be (N, C, H, W)", "add axes of length 1")
+    call.require(images.ndim == 4, "the shape must be (N, C, H, W)", "add axes of length 1")
     window, lengths = window_for(call, size, size if stride is None else stride, padding, 1)
     fits = all(2 * pad <= n for pad, n in zip(window.padding, window.size, strict=True))
     call.require(fits, "the padding is more than half the window", "use less")
-    batch, channels = layout.shape[:2]
+    batch, channels = images.shape[:2]
     shape = (batch, channels, *lengths)
-    if is_channels_last(layout) and not layout.is_contiguous:
-        result = call.output(shape, layout.dtype, make=partial(empty_channels_last, call))
-        vector = VECTOR_BYTES // layout.itemsize
+    if is_channels_last(images) and not images.is_contiguous:
+        result = call.output(shape, images.dtype, make=empty_channels_last)
+        vector = VECTOR_BYTES // images.itemsize
         width = 1 if channels % vector else vector
     else:
-        result = call.output(shape, layout.dtype)
+        result = call.output(shape, images.dtype)
         width = None
-    grid = ceil_div(layout_of(result).size // (width or 1), _THREADS)
-    _pool[grid, _THREADS](*call.arrays, result, window, is_max, width)
+    grid = ceil_div(result.size // (width or 1), _THREADS)
+    _pool[grid, _THREADS](images, result, window, is_max, width)
     return call.finish(result)
 
 
+@px.op
 def max_pool2d(
     x: ArrayLike,
     size: Setting,
@@ -97,6 +97,7 @@ def max_pool2d(
     return _run(Call("max_pool2d", x, out=out), size, stride, padding, is_max=True)
 
 
+@px.op
 def avg_pool2d(
     x: ArrayLike,
     size: Setting,

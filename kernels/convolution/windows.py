@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from ..support.arguments import Call, interned, is_integer
+from ..support.arguments import Call, is_integer
 
 Pair: TypeAlias = tuple[int, int]  # down, and across
 Setting: TypeAlias = int | Sequence[int]  # one for both axes, or one for each
 
 _SETTING_END = 1 << 15  # so that the product of two fits in 32 bits
+_HINT = "use one or two integers for each, and pad a small image"
 
 
 class Window(NamedTuple):
@@ -33,33 +33,22 @@ def window_for(
     call: Call, size: Setting, stride: Setting, padding: Setting, dilation: Setting
 ) -> tuple[Window, Pair]:
     """The window over the call's first array, and the result's height and width."""
-    hashable = [tuple(x) if isinstance(x, list) else x for x in (size, stride, padding, dilation)]
-    try:
-        return _window(call.layouts[0].shape[2:], *hashable)
-    except (TypeError, ValueError) as error:
-        call.require(False, str(error), "use one or two integers for each, and pad a small image")
-        raise
-
-
-def _pair(name: str, setting: Setting, least: int) -> Pair:
-    pair = setting if isinstance(setting, tuple) else (setting, setting)
-    if len(pair) != 2 or not all(is_integer(n, least, _SETTING_END) for n in pair):
-        raise ValueError(f"`{name}` cannot be {setting!r}")
-    down, across = pair
-    return int(down), int(across)
-
-
-@lru_cache(1024, typed=True)
-def _window(
-    image: Pair, size: Setting, stride: Setting, padding: Setting, dilation: Setting
-) -> tuple[Window, Pair]:
     window = Window(
-        _pair("size", size, least=1),
-        _pair("stride", stride, least=1),
-        _pair("padding", padding, least=0),
-        _pair("dilation", dilation, least=1),
+        _pair(call, "size", size, least=1),
+        _pair(call, "stride", stride, least=1),
+        _pair(call, "padding", padding, least=0),
+        _pair(call, "dilation", dilation, least=1),
     )
+    image = call.arrays[0].shape[2:]
     result = window.result_length(0, image[0]), window.result_length(1, image[1])
-    if min(*result, *image) <= 0:
-        raise ValueError("the window is larger than the image")
-    return interned(window), result
+    call.require(
+        all(n > 0 for n in (*result, *image)), "the window is larger than the image", _HINT
+    )
+    return window, result
+
+
+def _pair(call: Call, name: str, setting: Setting, least: int) -> Pair:
+    pair = tuple(setting) if isinstance(setting, (tuple, list)) else (setting, setting)
+    is_valid = len(pair) == 2 and all(is_integer(n, least, _SETTING_END) for n in pair)
+    call.require(is_valid, "`{}` cannot be {!r}", _HINT, name, setting)
+    return int(pair[0]), int(pair[1])

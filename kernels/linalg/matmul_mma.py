@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import pyptx as px
 from pyptx import tile
 
-from ..support.arguments import Layout, interned
 from ..support.indexing import broadcast_index, ceil_div
 from .ampere import SIZE, STAGES, THREADS, multiply
 from .factors import DEPTH_BYTES
@@ -64,22 +62,11 @@ def _by_mma(
     multiply(factors, ceil_div(a.shape[-1], depth), load, finish)
 
 
-@lru_cache(1024)
-def _plan(a: Layout, b: Layout, c: Layout) -> tuple[Plan, int]:
-    """Also the number of blocks."""
+def launch(
+    a: px.Array, b: px.Array, c: px.Array, epilogue: Epilogue | None, args: EpilogueArgs
+) -> None:
     *batch, m, n = c.shape
     depth_bytes = a.shape[-1] * a.itemsize
     is_whole = m % SIZE == 0 and n % SIZE == 0 and depth_bytes % DEPTH_BYTES == 0
     grid = math.prod(batch) * ceil_div(m, SIZE) * ceil_div(n, SIZE)
-    return interned(Plan(transposed_factors(a, b), is_whole)), grid
-
-
-def launch(
-    arrays: tuple[px.Array, px.Array, px.Array],
-    layouts: tuple[Layout, Layout, Layout],
-    epilogue: Epilogue | None,
-    args: EpilogueArgs,
-) -> None:
-    """`arrays` are the two factors and the result."""
-    plan, grid = _plan(*layouts)
-    _by_mma[grid, THREADS](*arrays, plan, epilogue, args)
+    _by_mma[grid, THREADS](a, b, c, Plan(transposed_factors(a, b), is_whole), epilogue, args)

@@ -8,8 +8,10 @@ from typing import TypeAlias
 import pyptx as px
 from pyptx import tile
 
-from ..support.arguments import Layout
 from ..support.indexing import ceil_div, tile_position, unravel
+from ..support.layouts import (
+    has_vectors,
+)
 from ..support.types import Index, Scalar
 from .factors import DEPTH_BYTES, Factors, factor_tiles
 
@@ -20,9 +22,9 @@ EpilogueArgs: TypeAlias = tuple[object, ...]
 Transposed: TypeAlias = tuple[bool, bool]  # for each factor, whether its columns are adjacent
 
 
-def transposed_factors(a: Layout, b: Layout) -> Transposed:
+def transposed_factors(a: px.Array, b: px.Array) -> Transposed:
     """On the host. fp8 is always adjacent along the depth."""
-    return not a.has_vectors(), b.itemsize == 1 or not b.has_vectors()
+    return not has_vectors(a), b.itemsize == 1 or not has_vectors(b)
 
 
 def shared_factors(

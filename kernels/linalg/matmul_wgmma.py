@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import pyptx as px
 from pyptx import cuda, tile
 
-from ..support.arguments import Layout, interned
 from ..support.dtypes import HALVES
 from ..support.hardware import VECTOR_BYTES
 from ..support.indexing import broadcast_index, ceil_div
+from ..support.layouts import (
+    has_vectors,
+)
 from ..support.types import Index
 from .factors import DEPTH_BYTES
 from .hopper import Tiling, load_shared_factor, multiply
@@ -114,32 +115,23 @@ def _choose_tiling(batch: int, m: int, n: int, processors: int, promotes: bool) 
     return Tiling(_ROWS, columns, 2 if is_paired else 1, promotes)
 
 
-@lru_cache(1024)
-def _plan(
-    a: Layout, b: Layout, c: Layout, processors: int, promotes: bool
-) -> tuple[Plan, int, int]:
-    """Also the kernel's `count`, and the number of blocks."""
-    *batch, m, n = c.shape
-    tiling = _choose_tiling(math.prod(batch), m, n, processors, promotes)
-    cluster_rows = tiling.rows * tiling.cluster
-    count = math.prod(batch) * ceil_div(m, cluster_rows) * ceil_div(n, tiling.columns)
-    is_whole = m % cluster_rows == 0 and n % tiling.columns == 0
-    stores_by_tma = c.dtype in HALVES and c.has_vectors() and n * c.itemsize % VECTOR_BYTES == 0
-    plan = Plan(tiling, transposed_factors(a, b), is_whole, stores_by_tma)
-    return interned(plan), count, tiling.grid(count, processors)
-
-
 def launch(
-    arrays: tuple[px.Array, px.Array, px.Array],
-    layouts: tuple[Layout, Layout, Layout],
+    a: px.Array,
+    b: px.Array,
+    c: px.Array,
     epilogue: Epilogue | None,
     args: EpilogueArgs,
     processors: int,
     promotes: bool,
 ) -> None:
-    """`arrays` are the two factors and the result."""
-    plan, count, grid = _plan(*layouts, processors, promotes)
-    cluster = plan.tiling.cluster
+    *batch, m, n = c.shape
+    tiling = _choose_tiling(math.prod(batch), m, n, processors, promotes)
+    cluster_rows = tiling.rows * tiling.cluster
+    count = math.prod(batch) * ceil_div(m, cluster_rows) * ceil_div(n, tiling.columns)
+    is_whole = m % cluster_rows == 0 and n % tiling.columns == 0
+    stores_by_tma = c.dtype in HALVES and has_vectors(c) and n * c.itemsize % VECTOR_BYTES == 0
+    plan = Plan(tiling, transposed_factors(a, b), is_whole, stores_by_tma)
+    grid, cluster = tiling.grid(count, processors), tiling.cluster
     _by_wgmma.launch(
-        *arrays, count, plan, epilogue, args, grid=grid, block=THREADS, cluster=cluster
+        a, b, c, count, plan, epilogue, args, grid=grid, block=THREADS, cluster=cluster
     )

@@ -158,19 +158,20 @@ _KERNELS = {
 }
 
 
+@px.op
 def sgemm(a: ArrayLike, b: ArrayLike, out: ArrayLike | None = None) -> Any:
     """`a @ b` for f32 matrices of any size and strides, with IEEE arithmetic."""
     call = Call("sgemm", a, b, out=out)
-    left, right = call.layouts
+    left, right = call.arrays
     is_typed = left.dtype == right.dtype == px.f32
     call.require(is_typed, "both matrices must be f32", "convert with px.asarray(x, px.f32)")
     fits = left.ndim == right.ndim == 2 and left.shape[1] == right.shape[0]
     call.require(fits, "the shapes must be (M, K) and (K, N)", "transpose one with .T")
     m, k = left.shape
     n = right.shape[1]
+    result = call.output((m, n), px.f32)
     tiling = _LARGE if m * n > _MAX_SMALL_RESULT and call.device.kind == "cuda" else _SMALL
     is_whole = k > 0 and m % tiling.rows == 0 and n % tiling.columns == 0 and k % tiling.depth == 0
-    result = call.output((m, n), px.f32)
     grid = ceil_div(m, tiling.rows) * ceil_div(n, tiling.columns)
     _KERNELS[tiling][grid, tiling.threads](*call.arrays, result, tiling, is_whole)
     return call.finish(result)

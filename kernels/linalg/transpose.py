@@ -63,13 +63,14 @@ def _transpose(source: px.Array, target: px.Array) -> None:
                 target[left + row, top + i] = tile[i, row]
 
 
+@px.op
 def transpose(x: ArrayLike, out: ArrayLike | None = None) -> Any:
     """`x.T`, copied so that its rows are contiguous."""
     call = Call("transpose", x, out=out)
-    (layout,) = call.layouts
-    call.require(layout.ndim == 2, "the array must be 2-D", "reshape it first")
-    m, n = layout.shape
-    size = _tile_size(layout.itemsize)
-    target = call.output((n, m), layout.dtype)
-    _transpose[ceil_div(m, size) * ceil_div(n, size), _THREADS](*call.arrays, target)
+    (source,) = call.arrays
+    call.require(source.ndim == 2, "the array must be 2-D", "reshape it first")
+    m, n = source.shape
+    size = _tile_size(source.itemsize)
+    target = call.output((n, m), source.dtype)
+    _transpose[ceil_div(m, size) * ceil_div(n, size), _THREADS](source, target)
     return call.finish(target)

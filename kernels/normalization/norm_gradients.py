@@ -9,9 +9,12 @@ import pyptx as px
 from pyptx import cuda
 
 from ..algorithms.reduce import reduce
-from ..support.arguments import Call, as_rows
+from ..support.arguments import Call
 from ..support.dtypes import compute_type
 from ..support.hardware import multiprocessors
+from ..support.layouts import (
+    as_rows,
+)
 from ..support.types import ArrayLike, Scalar
 from .moments import moments
 from .plans import checked_output, kernels_by_block, plan_for
@@ -107,29 +110,40 @@ def _backward(
 _BACKWARD = kernels_by_block(_backward, _RESIDENT_THREADS, _RESIDENT_THREADS)
 
 
-def _differentiate(call: Call, eps: float, is_centred: bool) -> tuple[Any, Any]:
-    """The gradient at the input, and a matrix whose rows are those at the weight and the bias."""
+def _together(*values: Scalar) -> Values:
+    return values
+
+
+def _add_each(totals: Values, values: Values) -> Values:
+    return tuple(map(operator.add, totals, values))
+
+
+def _differentiate(call: Call, eps: float, is_centred: bool) -> tuple[Any, ...]:
+    """The gradients at the input, at the weight and, if `is_centred`, at the bias."""
     result = checked_output(call, 2, "pass the input and its gradient")
     dy, x, weight = call.arrays
-    layout, _, weight_layout = call.layouts
-    shape = (2 if is_centred else 1, layout.shape[-1])
-    totals = call.empty(shape, (weight_layout or layout).dtype)
-    if layout.size:
-        x, dy, dx = (as_rows(call, array) for array in (x, dy, result))
+    shape = (2 if is_centred else 1, x.shape[-1])
+    dtype = x.dtype if weight is None else weight.dtype
+    totals = tuple([px.empty(shape[1], dtype) for _ in range(shape[0])])
+    if x.size:
+        x, dy, dx = (as_rows(array) for array in (x, dy, result))
         plan = plan_for(x, dy, dx, registers=_REGISTERS, most_threads=_RESIDENT_THREADS)
         resident_blocks = multiprocessors(call.device) * _RESIDENT_THREADS // plan.block
         grid = min(plan.grid(len(x)), resident_blocks)
         groups = grid * plan.block // plan.group
-        make = call.empty if plan.runs else call.zeros  # long rows add to what is there
-        partial = make((groups, *shape), compute_type(layout.dtype))
+        make = px.empty if plan.runs else px.zeros  # long rows add to what is there
+        partial = make((groups, *shape), compute_type(x.dtype))
         launch = _BACKWARD[plan.block][grid, plan.block]
         launch(x, dy, dx, partial, weight, float(eps), is_centred, plan)
     else:
-        partial = call.empty((0, *shape), px.f32)
-    reduce(operator.add, partial, initial=0.0, axis=0, out=totals)
-    return call.finish(result), totals
+        partial = px.empty((0, *shape), px.f32)
+    columns = [partial[:, n] for n in range(len(totals))]
+    zeros = (0.0,) * len(totals)
+    reduce(_add_each, *columns, map=_together, initial=zeros, axis=0, out=totals)
+    return call.finish(result), *totals
 
 
+@px.op
 def layer_norm_backward(
     dy: ArrayLike,
     x: ArrayLike,
@@ -140,10 +154,10 @@ def layer_norm_backward(
 ) -> tuple[Any, Any, Any]:
     """The gradients at `x` (into `out`), the weight and the bias, given `dy` at the result."""
     call = Call("layer_norm_backward", dy, x, weight, out=out)
-    dx, totals = _differentiate(call, eps, is_centred=True)
-    return dx, totals[0], totals[1]
+    return _differentiate(call, eps, is_centred=True)
 
 
+@px.op
 def rms_norm_backward(
     dy: ArrayLike,
     x: ArrayLike,
@@ -154,5 +168,4 @@ def rms_norm_backward(
 ) -> tuple[Any, Any]:
     """The gradients at `x` (into `out`) and at the weight, given `dy` at the result."""
     call = Call("rms_norm_backward", dy, x, weight, out=out)
-    dx, totals = _differentiate(call, eps, is_centred=False)
-    return dx, totals[0]
+    return _differentiate(call, eps, is_centred=False)

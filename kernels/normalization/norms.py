@@ -6,9 +6,12 @@ from typing import Any
 
 import pyptx as px
 
-from ..support.arguments import Call, as_rows
+from ..support.arguments import Call
 from ..support.dtypes import compute_type
 from ..support.hardware import MAX_THREADS
+from ..support.layouts import (
+    as_rows,
+)
 from ..support.types import ArrayLike, Scalar
 from .moments import moments
 from .plans import checked_output, kernels_by_block, plan_for
@@ -60,14 +63,15 @@ _FORWARD = kernels_by_block(_forward, MAX_THREADS)
 def _normalize(call: Call, eps: float, is_centred: bool) -> Any:
     result = checked_output(call)
     x, weight, bias = call.arrays
-    if call.layouts[0].size:
-        x, y = as_rows(call, x), as_rows(call, result)
+    if call.arrays[0].size:
+        x, y = as_rows(x), as_rows(result)
         plan = plan_for(x, y, registers=_REGISTERS, most_threads=MAX_THREADS)
         launch = _FORWARD[plan.block][plan.grid(len(x)), plan.block]
         launch(x, y, weight, bias, float(eps), is_centred, plan)
     return call.finish(result)
 
 
+@px.op
 def layer_norm(
     x: ArrayLike,
     weight: ArrayLike | None = None,
@@ -80,6 +84,7 @@ def layer_norm(
     return _normalize(Call("layer_norm", x, weight, bias, out=out), eps, is_centred=True)
 
 
+@px.op
 def rms_norm(
     x: ArrayLike,
     weight: ArrayLike | None = None,

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import TypeAlias
 
 import pyptx as px
 
-from ..support.arguments import Call, Layout, interned, is_contiguous, layout_of
+from ..support.arguments import Call
 from ..support.dtypes import FLOATS
 from ..support.hardware import REGISTER_BYTES, VECTOR_BYTES
 from ..support.indexing import ceil_div, next_power_of_two
+from ..support.layouts import (
+    has_vectors,
+    is_contiguous,
+)
 from .rows import BLOCK_SIZES, Plan
 
 # A group grows until each of its threads has this many runs of 16 bytes, or of one element.
@@ -26,24 +29,23 @@ def checked_output(call: Call, matrices: int = 1, hint: str = "") -> px.Array:
 
     `hint` says what to do if the matrices differ.
     """
-    first = call.layouts[0]
+    first = call.arrays[0]
     call.require_type(*FLOATS)
     call.require(first.ndim, "the array needs an axis", "reshape it")
-    for matrix in call.layouts[1:matrices]:
+    for matrix in call.arrays[1:matrices]:
         is_alike = matrix.shape == first.shape and matrix.dtype == first.dtype
         call.require(is_alike, "the arrays differ in shape or type", hint)
-    for vector in filter(None, call.layouts[matrices:]):
+    for vector in [x for x in call.arrays[matrices:] if x is not None]:
         fits = vector.shape == first.shape[-1:] and vector.dtype in FLOATS
         call.require(fits, "a weight or a bias must be floats, one for each column", "flatten it")
-    result: px.Array = call.output(first.shape, first.dtype, is_contiguous, in_place=True)
-    return result
+    return call.output(first.shape, first.dtype, is_contiguous, in_place=True)
 
 
-@lru_cache(1024)
-def _plan(layouts: tuple[Layout, ...], registers: int, most_threads: int) -> Plan:
-    length, itemsize = layouts[0].shape[-1], layouts[0].itemsize
+def plan_for(*matrices: px.Array, registers: int, most_threads: int) -> Plan:
+    """A thread may use `registers` to hold its part of each matrix's row."""
+    length, itemsize = matrices[0].shape[-1], matrices[0].itemsize
     width = VECTOR_BYTES // itemsize
-    if length % width or not all(layout.has_vectors() for layout in layouts):
+    if length % width or not all(has_vectors(matrix) for matrix in matrices):
         width = 1
     runs_in_row = length // width
     most_runs = registers // ceil_div(itemsize, REGISTER_BYTES) // width
@@ -51,12 +53,7 @@ def _plan(layouts: tuple[Layout, ...], registers: int, most_threads: int) -> Pla
     group = min(next_power_of_two(ceil_div(runs_in_row, usual_runs)), most_threads)
     runs = ceil_div(runs_in_row, group)
     is_whole = runs * group == runs_in_row
-    return interned(Plan(group, width, runs if runs <= most_runs else 0, is_whole))
-
-
-def plan_for(*matrices: px.Array, registers: int, most_threads: int) -> Plan:
-    """A thread may use `registers` to hold its part of each matrix's row."""
-    return _plan(tuple([layout_of(matrix) for matrix in matrices]), registers, most_threads)
+    return Plan(group, width, runs if runs <= most_runs else 0, is_whole)
 
 
 def kernels_by_block(

@@ -11,8 +11,11 @@ import numpy as np
 import pyptx as px
 from pyptx import cuda
 
-from ..support.arguments import Call, as_rows
+from ..support.arguments import Call
 from ..support.hardware import MAX_THREADS
+from ..support.layouts import (
+    as_rows,
+)
 from ..support.types import ArrayLike, Op, Scalar
 from .plans import KernelsByBlock, checked_output, kernels_by_block, plan_for
 from .rows import Plan, Row
@@ -58,20 +61,22 @@ _BACKWARD = kernels_by_block(_backward, MAX_THREADS)
 
 
 def _run(call: Call, kernels: KernelsByBlock, result: px.Array) -> Any:
-    if call.layouts[0].size:
-        matrices = [as_rows(call, array) for array in (*call.arrays, result)]
+    if call.arrays[0].size:
+        matrices = [as_rows(array) for array in (*call.arrays, result)]
         registers = _REGISTERS // len(call.arrays)
         plan = plan_for(*matrices, registers=registers, most_threads=MAX_THREADS)
         kernels[plan.block][plan.grid(len(matrices[0])), plan.block](*matrices, plan)
     return call.finish(result)
 
 
+@px.op
 def softmax(x: ArrayLike, out: ArrayLike | None = None) -> Any:
     """`exp(x) / sum(exp(x))` along the last axis."""
     call = Call("softmax", x, out=out)
     return _run(call, _FORWARD, checked_output(call))
 
 
+@px.op
 def softmax_backward(dy: ArrayLike, y: ArrayLike, out: ArrayLike | None = None) -> Any:
     """The gradient at the input of `y = softmax(x)`, given the gradient `dy` at its output."""
     call = Call("softmax_backward", dy, y, out=out)

@@ -63,7 +63,7 @@ class _Operator(torch.library.CustomOpDef):  # type: ignore[misc]
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if not torch._C._are_functorch_transforms_active():
             return self._opoverload(*args, **keywords)
-        return self._transformed(*args, *[keywords[x] for x in self._parameters[len(args) :]])
+        return self._transformed(*args, *[keywords[x] for x in self._input_names[len(args) :]])
 
 
 def _launchers(kernel: Any, backward: Any) -> tuple[px.Op[..., Any], px.Op[..., Any]]:
@@ -155,7 +155,7 @@ def custom_op(
         name, torch.no_grad()(forward), mutates_args=(), schema=schema
     )
     operator.register_fake(outputs)
-    operator.__class__, operator._transformed, operator._parameters = (
+    operator.__class__, operator._transformed, operator._input_names = (
         _Operator,
         transformed,
         list(types),

@@ -3,6 +3,8 @@ from pyptx.kernels.attend import attention
 from pyptx.kernels.convolution import conv2d
 from pyptx.kernels.linalg import matmul
 
+from pyptx.runtime.ops.operation import Operation
+
 
 @pytest.fixture(
     params=[
@@ -15,3 +17,5 @@ def generation(request, device, monkeypatch):
     for module in (attention, conv2d, matmul):
         monkeypatch.setattr(module, "capability", lambda device: request.param)
         monkeypatch.setattr(module, "multiprocessors", lambda device: 4)
+        op = getattr(module, module.__name__.rpartition(".")[2])
+        monkeypatch.setattr(op, "_operation", Operation(op.__wrapped__))  # without its traces

@@ -69,11 +69,10 @@ def test_the_result_type_follows_a_captured_value(device):
 def test_accesses_move_16_bytes(cpu, monkeypatch):
     from pyptx.kernels.algorithms.elementwise import _apply
 
-    seen = []
-    monkeypatch.setattr(_apply, "_bind", lambda *_: lambda *args: seen.append(args))
-    monkeypatch.setattr(_apply, "_launchers", {})
+    seen, prepare = [], _apply._prepare
+    monkeypatch.setattr(_apply, "_prepare", lambda *launch: seen.append(launch) or prepare(*launch))
     affine(2.0, px.zeros((8, 64), px.bf16), px.zeros(64, px.bf16))
-    ptx = _apply.compile(*seen[0], arch="sm_90").ptx
+    ptx = _apply.compile(*seen[0][-1], arch="sm_90").ptx
     assert (ptx.count("ld.global.nc.v4"), ptx.count("st.global.v4")) == (4, 2)
 
 

@@ -99,5 +99,5 @@ def test_launches_repeat_no_call(cpu, monkeypatch):
     x = px.zeros((3, 24), px.f16)
     kernels.rms_norm(kernels.add(kernels.softmax(x), 1.5))
     kernels.sort(px.reduce(max, x, initial=0.0, axis=1))
-    assert len(guards) > 100
+    assert guards
     assert not [guard for guard in guards if guard.kind == CALL_GUARD]

@@ -1,6 +1,5 @@
 """The package's names: in pickles, and whatever has been imported."""
 
-import inspect
 import operator
 import pickle
 import pkgutil
@@ -57,7 +56,7 @@ def test_no_module_can_hide_a_function():
     """Importing a module sets the attribute of that name on its package."""
     modules = {module.name for module in pkgutil.iter_modules(kernels.__path__)}
     assert modules and not modules & set(kernels.__all__)
-    assert all(inspect.isfunction(getattr(kernels, name)) for name in kernels.__all__)
+    assert all(callable(getattr(kernels, name)) for name in kernels.__all__)
     assert (px.elementwise, px.reduce) == (kernels.elementwise, kernels.reduce)
 
 

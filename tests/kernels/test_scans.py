@@ -7,21 +7,20 @@ from support import assert_rounded, costly, edge_values, normal
 import pyptx as px
 from pyptx import kernels
 
-LONG_LOOPS = [pytest.mark.webgpu_needs("long loops"), pytest.mark.thorough("webgpu")]
 RADIX_SORT = pytest.mark.webgpu_needs("64-bit atomics", shared_bytes=48 << 10)
 
 
 @pytest.mark.parametrize(
     ("shape", "dtype", "result"),
     [
-        pytest.param((300_001,), px.i32, None, marks=LONG_LOOPS),
+        costly((300_001,), px.i32, None, on=["webgpu"]),
         ((3, 20_000), px.i32, px.i32),
         ((7, 2, 37), px.u8, None),
         costly((9000,), px.bool, px.i16),
         ((4, 0), px.i64, None),
     ],
 )
-@pytest.mark.webgpu_needs("64-bit atomics")
+@pytest.mark.webgpu_needs("64-bit atomics", "long loops")
 def test_cumsum_of_integers(device, shape, dtype, result):
     x = np.random.default_rng(0).integers(-(1 << 31), 1 << 31, shape).astype(dtype)
     found, expected = kernels.cumsum(x, dtype=result).numpy(), np.cumsum(x, -1, result)
@@ -30,9 +29,9 @@ def test_cumsum_of_integers(device, shape, dtype, result):
 
 @pytest.mark.parametrize(
     ("dtype", "bits"),
-    [(px.f32, 23), pytest.param(px.bf16, 23, marks=LONG_LOOPS), costly(px.f64, 44)],
+    [(px.f32, 23), costly(px.bf16, 23, on=["webgpu"]), costly(px.f64, 44)],
 )
-@pytest.mark.webgpu_needs("64-bit atomics")
+@pytest.mark.webgpu_needs("64-bit atomics", "long loops")
 def test_cumsum_of_floats_in_place(device, dtype, bits):
     x = abs(normal(2, 50_003, dtype=dtype))
     exact, array = np.cumsum(x.astype(float), -1), px.asarray(x)

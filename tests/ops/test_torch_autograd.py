@@ -296,5 +296,6 @@ def test_a_cut_graph_warns_once(random):
                 call(x)
         (warning,) = caught
         assert (warning.filename, "backward" in str(warning.message)) == (__file__, True)
-    with pytest.raises(px.Error, match="has no backward"):
+    with pytest.raises(px.Error, match="has no backward"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         torch.func.grad(lambda x: kernels.softmax(x)[0])(out)

@@ -124,7 +124,7 @@ def cube(x):
 def test_library_calls(random, backend):
     def function(x, weight):
         kernels.softmax(cube(x), out=(shares := torch.empty_like(x)))
-        return kernels.layer_norm(shares, weight, eps=1e-3) + px.reduce(max, x, 0.0)
+        return kernels.layer_norm(shares, weight, eps=1e-3) + px.reduce(max, x, initial=0.0)
 
     compiled = torch.compile(function, fullgraph=True, dynamic=True, backend=backend)
     for shape in [(3, 8), (9, 301), (2, 1500)]:
@@ -134,6 +134,7 @@ def test_library_calls(random, backend):
     assert backend.frame_count == 1
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
 def test_what_a_graph_cannot_hold_is_a_graph_break(random, backend):
     total, launch = px.zeros(4, px.f32), scale_kernel[1, 32]
 

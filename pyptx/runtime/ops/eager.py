@@ -7,13 +7,17 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from pyptx.errors import Error, LaunchError
+from pyptx.runtime.arrays.creation import asarray
 from pyptx.runtime.launch import requests
 from pyptx.runtime.memory.buffers import Buffer, is_tensor
 from pyptx.runtime.ops import libraries, running, trees
 from pyptx.runtime.ops.libraries import JAX, Library
 from pyptx.runtime.ops.sites import Callee, site_of
 from pyptx.runtime.ops.trace import Trace
+from pyptx.runtime.ops.traced import ValueReadError
 from pyptx.runtime.ops.trees import Structure
 
 if TYPE_CHECKING:
@@ -56,7 +60,14 @@ def call(op: Callee, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     inputs = _described(op, leaves)
     buffers = {place: x for place, x in enumerate(inputs) if type(x) is Buffer}
     device, library = libraries.place([(leaves[i], x) for i, x in buffers.items()], op.is_library)
-    match = op.traces.find(structure, inputs, device)
+    try:
+        match = op.traces.find(structure, inputs, device)
+    except ValueReadError as error:
+        if not op.is_library or error.leaf is None:
+            raise
+        leaves[error.leaf] = _values_of(leaves[error.leaf])
+        args, keywords = trees.unflatten(structure, leaves)
+        return call(op, args, keywords)
     trace = match.trace
     if library is JAX and trace.written_inputs:
         from pyptx.runtime.ops.jax import calls
@@ -75,6 +86,25 @@ def call(op: Callee, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     return trees.unflatten(trace.structure, match.outputs(leaves, results))
 
 
+class _Values:
+    """Host data that is no argument for a kernel, as a row in a list for px.asarray."""
+
+    def __init__(self, array: np.ndarray[Any, Any]) -> None:
+        self._array = array
+
+    def __float__(self) -> float:
+        return float(self._array.item())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray[Any, Any]:
+        return self._array
+
+
+def _values_of(array: Any) -> Any:
+    """The library takes a setting such as `eps` from an array too, and a list of rows."""
+    values = asarray(array).numpy()
+    return _Values(values) if values.ndim else values[()]
+
+
 def _described(op: Callee, leaves: Sequence[Any]) -> list[Any]:
     """A Buffer for each array."""
     inputs, device = [], None
@@ -82,6 +112,9 @@ def _described(op: Callee, leaves: Sequence[Any]) -> list[Any]:
         if not trees.is_any_array(leaf):
             inputs.append(leaf)
             continue
+        if op.is_library and isinstance(leaf, np.ndarray) and not leaf.dtype.isnative:
+            leaf = leaf.astype(leaf.dtype.newbyteorder("="))
+            leaf.flags.writeable = False  # it is a copy
         try:
             buffer = running.described(leaf)
         except Error as error:

@@ -15,7 +15,7 @@ def _launch_as_op(kernel: Any, shape: Any, args: tuple[Any, ...], keywords: dict
     """`shape` is a Shape, a plain pair like one, or None for a tuned kernel."""
     settings = None if shape is None else (shape[0] is covering, shape[1])
     if is_dynamo_tracing():
-        from pyptx.runtime.ops.torch import dynamo
+        from pyptx.runtime.ops import dynamo
 
         dynamo.launch(kernel, (settings, args, keywords))
     else:
@@ -25,7 +25,7 @@ def _launch_as_op(kernel: Any, shape: Any, args: tuple[Any, ...], keywords: dict
 
 
 def _call_in_dynamo(operation: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    from pyptx.runtime.ops.torch import dynamo
+    from pyptx.runtime.ops import dynamo
 
     return dynamo.call(operation, args, keywords)
 

@@ -122,19 +122,21 @@ def _refuse_changed_captures(tracer: Tracer) -> None:
             )
 
 
-def _is_pyptx(thing: object) -> bool:
-    """A launch has guards of its own, and no value can be read from an array."""
+def _is_settled(thing: object) -> bool:
+    """So is all of pyptx: a launch has its own guards, and no value is read from an array."""
+    if type(thing).__name__ == "dtype":  # PyTorch's, which never changes
+        return True
     owner = thing if isinstance(thing, (type, ModuleType)) or callable(thing) else type(thing)
     return any(module_of(x).partition(".")[0] == "pyptx" for x in (owner, type(thing)))
 
 
 def add_guards(trace: Trace, all_roots: list[Any]) -> object | None:
     """Guard all that the user's Python could have read. If that cannot be known, gives why."""
-    roots = list({id(x): x for x in all_roots if not (is_atom(x) or _is_pyptx(x))}.values())
+    roots = list({id(x): x for x in all_roots if not (is_atom(x) or _is_settled(x))}.values())
     if not roots:
         return None
     survey = Survey(is_captured=lambda _: True)
-    survey.explore(roots, skip=_is_pyptx)
+    survey.explore(roots, skip=_is_settled)
     if not survey.is_complete:
         return survey.obstacles[0] if survey.obstacles else roots[0]
     dependencies = Dependencies([all_roots[0], *roots])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import Any, Self, cast
+from typing import Any, NoReturn, Self, cast
 
 from pyptx.abi.layout import Layout
 from pyptx.errors import Error
@@ -33,6 +33,10 @@ class Role(enum.Enum):
     FRESH = enum.auto()  # made by the body
     CAPTURED = enum.auto()  # a global, or the like
     HOLLOW = enum.auto()  # one that a backward was found not to read, and so was not saved
+
+
+class ValueReadError(Error):
+    leaf: int | None = None  # the number of the argument that was read
 
 
 class Storage:
@@ -94,9 +98,16 @@ class Traced(Array):
     def view_of(self, layout: Layout, offset: Any = 0) -> Self:
         return self._view(layout, offset)
 
+    def numpy(self, copy: bool = True) -> NoReturn:
+        self._buffer()  # which refuses one from another call
+        hint = "pass the array to a kernel, which can read them"
+        error = ValueReadError("an op cannot read an array's values", hint, call_site())
+        error.leaf = self.storage.source if self.storage.role is Role.INPUT else None
+        raise error
+
     def read_only(self) -> Self:
-        view = self._view(self._layout)
-        view._readonly = True
+        view = self.of(self.storage, self._address, self._layout, self._device, readonly=True)
+        view.is_stopped = self.is_stopped
         return view
 
     def copy(self) -> Array:

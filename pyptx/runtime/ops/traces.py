@@ -18,8 +18,8 @@ from pyptx.runtime.support.tracing import current_tracer
 from pyptx.runtime.symbolic.symbols import example
 
 _MAX_CASES = 128
-_MAX_TRACES = 32  # for each case
-_MISSES_BEFORE_GIVING_UP = 32  # in a row; after that, only one call in as many is kept
+_MAX_TRACES = 64  # for each case
+_MISSES_BEFORE_GIVING_UP = 64  # in a row; after that, only one call in as many is kept
 _SLOW_CALLS_BEFORE_WARNING = 1000
 
 

@@ -27,6 +27,7 @@ from pyptx.errors import CompileError
 from pyptx.runtime.symbolic.symbols import Function, Symbol, apply, example, pinned
 
 _MARKER = "<following>"  # a constant in the new code, which is then replaced by `_Hook`
+_CACHED_FUNCTION = type(functools.lru_cache(len))
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 
@@ -38,7 +39,8 @@ def follow(function: Any) -> Any:
         return MethodType(follow(function.__func__), function.__self__)
     if _only_computes(function):
         return functools.partial(_compute, function)
-    if module_of(function).startswith("numpy"):  # it would make arrays of objects
+    # NumPy would make arrays of objects, and a cache would hand the symbols to later calls.
+    if module_of(function).startswith("numpy") or type(function) is _CACHED_FUNCTION:
         return functools.partial(_call_pinned, function)
     if type(function) is FunctionType and not (is_library(function) or is_in_runtime(function)):
         return _rewritten(function)
@@ -67,7 +69,10 @@ def _call_pinned(function: Function, /, *args: Any, **keywords: Any) -> Any:
 
 
 def _all_pinned(value: Any) -> Any:
-    return type(value)(map(_all_pinned, value)) if type(value) in (tuple, list) else pinned(value)
+    if type(value) in (tuple, list):
+        return type(value)(map(_all_pinned, value))
+    is_named = isinstance(value, tuple) and hasattr(value, "_make")
+    return value._make(map(_all_pinned, value)) if is_named else pinned(value)
 
 
 def _len(thing: Any) -> Any:

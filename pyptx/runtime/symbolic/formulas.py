@@ -109,8 +109,10 @@ class Formulas:
                     return None
             if value.__class__ is not type(model):
                 return None
-            if required is not _UNPINNED and not are_identical(pinned(value), required):
-                return None
+            if required is not _UNPINNED:
+                values[place] = required
+                if not are_identical(pinned(value), required):
+                    return None
         return values
 
 

@@ -139,7 +139,7 @@ class Assembler:
     def finish(self, result: object) -> Plan:
         self.emit(Operation.finish, self.object(result))
         self.is_open = False
-        header = {"count": self._count, "is_busy": 0}
+        header = {"count": self._count, "is_busy": 0, "latest": 0}
         header["arguments"] = self.reserve(bytes(WORD * self._most_operands)) // WORD
         header["owned"] = self.reserve(bytes(WORD * self._instructions)) // WORD
         header["frame_words"] = len(self._frame)
@@ -287,8 +287,7 @@ class Assembler:
     # What symbols need
 
     def compute(self, function: Function, operands: Sequence[Any], value: Any) -> int:
-        if all(_is_word(example(x)) for x in (*operands, value)):
-            self.register(value)  # which refuses one that is too large
+        if all(_is_word(x) and I64.min <= x <= I64.max for x in map(example, (*operands, value))):
             if (place := self._compute_words(function, operands)) is not None:
                 return place
         result = self.call(function, *operands, gives=value)

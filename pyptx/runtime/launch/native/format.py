@@ -28,8 +28,10 @@ PLANS, FALLBACK = range(2)
 
 # A plan's header. Its frame has the registers, and starts out with the constants in them.
 # `arguments` and `owned` are places in the frame, with room for a call's arguments, and for every
-# reference that the plan comes to own.
-Header = enum.IntEnum("Header", "count is_busy code frame frame_words arguments owned", start=0)
+# reference that the plan comes to own. In the first plan, `latest` numbers the last that fitted.
+Header = enum.IntEnum(
+    "Header", "count is_busy latest code frame frame_words arguments owned", start=0
+)
 
 # The first registers: the call's arguments, their keywords, and the launcher's first argument.
 ARGUMENTS, KEYWORDS, SETTINGS = range(3)

@@ -58,16 +58,26 @@ def launch(self: Word, args: Word, count: Word, names: Word, bytes_offset: Const
     plans = call_c(api[Api.PyList_GetItem], i64, _item(api, settings, format.PLANS), i64(0))
     _hold(api, plans)  # another thread may replace them
     result = i64(_GAVE_UP)
-    for number in range(call_c(api[Api.PyTuple_Size], i64, plans)):
-        plan = _words(_words(_item(api, _item(api, plans, number), 0) + bytes_offset)[0])
+    total = call_c(api[Api.PyTuple_Size], i64, plans)
+    first = _plan(api, plans, 0, bytes_offset)
+    # A program tends to repeat its calls in the order in which it first made them.
+    number = min(first[Header.latest], total - 1)
+    for _ in range(total):
+        plan = _plan(api, plans, number, bytes_offset)
         if plan[Header.count] == count - 1:
             result = _attempt(api, plan, args + _WORD, names, settings)
             if result != _GAVE_UP:
+                first[Header.latest] = number
                 break
+        number = number + 1 if number + 1 < total else 0
     _drop(api, plans)
     if result != _GAVE_UP:
         return result
     return _call(api, _item(api, settings, format.FALLBACK), args + _WORD, count - 1, names)
+
+
+def _plan(api: Words, plans: Word, number: Word, bytes_offset: Const[int]) -> Words:
+    return _words(_words(_item(api, _item(api, plans, number), 0) + bytes_offset)[0])
 
 
 def _attempt(api: Words, plan: Words, args: Word, names: Word, settings: Word) -> Word:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # A process that launches less would never earn back the time that loading the launcher takes.
 CALLS_BEFORE_LOADING = {"cuda": 16, "cpu": 2000}
-_MAX_PLANS = 32
+_MAX_PLANS = 64
 _EAGER_ATTEMPTS, _LATER_INTERVAL = 16, 64
 
 _calls: Counter[str] = Counter()
@@ -62,8 +62,5 @@ class Plans:
             self._calls[case] = max(calls, _EAGER_ATTEMPTS)
             return False
         others = [x for x in self._holder[0] if x.outline != plan.outline]
-        self._holder[0] = (plan, *others[: _MAX_PLANS - 1])
+        self._holder[0] = (*others[1 - _MAX_PLANS :], plan)
         return True
-
-    def clear(self) -> None:
-        self._holder[0] = ()
