@@ -9,6 +9,7 @@ ON_GPU = [
     "tensor_cores",
     "memory_bound",
     "launch",
+    "ops",
     "runtime",
     "compile_time",
     "translated",

@@ -2,6 +2,7 @@
 
 import ctypes
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 import pyptx as px
-from benchmarks import timing
+from benchmarks import algorithms, timing
 from benchmarks.algorithms import add
 from benchmarks.peers import ADD_IN_CUDA, add_in_numba, add_in_triton
 
@@ -30,6 +31,15 @@ def build_loop() -> ctypes.CDLL:
         return ctypes.CDLL(f"{folder}/loop.so")
 
 
+def build_bundle() -> px.Bundle:
+    with tempfile.TemporaryDirectory() as folder:
+        signature = "add(Array[f32, 1], Array[f32, 1], Array[f32, 1], int)"
+        options = ["--arch", px.Device().arch, "-k", signature, "-o", f"{folder}/add.pxb"]
+        command = [sys.executable, "-m", "pyptx", "build", algorithms.__file__, *options]
+        subprocess.run(command, check=True, capture_output=True)
+        return px.load_bundle(f"{folder}/add.pxb")
+
+
 def main() -> None:
     a, b, c = tensors = [torch.rand(N, device="cuda") for _ in range(3)]
     x, y, z = (px.asarray(t) for t in tensors)
@@ -41,6 +51,8 @@ def main() -> None:
         build_loop(),
         np.int32(N),
     )
+    tuned = px.autotune({"block": [256]}, grid=lambda n, block: -(-n // block))(add)
+    bundled = build_bundle()["add"]
     pointers = [ctypes.c_void_p(t.data_ptr()) for t in tensors]
     rivals = {
         "pyptx": lambda: add[4, 256](x, y, z, N),
@@ -48,6 +60,8 @@ def main() -> None:
         "pyptx, .over(n)": lambda: add.over(N)(x, y, z, N),
         "pyptx, a keyword": lambda: add[4, 256](x, y, z, n=N),
         "pyptx, CuPy arrays": lambda: add[4, 256](*in_cupy, N),
+        "pyptx, tuned": lambda: tuned(x, y, z, N),
+        "pyptx, from a bundle": lambda: bundled[4, 256](x, y, z, N),
         "CuPy": lambda: raw((4,), (256,), (*in_cupy, n)),
         "Triton": lambda: triton_add[(4,)](a, b, c, N),
         "numba-cuda": lambda: numba_add[4, 256](*in_numba, N),

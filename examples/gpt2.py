@@ -67,13 +67,20 @@ class Gpt2:
 
     def __call__(self, tokens):
         """The logits after each of `tokens`, which follow those of earlier calls."""
-        start, end, words = self.length, self.length + len(tokens), self.weights["wte.weight"]
-        if not start < end <= self.cache.shape[1] or not 0 <= min(tokens) <= max(tokens) < len(
-            words
-        ):
+        start, end = self.length, self.length + len(tokens)
+        is_known = all(0 <= token < len(self.weights["wte.weight"]) for token in tokens)
+        if not (start < end <= self.cache.shape[1] and is_known):
             raise ValueError("the text is empty or too long, or has an unknown token")
+        logits = self.forward(px.asarray(tokens), start)
+        self.length = end
+        return logits.numpy()
+
+    @px.op
+    def forward(self, tokens, start):
+        """As one op, all its launches are made without Python, however long the text grows."""
+        end, words = start + len(tokens), self.weights["wte.weight"]
         x = px.empty((len(tokens), self.width), px.f32)
-        embed.over(x.shape[::-1])(px.asarray(tokens), words, self.weights["wpe.weight"], start, x)
+        embed.over(x.shape[::-1])(tokens, words, self.weights["wpe.weight"], start, x)
         for i, cache in enumerate(self.cache):
             h = self.norm(f"h.{i}.ln_1", x)
             self.linear(f"h.{i}.attn.c_attn", h, add_bias, out=cache[start:end])
@@ -83,8 +90,7 @@ class Gpt2:
             x = self.linear(f"h.{i}.attn.c_proj", h, add_to_stream, x, dtype=px.f32)
             h = self.linear(f"h.{i}.mlp.c_fc", self.norm(f"h.{i}.ln_2", x), activate)
             x = self.linear(f"h.{i}.mlp.c_proj", h, add_to_stream, x, dtype=px.f32)
-        self.length = end
-        return kernels.matmul(self.norm("ln_f", x), words.T, dtype=px.f32).numpy()
+        return kernels.matmul(self.norm("ln_f", x), words.T, dtype=px.f32)
 
 
 def random_model(width=128, layers=2, words=1000):

@@ -29,6 +29,7 @@ class Target:
     has_math_library: bool = False  # and a fused multiply-add; else `lang/libm` stands in
     has_tensor_cores: bool = False  # and NVIDIA's asynchronous instructions, or models of them
     has_textures: bool = False
+    has_raw_addresses: bool = False  # else a kernel reaches only the memory of its parameters
 
     # What the runtime can do with such a device.
     has_host_memory: bool = False  # its arrays are ordinary memory of this process
@@ -53,6 +54,7 @@ CPU = Target(
     has_math_library=True,
     has_tensor_cores=True,
     has_textures=True,
+    has_raw_addresses=True,
     has_host_memory=True,
     has_mapped_memory=True,
 )
@@ -73,6 +75,7 @@ def cuda(arch: str, shared_limit: int | None = None) -> Target:
         has_math_library=True,
         has_tensor_cores=True,
         has_textures=True,
+        has_raw_addresses=True,
         has_mapped_memory=True,
         has_cuda_driver=True,
     )

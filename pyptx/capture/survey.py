@@ -18,7 +18,13 @@ import numpy as np
 
 from pyptx.abi.signature import KernelBase
 from pyptx.capture.descriptions import is_atom
-from pyptx.capture.origins import STANDARD_LIBRARY, is_builtin_to_pyptx, is_library, module_of
+from pyptx.capture.origins import (
+    STANDARD_LIBRARY,
+    is_builtin_to_pyptx,
+    is_in_runtime,
+    is_library,
+    module_of,
+)
 from pyptx.capture.reads import MISSING, READERS
 
 _MAX_OBJECTS = 5000  # a call that reaches more is opaque
@@ -36,6 +42,7 @@ _IMPURE_NAMES = frozenset(
     "getattr globals hasattr hash id input load loadtxt memmap methodcaller open tofile "
     "vars".split()
 )
+_CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _NAMESPACE_NAMES = frozenset({"__dict__", "__globals__", "__getattribute__"})
 
 # The C classes whose instances have no state that a survey cannot see.
@@ -73,6 +80,12 @@ def _is_pure(function_or_class: object) -> bool:
     )
 
 
+def _has_only_named_uses(cls: type) -> bool:
+    """`dataclasses`, `enum` and `SimpleNamespace` read attributes that no code names."""
+    is_plain = all(x is object or not _is_standard(x) for x in cls.__mro__)
+    return is_plain and not hasattr(cls, "__dataclass_fields__")
+
+
 def _is_written_in_python(cls: type) -> bool:
     is_plain_heap_type = cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
     maker = vars(cls).get("__new__")
@@ -96,8 +109,14 @@ def _mentions(code: types.CodeType) -> tuple[frozenset[str], frozenset[str], boo
 class Survey:
     """`reads` has each kind, subject and key to depend on, with a subject's own read before it."""
 
-    def __init__(self, is_captured: Callable[[object], bool]) -> None:
-        """An object that is not captured was made by earlier calls, whose inputs are known."""
+    def __init__(self, is_captured: Callable[[object], bool], by_name: bool = False) -> None:
+        """An object that is not captured was made by earlier calls, whose inputs are known.
+
+        With `by_name`, only those attributes of plain objects and classes count that some code
+        mentions. An op that is a method then does not depend on all else that its `self` has.
+        """
+        self._by_name = by_name
+        self._holders: list[tuple[Any, set[str]]] = []  # and the names looked up in each
         self.reads: list[tuple[str, Any, Any]] = []
         self.objects: dict[int, Any] = {}
         self.is_complete = True
@@ -109,7 +128,7 @@ class Survey:
 
     def explore(self, roots: Iterable[object], skip: Callable[[Any], bool] | None = None) -> None:
         """Without `skip`, it stops at the first opaque object."""
-        self._pending.extend((root, False) for root in roots)
+        self._pending.extend((self._noting_classes(root), False) for root in roots)
         while self._pending and (self.is_complete or skip):
             value, holder_is_captured = self._pending.popleft()
             if is_atom(value) or value is MISSING or id(value) in self.objects:
@@ -121,11 +140,20 @@ class Survey:
                 self.objects[id(value)] = value
                 self._visit(value, holder_is_captured or self._is_captured(value))
             if not self._pending:
+                self._read_holders()
                 self._read_modules()
 
     def _read(self, kind: str, subject: object, key: object = None) -> Any:
         self.reads.append((kind, subject, key))
-        return READERS[kind](subject, key)
+        return self._noting_classes(READERS[kind](subject, key))
+
+    def _noting_classes(self, value: Any) -> Any:
+        """Constructors run only if code has hold of a class, and not merely of an instance."""
+        for thing in value if type(value) is tuple else (value,):
+            is_users = isinstance(thing, type) and not _is_standard(thing)
+            if thing is type or (is_users and not is_in_runtime(thing)):
+                self._names |= _CONSTRUCTORS
+        return value
 
     def _read_modules(self) -> None:
         """A module can be handed from function to function, so any name in any of them counts."""
@@ -143,6 +171,23 @@ class Survey:
                     self.is_complete = False
                 elif not _is_standard(module):  # it may be defined later
                     self.reads.append(("item", self._read("attribute", module, "__dict__"), name))
+
+    def _read_holders(self) -> None:
+        if self._holders and self._names & _NAMESPACE_NAMES:
+            self.is_complete = False
+        if "__class__" in self._names:
+            self._names |= _CONSTRUCTORS
+        for holder, done in self._holders:
+            is_class = isinstance(holder, type)
+            classes = holder.__mro__ if is_class else type(holder).__mro__
+            for name in sorted(self._names - done):
+                done.add(name)
+                is_inherited = any(name in vars(cls) for cls in classes)
+                if is_class and is_inherited:
+                    self._pending.append((self._read("attribute", holder, name), True))
+                elif not is_class and (is_inherited or name in vars(holder)):
+                    attributes = self._read("attribute", holder, "__dict__")
+                    self._pending.append((self._read("item", attributes, name), True))
 
     def _visit(self, value: Any, is_captured: bool) -> None:
         parts = self._parts(value)
@@ -214,8 +259,11 @@ class Survey:
         parts = [type(cls), *cls.__bases__]
         for name, member in sorted(vars(cls).items()):
             is_bookkeeping = name.startswith("__") and not callable(member)
-            if not is_bookkeeping and name not in ("_abc_impl", "__hash__"):
+            is_implicit = not self._by_name or (name.startswith("__") and name not in _CONSTRUCTORS)
+            if is_implicit and not is_bookkeeping and name not in ("_abc_impl", "__hash__"):
                 parts.append(self._read("attribute", cls, name))
+        if self._by_name:
+            self._holders.append((cls, set()))
         return parts
 
     def _of_instance(self, value: Any) -> list[Any] | None:
@@ -229,7 +277,9 @@ class Survey:
             parts += self._read("content", value)
         for base in cls.__mro__:
             for name, member in vars(base).items():
-                if name == "__dict__" or isinstance(member, types.MemberDescriptorType):
+                if name == "__dict__" and self._by_name and _has_only_named_uses(cls):
+                    self._holders.append((value, set()))
+                elif name == "__dict__" or isinstance(member, types.MemberDescriptorType):
                     parts.append(self._read("attribute", value, name))
         return parts
 

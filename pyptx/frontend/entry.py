@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from types import FunctionType
@@ -105,6 +106,8 @@ def _attempt(
     module.tensor_maps = len(cx.kernel.tensor_maps) if cx.target.has_ptx else 0
     module.arrays = parameters.arrays
     module.overlaps = [(module.arrays[i], module.arrays[j]) for i, j in cx.signature.overlaps]
+    if parameters.has_list:
+        module.overlaps = list(itertools.combinations(module.arrays, 2))
     checking.clear_meeting_words(cx, module)
     return Translation(module, cx.dependencies, cx.kernel, has_log)
 

@@ -58,6 +58,11 @@ def array_at(address: Any, shape: Any, dtype: Any) -> Any:
 
 
 @primitive
+def array_beside(anchor: Any, address: Any, align: int, shape: Any, steps: Any, dtype: Any) -> Any:
+    """The array at an address, as a view of `anchor`. With None for `steps`, it is contiguous."""
+
+
+@primitive
 def call_c(address: Any, returns: Any, *args: Any) -> Any:
     """Call the C function at an address. Only the CPU back end can."""
 

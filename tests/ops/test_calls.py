@@ -158,6 +158,30 @@ def test_nothing_that_the_body_reads_is_stale(device, monkeypatch):
     check_now()
 
 
+def test_a_method_depends_only_on_what_it_uses(device):
+    runs = []
+
+    class Simulation:
+        def __init__(self):
+            self.state, self.rate, self.steps, self.log = px.zeros(1, px.f32), 1, 0, os.environ
+
+        @px.kernel
+        def advance(self, x):
+            self.state[0] += self.rate * x[0]
+
+        @px.op
+        def step(self, x):
+            runs.append(1)
+            self.advance[1, 1](x)
+
+    simulation, x = Simulation(), px.full(1, 1, px.f32)
+    for simulation.rate in (1, 10):
+        for _ in range(TURNS):
+            simulation.step(x)
+            simulation.steps += 1
+    assert (simulation.state[0], len(runs)) == (11 * TURNS, 2)
+
+
 def test_a_body_that_cannot_be_followed_runs_each_time(device, monkeypatch):
     from_outside = px.op(lambda x: scale(x, int(os.environ["PYPTX_TEST_GAIN"])))
     for gain in range(TURNS):

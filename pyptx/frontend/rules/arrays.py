@@ -37,7 +37,7 @@ from pyptx.frontend.semantics import (
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import constant
-from pyptx.ir.types import PTR, U64
+from pyptx.ir.types import I64, PTR, U64
 from pyptx.lang import internal, memory
 
 MAX_LOCAL_BYTES = 512 << 10
@@ -232,6 +232,24 @@ def _store(
 def _array_at(cx: Context, address: Value, shape: Value, dtype: Value) -> Value:
     base = cx.b.value(ops.POINTER, [promotion.to_ir(cx, address, U64)], PTR)
     return views.dense(cx, base, views.shape_from(cx, shape), constant_element(dtype), "generic")
+
+
+@rule(internal.array_beside)
+def _array_beside(
+    cx: Context, anchor: View, address: Value, align: Any, shape: Tuple, steps: Any, dtype: Value
+) -> Value:
+    b = cx.b
+    origin = b.convert(b.value(ops.ADDRESS, [anchor.base], U64, read_only=True), I64)
+    distance = b.apply(ops.SUB, promotion.to_int(cx, address, "an address"), origin)
+    base = b.offset(anchor.base, b.apply(ops.FLOORDIV, distance, align.value), align.value, False)
+    lengths = [b.apply(ops.MAX, promotion.to_int(cx, x, "a length"), 0) for x in shape.items]
+    view = replace(
+        views.dense(cx, base, lengths, constant_element(dtype), anchor.space), small=False
+    )
+    if is_none(steps):
+        return view
+    strides = tuple(promotion.to_int(cx, x, "a step") for x in steps.items)
+    return replace(view, strides=strides, contiguous=False)
 
 
 @rule(internal.call_c)

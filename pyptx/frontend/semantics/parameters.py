@@ -19,6 +19,7 @@ from pyptx.ir import nodes as ir
 from pyptx.ir.analysis.intervals import trailing_zeros
 from pyptx.ir.builder import constant
 from pyptx.ir.types import I32, I64, PTR
+from pyptx.lang.array_list import ArrayList
 
 
 class ParameterList:
@@ -26,6 +27,7 @@ class ParameterList:
         self._cx = cx
         self._constants = constants
         self.arrays: list[ir.Value] = []
+        self.has_list = False  # of arrays, any of which may be another argument too
 
     def add(self, argument: Argument, name: str) -> Value:
         if isinstance(argument, NumberArg):
@@ -37,6 +39,7 @@ class ParameterList:
             items = tuple(
                 self.add(x, name + y) for x, y in zip(argument.items, labels, strict=False)
             )
+            self.has_list |= argument.cls is ArrayList
             if argument.cls:
                 self._cx.instances.extra_attributes.update(
                     (argument.cls, x) for x in argument.extras

@@ -42,7 +42,8 @@ from pyptx.capture.survey import names_in_reach
 from pyptx.errors import LaunchError
 from pyptx.ir.types import I64, PTR, U64, convert_number
 from pyptx.lang.compile_time import Const, ConstAnnotation
-from pyptx.runtime.memory.buffers import Buffer, buffer_of
+from pyptx.runtime.memory.buffers import Buffer, buffer_of, is_array
+from pyptx.runtime.support.pytorch import NeedsOpError
 
 _MAX_NESTING = 32
 _MAX_OBJECT_NESTING = 3  # of plain objects in `self`, which may refer to each other
@@ -138,7 +139,7 @@ class Reflection:
                 f"the arguments up to `{name}` take {len(self.data)} bytes; the limit is "
                 f"{slots.MAX_ARGUMENT_BYTES}"
             )
-            raise LaunchError(problem, "put the data in an array")
+            raise NeedsOpError(problem, "put the data in an array")
 
     def signature(self, *mode: Any) -> Signature:
         signature = Signature(tuple(self._args), overlaps_of(self.arrays), *mode)
@@ -179,7 +180,12 @@ class Reflection:
             return self._array(buffer, array_annotation(annotation), name)
         hint = "annotate the parameter `px.Const` to compile its value in"
         if isinstance(value, list):
-            hint = "pass a tuple, or make an array with px.asarray"
+            if value and all(isinstance(x, Buffer) or is_array(x) for x in value):
+                hint = "launch the kernel directly, untuned, and with arrays on the device"
+                raise NeedsOpError("a list of arrays cannot be taken here", hint)
+            hint = "pass a tuple, a list of at least one array, or an array from px.asarray"
+        elif type(value).__module__.startswith("tensorflow"):
+            hint = "pass a variable's .value(); inside tf.function, call it through tf.py_function"
         raise LaunchError(f"a kernel cannot take a {type(value).__name__}", hint)
 
     def _constant(self, value: Any, wanted: Any) -> ConstArg:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -156,11 +156,14 @@ class Launchable:
             autograd.check(request)
             buffers = (array.buffer for array in request.arrays)
             requests.run(request, requests.route_for(buffers, request.device, stream))
-        except pytorch.NoMemoryError:
-            pytorch.Hooks.launch_as_op(self, Shape.of(shape), args, keywords)
-            return
+        except pytorch.NeedsOpError:
+            request = None
         except Error as error:
             reraise(error)
+        if request is None:
+            with stream or nullcontext():
+                pytorch.Hooks.launch_as_op(self, Shape.of(shape), args, keywords)
+            return
         write = functools.partial(self._write_plan, request, stream, args, keywords)
         is_first = not self._plans
         if self._plans.consider(request.program, request.device, write) and is_first:

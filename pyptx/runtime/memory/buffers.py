@@ -21,7 +21,7 @@ from pyptx.runtime.devices.device import Device, backend_of
 from pyptx.runtime.devices.streams import LEGACY_DEFAULT_STREAM, borrowed_stream, cuda_queue
 from pyptx.runtime.memory import dlpack
 from pyptx.runtime.support import host_views
-from pyptx.runtime.support.pytorch import NoMemoryError
+from pyptx.runtime.support.pytorch import NeedsOpError
 
 
 class Buffer(NamedTuple):
@@ -134,7 +134,7 @@ def consumer_stream(device: Device, handle: int) -> Stream:
 def _of_torch(torch: Any, tensor: Any) -> Buffer:
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     if is_wrapped or type(tensor).__name__ in ("FakeTensor", "FunctionalTensor"):
-        raise NoMemoryError("this tensor is being traced, and has no memory", "call an op")
+        raise NeedsOpError("this tensor is being traced, and has no memory", "call an op")
     if tensor.is_conj() or tensor.is_neg():
         hint = "call .resolve_conj() or .resolve_neg() first"
         raise LaunchError("this tensor's values are not the ones in its memory", hint)
@@ -188,7 +188,9 @@ def _of_dlpack(thing: Any) -> Buffer:
             f"this array is on DLPack device type {int(kind)}", "move it to a CUDA GPU or the CPU"
         )
     device = Device(f"cuda:{index}") if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED) else None
-    stream = LEGACY_DEFAULT_STREAM if device else None
+    # TensorFlow takes no stream, and waits for its own work instead.
+    takes_stream = device and not type(thing).__module__.startswith("tensorflow")
+    stream = LEGACY_DEFAULT_STREAM if takes_stream else None
     try:
         try:
             capsule = thing.__dlpack__(stream=stream, max_version=(1, 0))

@@ -9,6 +9,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from pyptx.abi.signature import ConstArg, GroupArg
+from pyptx.capture.dependencies import ATTRIBUTE_GUARD, Guard
 from pyptx.capture.origins import is_in_runtime
 from pyptx.errors import LaunchError
 from pyptx.runtime.jit.reflection import DeviceResource, Leaf
@@ -23,7 +24,7 @@ class NeedsPlainNumbers(Exception):  # noqa: N818 (it is no error)
     """The body has put a symbol where it cannot be followed."""
 
 
-def settled(value: Any, leaves: Iterator[Leaf]) -> Any:
+def settled(value: Any, leaves: Iterator[Leaf], guards: list[Guard]) -> Any:
     """An argument as the trace keeps it: its constants are fixed, and the rest is copied."""
     leaf = next(leaves)
     if isinstance(leaf.argument, ConstArg):
@@ -32,13 +33,15 @@ def settled(value: Any, leaves: Iterator[Leaf]) -> Any:
     if not isinstance(group := leaf.argument, GroupArg):
         return value
     if isinstance(value, tuple):
-        items = [settled(item, leaves) for item in value]
+        items = [settled(item, leaves, guards) for item in value]
         return trees.with_children(value, items) if trees.children(value) is not None else value
     is_taken_apart = trees.children(value) is not None
     names = group.names if is_taken_apart else ()
     kept = value if isinstance(value, DeviceResource) else copy.copy(value)
+    if kept is not value and not is_taken_apart:  # a method's `self`, as it is at this moment
+        guards += [Guard(ATTRIBUTE_GUARD, value, x, getattr(value, x)) for x in group.names]
     for name in names:
-        object.__setattr__(kept, name, settled(getattr(value, name), leaves))
+        object.__setattr__(kept, name, settled(getattr(value, name), leaves, guards))
     for item in group.items[len(names) :]:
         _skip(item, leaves)
     return kept

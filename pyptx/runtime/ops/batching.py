@@ -17,7 +17,7 @@ from pyptx.runtime.launch.kernel import Kernel
 from pyptx.runtime.memory.buffers import buffer_of
 from pyptx.runtime.ops import trees
 from pyptx.runtime.ops.trace import Match, Step
-from pyptx.runtime.ops.traced import Role, Storage, Traced
+from pyptx.runtime.ops.traced import Passing, Role, Storage, Traced
 from pyptx.runtime.ops.tracer import Tracer
 from pyptx.runtime.ops.traces import Traces, numbers_of
 from pyptx.runtime.support.geometry import geometry
@@ -101,9 +101,7 @@ class _Batch:
     def _view(self, array: Traced, index: int) -> Traced:
         whole, stride = self._wholes[array.storage]
         offset = self._match.value(array.offset) + index * (0 if stride is None else stride)
-        view = whole.view_of(self._match.layout(array.layout), offset)
-        view.is_batched = array.is_batched  # by an inner vmap
-        return view
+        return whole.view_of(self._match.layout(array.layout), offset).passed_as(array.passing)
 
     def _rows(self, array: Traced, start: int, count: int) -> Traced:
         first, stride = self._view(array, start), self._wholes[array.storage][1]
@@ -125,7 +123,8 @@ class _Batch:
     def _launch_at_once(self, step: Step) -> bool:
         if step.shape is None or not isinstance(step.kernel, Kernel):
             return False
-        if any(isinstance(x, Traced) and x.is_batched for x in step.leaves):
+        arrays = [x for x in step.leaves if isinstance(x, Traced)]
+        if step.lists_written or any(x.passing is not Passing.ARRAY for x in arrays):
             return False
         model = step.shape.make(*self._match.value(step.shape.settings))
         if model.grid[2] != 1 or model.cooperative:
@@ -146,6 +145,4 @@ class _Batch:
     def _marked(self, array: Traced, start: int, count: int) -> Traced:
         if self._wholes[array.storage][1] is None:
             return self._view(array, 0)
-        rows = self._rows(array, start, count)
-        rows.is_batched = True
-        return rows
+        return self._rows(array, start, count).passed_as(Passing.ROW)

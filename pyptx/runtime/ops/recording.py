@@ -135,7 +135,7 @@ def add_guards(trace: Trace, all_roots: list[Any]) -> object | None:
     roots = list({id(x): x for x in all_roots if not (is_atom(x) or _is_settled(x))}.values())
     if not roots:
         return None
-    survey = Survey(is_captured=lambda _: True)
+    survey = Survey(is_captured=lambda _: True, by_name=True)
     survey.explore(roots, skip=_is_settled)
     if not survey.is_complete:
         return survey.obstacles[0] if survey.obstacles else roots[0]

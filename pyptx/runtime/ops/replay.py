@@ -14,7 +14,7 @@ from pyptx.runtime.launch.native.assembler import Assembler, Held, Plan, Unplann
 from pyptx.runtime.launch.native.launches import Launches
 from pyptx.runtime.launch.requests import Request
 from pyptx.runtime.memory.buffers import Buffer
-from pyptx.runtime.ops import trees
+from pyptx.runtime.ops import lists, trees
 from pyptx.runtime.ops.libraries import OURS, Library
 from pyptx.runtime.ops.sites import Callee
 from pyptx.runtime.ops.trace import Match, Trace
@@ -51,7 +51,11 @@ def add_steps(
         settings = match.value(step.shape.settings)
         if request.geometry.assumed_threads:
             settings = settings[0], request.geometry.assumed_threads
-        launches.add(request, step.shape.make(*settings), match.arguments(step, buffers))
+        arguments = match.arguments(step, buffers)
+        launches.add(request, step.shape.make(*settings), arguments)
+        for buffer, is_written in lists.members_of(arguments, step.lists_written):
+            if is_written:
+                launches.note_write(buffer)
 
 
 def of_launch(

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from pyptx.abi.layout import dense
 from pyptx.abi.types import u8
-from pyptx.errors import Error, locate
+from pyptx.errors import Error, LaunchError, locate
 from pyptx.runtime.arrays.creation import array_of
 from pyptx.runtime.devices.device import backend_of
 from pyptx.runtime.devices.streams import stream_of
 from pyptx.runtime.launch import launchable, requests, staging
 from pyptx.runtime.launch.requests import Request, Route
 from pyptx.runtime.memory.buffers import Buffer, buffer_of, note_writes
+from pyptx.runtime.ops import lists
 from pyptx.runtime.ops.libraries import Library
 from pyptx.runtime.ops.trace import Match, Step
 from pyptx.runtime.ops.traced import Role, Storage
@@ -62,7 +63,7 @@ def launch(
             if request is None:
                 _tune_and_launch(match, step, buffers, route)
             elif request.geometry.blocks:
-                requests.run(request, route)
+                requests.run(_with_members(request, match, step, buffers), route)
         except Error as error:
             locate(error, step.site)
             raise
@@ -83,6 +84,21 @@ def _prepare(match: Match, step: Step, buffers: dict[Storage, Buffer]) -> Reques
     except Error as error:
         locate(error, step.site)
         raise
+
+
+def _with_members(
+    request: Request, match: Match, step: Step, buffers: dict[Storage, Buffer]
+) -> Request:
+    """The arrays in its lists are no parameters, but must be looked after like those that are."""
+    if not step.lists_written:
+        return request
+    arrays, written = list(request.arrays), list(request.written)
+    for buffer, is_written in lists.members_of(match.arguments(step, buffers), step.lists_written):
+        if requests.needs_staging(buffer, request.device) and buffer.layout.size:
+            raise LaunchError("a list has an array that is on the host", "move it with px.asarray")
+        written += [len(arrays)] if is_written else []
+        arrays.append(request.arrays[0]._replace(buffer=buffer, name="an array in a list"))
+    return request._replace(arrays=arrays, written=written)
 
 
 def _tune_and_launch(

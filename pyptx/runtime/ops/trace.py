@@ -11,7 +11,7 @@ from pyptx.capture.dependencies import Guard
 from pyptx.runtime.devices.device import Device
 from pyptx.runtime.memory.buffers import Buffer
 from pyptx.runtime.ops import trees
-from pyptx.runtime.ops.traced import Role, Storage, Traced, inner_address
+from pyptx.runtime.ops.traced import WORD_BIAS, Passing, Role, Storage, Traced, inner_address
 from pyptx.runtime.ops.trees import Structure
 from pyptx.runtime.support.tracing import Shape
 from pyptx.runtime.symbolic.formulas import Formulas, Selection
@@ -30,6 +30,7 @@ class Step(NamedTuple):
     reads: frozenset[Storage]
     writes: frozenset[Storage]
     site: Any  # the line that launched it
+    lists_written: tuple[bool, ...]  # for each list of arrays among its arguments
 
 
 class Output(NamedTuple):
@@ -183,8 +184,10 @@ class Match(NamedTuple):
                 return self.value(leaf)
             whole = buffers[leaf.storage]
             address = whole.address + self.value(leaf.offset)
-            layout = self.layout(leaf.layout)
-            view = whole._replace(address=address, layout=layout, is_batched=leaf.is_batched)
+            if leaf.passing is Passing.ADDRESS:
+                return address + WORD_BIAS
+            layout, is_batched = self.layout(leaf.layout), leaf.passing is Passing.ROW
+            view = whole._replace(address=address, layout=layout, is_batched=is_batched)
             return wrap(view) if wrap else view
 
         return trees.unflatten(step.structure, map(concrete, step.leaves))

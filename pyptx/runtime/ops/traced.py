@@ -15,6 +15,7 @@ from pyptx.runtime.support.callers import call_site
 from pyptx.runtime.support.tracing import current_tracer
 from pyptx.runtime.symbolic.symbols import example
 
+WORD_BIAS = 1 << 62  # makes a table's numbers all large, so that one kernel takes any
 _SPACING = 1 << 44  # of made-up addresses, which are aligned, and apart from all real ones
 _FIRST_INPUT, _FIRST_INNER = 1 << 58, 1 << 60
 
@@ -33,6 +34,14 @@ class Role(enum.Enum):
     FRESH = enum.auto()  # made by the body
     CAPTURED = enum.auto()  # a global, or the like
     HOLLOW = enum.auto()  # one that a backward was found not to read, and so was not saved
+
+
+class Passing(enum.Enum):
+    """What a kernel gets of an array."""
+
+    ARRAY = enum.auto()
+    ROW = enum.auto()  # under vmap, the one that its block's z names
+    ADDRESS = enum.auto()  # plus WORD_BIAS
 
 
 class ValueReadError(Error):
@@ -62,8 +71,8 @@ class Storage:
 class Traced(Array):
     """Its `_address` counts from that of its storage."""
 
-    __slots__ = ("is_batched", "is_stopped")
-    is_batched: bool  # a kernel gets the row of it that its block's z names
+    __slots__ = ("is_stopped", "passing")
+    passing: Passing
     is_stopped: bool  # no gradient flows through it
 
     @classmethod
@@ -71,7 +80,7 @@ class Traced(Array):
         cls, storage: Storage, offset: Any, layout: Layout, device: Device, readonly: bool
     ) -> Self:
         array = cls._at(cast(Any, storage), offset, layout, device, readonly)
-        array.is_batched = array.is_stopped = False
+        array.passing, array.is_stopped = Passing.ARRAY, False
         return array
 
     @property
@@ -105,6 +114,11 @@ class Traced(Array):
         error.leaf = self.storage.source if self.storage.role is Role.INPUT else None
         raise error
 
+    def passed_as(self, passing: Passing) -> Self:
+        view = self._view(self._layout)
+        view.passing = passing
+        return view
+
     def read_only(self) -> Self:
         view = self.of(self.storage, self._address, self._layout, self._device, readonly=True)
         view.is_stopped = self.is_stopped
@@ -116,7 +130,7 @@ class Traced(Array):
 
     def _view(self, layout: Layout, offset: int = 0) -> Self:
         view = super()._view(layout, offset)
-        view.is_batched, view.is_stopped = False, self.is_stopped
+        view.passing, view.is_stopped = Passing.ARRAY, self.is_stopped
         return view
 
     def _buffer(self) -> Buffer:
@@ -128,7 +142,7 @@ class Traced(Array):
             self._device,
             self._readonly,
             self,
-            is_batched=self.is_batched,
+            is_batched=self.passing is Passing.ROW,
         )
 
     def __repr__(self) -> str:

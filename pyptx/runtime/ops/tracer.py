@@ -14,18 +14,28 @@ from pyptx.abi.layout import Layout, dense
 from pyptx.abi.signature import KernelBase
 from pyptx.abi.types import ScalarType, ir_type, u8
 from pyptx.capture.dependencies import Guard
-from pyptx.errors import Error, Span
+from pyptx.errors import Error, LaunchError, Span
 from pyptx.runtime.arrays import creation, transfer
 from pyptx.runtime.devices.device import Device
 from pyptx.runtime.launch import autograd, launchable
 from pyptx.runtime.launch.kernel import jit_of
 from pyptx.runtime.launch.requests import Request
 from pyptx.runtime.memory.buffers import Buffer, buffer_of, is_array
-from pyptx.runtime.ops import linear, moving, trees
+from pyptx.runtime.ops import linear, lists, moving, trees
 from pyptx.runtime.ops.arguments import refuse_hidden_stand_ins, settled
 from pyptx.runtime.ops.trace import Step
-from pyptx.runtime.ops.traced import Role, Storage, Traced, example_of, inner_address, is_ours
+from pyptx.runtime.ops.traced import (
+    WORD_BIAS,
+    Passing,
+    Role,
+    Storage,
+    Traced,
+    example_of,
+    inner_address,
+    is_ours,
+)
 from pyptx.runtime.support.callers import call_site, reraise
+from pyptx.runtime.support.pytorch import NeedsOpError
 from pyptx.runtime.support.tracing import Shape, current_tracer
 from pyptx.runtime.symbolic.following import follow
 from pyptx.runtime.symbolic.formulas import Formulas, address_error
@@ -201,16 +211,28 @@ class Tracer:
     def launch_bound(
         self, kernel: Any, shape: Shape, values: tuple[Any, ...], guards: Sequence[Guard] = ()
     ) -> None:
-        request = self.rehearse(kernel, shape, values)
+        values = tuple([lists.with_tables(self._with_own_lists(x), False) for x in values])
+        try:
+            request = self.rehearse(kernel, shape, values)
+        except NeedsOpError:  # the parameters would be too large
+            values = tuple([lists.with_tables(x, True) for x in trees.mapped(values, self._owned)])
+            request = self.rehearse(kernel, shape, values)
         if request.geometry.assumed_threads:  # `over` now knows the best block size
             shape = Shape(shape.make, (shape.settings[0], request.geometry.assumed_threads))
         if request.recipe:
             leaves = iter(request.recipe.leaves)
-            values = tuple([settled(x, leaves) for x in values])
+            values = tuple([settled(x, leaves, self.guards) for x in values])
             guards = [*guards, *request.recipe.guards]
         self.launch_guards.append((call_site(), [x for x in guards if x.holds()]))
         self.guards += guards
         self.add_step(kernel, shape, values, request)
+
+    def _with_own_lists(self, value: Any) -> Any:
+        return (
+            [self.own(x) if transfer.is_device_array(x) else x for x in value]
+            if type(value) is list and value and transfer.is_device_array(value[0])
+            else value
+        )
 
     def _owned(self, leaf: Any) -> Any:
         return self.own(leaf) if is_array(leaf) and not isinstance(leaf, type) else leaf
@@ -219,6 +241,8 @@ class Tracer:
         """A launch's arguments, with the values that everything has this time."""
 
         def shown(leaf: Any) -> Any:
+            if isinstance(leaf, Traced) and leaf.passing is Passing.ADDRESS:
+                return example(leaf.address) + WORD_BIAS
             if is_ours(leaf):
                 return _example_buffer(self.own(leaf))
             refuse_hidden_stand_ins(leaf)
@@ -247,6 +271,16 @@ class Tracer:
         owners = [x.buffer.owner for x in request.arrays]
         reads = (request.recipe and request.recipe.binary.reads) or [True] * len(owners)
         written = [owners[number] for number in request.written]
+        read = [x for x, is_read in zip(owners, reads, strict=True) if is_read]
+        found = list(lists.lists_in(values))
+        lists_written = [x.table.storage in _storages(written) for x in found]
+        for each, is_written in zip(found, lists_written, strict=True):
+            read += each.members
+            written += each.members if is_written else ()
+        if request.recipe and any(
+            _example_buffer(x).readonly for x in written if isinstance(x, Traced)
+        ):
+            raise LaunchError("the kernel writes a list that has a read-only array", "pass copies")
         others = [x for x in written if not isinstance(x, Traced)] or request.resources
         self.steps.append(
             Step(
@@ -254,9 +288,10 @@ class Tracer:
                 shape,
                 leaves,
                 structure,
-                _storages([x for x, is_read in zip(owners, reads, strict=True) if is_read]),
+                _storages(read),
                 _storages(written) | ({OUTSIDE} if others else set()),
                 call_site(),
+                tuple(lists_written),
             )
         )
 

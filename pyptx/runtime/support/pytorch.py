@@ -9,8 +9,8 @@ from typing import Any
 from pyptx.errors import LaunchError
 
 
-class NoMemoryError(LaunchError):
-    """A tensor only stands for a real one, so its launch must become one of PyTorch's operators."""
+class NeedsOpError(LaunchError):
+    """Only an op can make this launch: it has a traced tensor, or a list of arrays."""
 
 
 class Hooks:

@@ -96,7 +96,7 @@ class Tuned:
         try:
             device, number = self._winner(args, keywords, stream and Stream.borrow(stream))
             trial = self._trial(number, args, keywords)
-        except pytorch.NoMemoryError:
+        except pytorch.NeedsOpError:
             pytorch.Hooks.launch_as_op(self, None, args, keywords)
             return
         except Error as error:

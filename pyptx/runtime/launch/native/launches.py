@@ -79,9 +79,12 @@ class Launches:
         for offset, spec in maps:
             self._encode_map(spec, packer.buffers[spec.array], at + offset)
         for number in request.written:
-            if tensor := packer.buffers[number].owner:
-                self._written[tensor.place] = tensor
+            self.note_write(packer.buffers[number])
         self._launches.append(_Launch(request, geometry, at, size))
+
+    def note_write(self, buffer: Buffer) -> None:
+        if tensor := buffer.owner:
+            self._written[tensor.place] = tensor
 
     def _tensor_maps_of(self, program: Any) -> list[tuple[int, TensorMap]]:
         return program.tensor_maps if self._is_cuda else []
