@@ -111,9 +111,8 @@ def chain() -> None:
     ours, theirs = host_times(
         lambda: there_and_back(multiply), lambda: there_and_back(torch.mul), count=5
     )
-    print(
-        f"20 ops, forward and backward: {ours * 1e6:.0f} us, built-ins {theirs * 1e6:.0f}: {ours / theirs:.2f}x"
-    )
+    times = f"{ours * 1e6:.0f} us, built-ins {theirs * 1e6:.0f}"
+    print(f"20 ops, forward and backward: {times}: {ours / theirs:.2f}x")
 
 
 def eager_gpt2(
@@ -151,7 +150,7 @@ def eager_gpt2(
 
 
 def gpt2() -> None:
-    """GPT-2's smallest size, with random weights. The time includes the GPU's, and the logits' copy."""
+    """The smallest GPT-2, with random weights. The time includes the GPU's, and a copy back."""
     weights, _ = random_model(width=768, layers=12, words=50257)
     ours, theirs, prompt = Gpt2(weights), eager_gpt2(weights, 12), list(range(32))
     torch.backends.cuda.enable_cudnn_sdp(False)  # it would make a new plan for each length
