@@ -242,7 +242,7 @@ class Survey:
 
     def _of_c_function(self, function: Any) -> list[Any] | None:
         if isinstance(function, np.ufunc):  # np.frompyfunc makes them of any function
-            return None if "O" in function.types[0] and len(function.types) == 1 else []
+            return None if len(function.types) == 1 and "O" in function.types[0] else []
         owner = getattr(function, "__objclass__", getattr(function, "__self__", None))
         if function.__name__ in _IMPURE_NAMES:
             return None

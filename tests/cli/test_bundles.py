@@ -53,7 +53,7 @@ def _load_on_cpu(code, device):
     binary = Binary(
         base64.b64decode(code.cubin), details=details, reads=[], texts={}, files={}, **fields
     )
-    return device._backend.load(binary, nothing), log.register(binary, nothing)
+    return device._backend.load(binary, nothing), binary, log.register(binary, nothing)
 
 
 @pytest.fixture

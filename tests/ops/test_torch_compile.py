@@ -192,3 +192,35 @@ def test_cuda_graphs(gpu):
         inputs = [torch.rand(500, device="cuda", requires_grad=True) for _ in range(2)]
         close(with_gradients(compiled, *inputs), with_gradients(model, *inputs))
     assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == skips
+
+
+class Settings:
+    factor = 1.0
+
+
+@px.op
+def scale_by(x, settings):
+    return scale(x, settings.factor)
+
+
+def test_an_object_that_compiled_code_makes_has_its_attributes(random, backend):
+    def function(x):
+        settings = Settings()
+        settings.factor = 3.0
+        return scale_by(x + 1, settings) + 1
+
+    x = random(5)
+    close(torch.compile(function, backend=backend)(x), 3 * x + 4)
+
+
+@px.op
+def mapped(x, function, dtype):
+    return px.elementwise(function)(x, out=px.empty(x.shape, dtype))
+
+
+def test_another_function_or_type_is_another_graph(random, backend):
+    compiled = torch.compile(lambda x, f, t: mapped(x, f, t) + 1, fullgraph=True, backend=backend)
+    x = random(5)
+    close(compiled(x, halve, px.f32), x / 2 + 1)
+    close(compiled(x, lambda v: v * 3, px.f32), x * 3 + 1)
+    close(compiled(x, halve, px.f64), (x / 2).double() + 1)

@@ -164,3 +164,28 @@ def test_many_cycles_leak_nothing(gpu):
     used_after, blocks_after = cycles(100_000)
     assert used_after == used
     assert blocks_after < blocks + 500
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's mmap")
+def test_kernels_load_when_the_free_pages_are_far_apart(cpu, tmp_path):
+    source = """
+        import ctypes, math, mmap, numpy as np, pyptx as px
+
+        @px.kernel
+        def grow(x, by: px.Const[int]):
+            x[0] = math.exp(x[0] * 1.25) + by
+
+        grow[1, 1](np.zeros(1), 0)
+        c, word = ctypes.CDLL(None), ctypes.c_size_t
+        c.mmap.restype = word
+        reserve = lambda size: c.mmap(None, word(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, 0)
+        start = reserve(100 << 32)
+        while reserve(mmap.PAGESIZE) > start:
+            pass
+        for i in range(1, 100):
+            c.munmap(word(start + (i << 32)), word(mmap.PAGESIZE))
+        for by in range(1, 9):
+            grow[1, 1](x := np.zeros(1), by)
+            assert x[0] == 1 + by
+    """
+    run_python("main.py", source=source, cwd=tmp_path)

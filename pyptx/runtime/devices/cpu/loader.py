@@ -24,7 +24,8 @@ def host_processor() -> tuple[str, str]:
 def _jit() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    # LLVM's older linker maps each section by itself, and aborts if two land over 2 GiB apart.
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 def _link(object_file: bytes, *symbols: str) -> Any:

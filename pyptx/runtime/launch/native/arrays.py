@@ -26,8 +26,8 @@ from pyptx.runtime.launch.native.format import Operation
 from pyptx.runtime.memory import buffers, dlpack
 from pyptx.runtime.memory.buffers import Buffer, DeviceArray
 
-# A px.Array's record has these words, and then its lengths and its strides.
-_KIND, _KNOWN_STREAMS, _ADDRESS, _LENGTHS = (BYTES_CONTENTS + WORD * i for i in range(4))
+# A px.Array's record has these words, and then its address, its lengths and its strides.
+_KIND, _KNOWN_STREAMS = BYTES_CONTENTS, BYTES_CONTENTS + WORD
 _DESCRIBE_TENSOR, _CURRENT_STREAM = 5, 6  # words of DLPack's exchange table
 _DLPACK = dlpack.Tensor
 
@@ -110,16 +110,14 @@ class Arrays:
         layout = Layout(model.layout.element, tuple(shape), tuple(strides))
         return Buffer(address, layout, self._device, model.readonly, tensor)
 
-    def _numbers(self, address: Held, offset: int, values: tuple[int, ...]) -> list[int]:
-        return [self._plan.load_number(address, offset + WORD * i, x) for i, x in enumerate(values)]
-
     def _read_ours(self, thing: Held, /, model: Buffer) -> Buffer:
         plan, layout = self._plan, model.layout
         operands = plan.attribute(thing, "_record"), plan.object(_make_record), thing
         record = Held(plan.emit(Operation.call_if_none, *operands), _make_record(thing.value))
         plan.emit(Operation.require_at, record, _KIND, struct.unpack_from("q", record.value)[0])
-        self._known_streams.append(plan.load(record, _KNOWN_STREAMS))
-        numbers = self._numbers(record, _ADDRESS, (model.address, *layout.shape, *layout.strides))
+        words = 0, model.address, *layout.shape, *layout.strides
+        known_streams, *numbers = plan.load_numbers(record, _KNOWN_STREAMS, words)
+        self._known_streams.append(Held(known_streams.place, None))
         tensor = None if buffers.tensor_of(model) is None else plan.attribute(thing, "_tensor")
         end = 1 + len(layout.shape)
         return self._symbolic(model, numbers[0], numbers[1:end], numbers[end:], tensor)
@@ -147,10 +145,9 @@ class Arrays:
         address = plan.load_number(described, _DLPACK.data.offset, model.address)
         if not address:  # it is empty, or has no memory at all
             raise Unplannable
-        lengths = self._numbers(plan.load(described, _DLPACK.shape.offset), 0, shape)
-        steps = self._numbers(
-            plan.load(described, _DLPACK.strides.offset), 0, tensor.value.stride()
-        )
+        shape_at, strides_at = plan.load_words(described, _DLPACK.shape.offset, [None, None])
+        lengths = plan.load_numbers(shape_at, 0, shape)
+        steps = plan.load_numbers(strides_at, 0, tensor.value.stride())
         self.tensors.append(tensor)
         self.are_foreign = True
         self._note_tensor_stream()

@@ -91,7 +91,7 @@ class Assembler:
         self._count = len(args)
         self._require_keywords(tuple(keywords))
         values = Held(format.ARGUMENTS, None)
-        found = [self.load(values, WORD * i, x) for i, x in enumerate((*args, *keywords.values()))]
+        found = self.load_words(values, 0, (*args, *keywords.values()))
         self.args = tuple(found[: len(args)])
         self.keywords = dict(zip(keywords, found[len(args) :], strict=True))
 
@@ -123,14 +123,15 @@ class Assembler:
         self._frame += struct.unpack(f"{len(padded) // WORD}q", padded)
         return offset
 
-    def emit(self, operation: Operation, *operands: Held | int, again: bool = False) -> int:
-        """Returns the register of its result. It is emitted only once, unless `again`."""
+    def emit(
+        self, operation: Operation, *operands: Held | int, results: int = 1, again: bool = False
+    ) -> int:
+        """Returns the register of its first result. It is emitted only once, unless `again`."""
         places = [self.register(x) for x in operands]
         places += [self.register(0)] * (format.LEAST_OPERANDS - len(places))
         key = (operation, *places)
         if again or key not in self._results:
-            width = 2 if operation is Operation.pack_array else 1
-            self._results[key] = self.reserve(bytes(WORD * width)) // WORD
+            self._results[key] = self.reserve(bytes(WORD * results)) // WORD
             self._code += [operation, self._results[key], len(places), *places]
             self._most_operands = max(self._most_operands, len(places))
             self._instructions += 1
@@ -161,10 +162,19 @@ class Assembler:
     # Words
 
     def load(self, address: Held | int, offset: int, value: Any = None) -> Held:
-        return Held(self.emit(Operation.load, address, offset), value)
+        return self.load_words(address, offset, [value])[0]
+
+    def load_words(self, address: Held | int, offset: int, values: Sequence[Any]) -> list[Held]:
+        if not values:
+            return []
+        first = self.emit(Operation.load, address, offset, len(values), results=len(values))
+        return [Held(first + i, x) for i, x in enumerate(values)]
+
+    def load_numbers(self, address: Held | int, offset: int, values: Sequence[int]) -> list[Any]:
+        return [Symbol(self, *x) for x in self.load_words(address, offset, values)]
 
     def load_number(self, address: Held | int, offset: int, value: int) -> Any:
-        return Symbol(self, self.load(address, offset).place, value)
+        return self.load_numbers(address, offset, [value])[0]
 
     def locate(self, offset: int) -> Held:
         return Held(self.emit(Operation.locate, offset), None)
@@ -221,8 +231,7 @@ class Assembler:
         if isinstance(thing.value, list):
             thing = self.ask(tuple, thing)  # another thread may change the list
         self.emit(Operation.require_at, thing, _SIZE, tuple.__len__(thing.value))
-        items = enumerate(tuple.__iter__(thing.value))
-        return [self.load(thing, _TUPLE_ITEMS + WORD * i, x) for i, x in items]
+        return self.load_words(thing, _TUPLE_ITEMS, [*tuple.__iter__(thing.value)])
 
     def number(self, thing: Held) -> Any:
         self.require_type(thing)

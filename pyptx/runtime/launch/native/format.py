@@ -66,7 +66,7 @@ class Operation(enum.IntEnum):
     require_known = enum.auto()  # the address of a memory's known streams, stream
     require_overlaps = enum.auto()  # for each array: its place from `pack_array`, a mask of others
 
-    load = enum.auto()  # address, offset
+    load = enum.auto()  # address, offset, number of words; sets as many registers
     locate = enum.auto()  # an offset in the frame: gives its address
     store = enum.auto()  # offset in the frame, value, bytes
     store_float = enum.auto()  # offset in the frame, Python float, bytes

@@ -164,6 +164,8 @@ def _execute(
         succeeded = _overlap_as_planned(frame, operands, count // 2)
     elif operation == Operation.load:
         value = _words(a + b)[0]
+        for i in range(1, c):
+            frame[target + i] = _words(a + b)[i]
     elif operation == Operation.locate:
         value = _at(frame) + a
     elif operation == Operation.store:

@@ -78,7 +78,7 @@ class Packer:
         slot_bytes = slots.of_array(1, wanted.small)[-1].type.size
         facts = kind, seen.element.itemsize, seen.unit, seen.align, slot_bytes
         place = self._plan.emit(
-            Operation.pack_array, offset, buffer.address, *facts, *shape, *strides
+            Operation.pack_array, offset, buffer.address, *facts, *shape, *strides, results=2
         )
         self._extents.append(Held(place, None))
         self.buffers.append(buffer)

@@ -9,7 +9,7 @@ from typing import Any
 from pyptx.capture.dependencies import Guard
 from pyptx.runtime.launch import autograd
 from pyptx.runtime.launch.native import format
-from pyptx.runtime.launch.native.assembler import BYTES_CONTENTS, WORD, Assembler, Held, Plan
+from pyptx.runtime.launch.native.assembler import BYTES_CONTENTS, Assembler, Held, Plan
 from pyptx.runtime.launch.native.launches import Launches
 from pyptx.runtime.launch.requests import Request
 from pyptx.runtime.support.geometry import Geometry
@@ -48,9 +48,7 @@ def _held(plan: Assembler, value: Any) -> Any:
 
 def _read_geometry(plan: Assembler, model: Geometry) -> Geometry:
     packed, words = plan.setting(_GEOMETRY, None), struct.unpack("9q", model.packed())
-    *sizes, mode, assumed_threads = [
-        plan.load_number(packed, BYTES_CONTENTS + WORD * i, x) for i, x in enumerate(words)
-    ]
+    *sizes, mode, assumed_threads = plan.load_numbers(packed, BYTES_CONTENTS, words)
     plan.pin(mode)
     # The block size of `over` is a guess, until a launch has compiled the kernel.
     plan.pin(assumed_threads)
