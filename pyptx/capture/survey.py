@@ -26,6 +26,7 @@ from pyptx.capture.origins import (
     module_of,
 )
 from pyptx.capture.reads import MISSING, READERS
+from pyptx.capture.runs import Runs
 
 _MAX_OBJECTS = 5000  # a call that reaches more is opaque
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # in `type.__flags__`
@@ -109,13 +110,13 @@ def _mentions(code: types.CodeType) -> tuple[frozenset[str], frozenset[str], boo
 class Survey:
     """`reads` has each kind, subject and key to depend on, with a subject's own read before it."""
 
-    def __init__(self, is_captured: Callable[[object], bool], by_name: bool = False) -> None:
+    def __init__(self, is_captured: Callable[[object], bool], runs: Runs | None = None) -> None:
         """An object that is not captured was made by earlier calls, whose inputs are known.
 
-        With `by_name`, only those attributes of plain objects and classes count that some code
-        mentions. An op that is a method then does not depend on all else that its `self` has.
+        With `runs`, only those attributes of plain objects and classes count that are mentioned by
+        code that ran. An op that is a method then does not depend on all else that its `self` has.
         """
-        self._by_name = by_name
+        self._runs, self._by_name = runs, runs is not None
         self._holders: list[tuple[Any, set[str]]] = []  # and the names looked up in each
         self.reads: list[tuple[str, Any, Any]] = []
         self.objects: dict[int, Any] = {}
@@ -231,6 +232,8 @@ class Survey:
                 return None
             # A decorator's wrapper calls what it wraps.
             return [self._read("cell", function, name) for name in function.__code__.co_freevars]
+        if self._runs and not self._runs.may_include(function):
+            return [self._read("attribute", function, name) for name in _FUNCTION_STATE][1:]
         global_names, names, imports = _mentions(function.__code__)
         if imports:
             self.is_complete = False

@@ -1,5 +1,7 @@
 """Eager calls of ops. Most are repeated, to reach the general trace and the native launcher."""
 
+import contextlib
+import cProfile
 import dataclasses
 import math
 import os
@@ -415,3 +417,36 @@ def test_bad_input_after_many_good_calls(device):
     for args, message in [((x, 0), "0 threads"), ((x, 1.5), "integers"), ((closed, 4), "closed")]:
         with pytest.raises(px.Error, match=message):
             blocks(*args)
+
+
+@pytest.mark.parametrize("profiler", [contextlib.nullcontext, cProfile.Profile])
+def test_what_special_methods_read_is_not_stale(cpu, profiler):
+    class Factor:
+        def __call__(self):
+            return self.value
+
+    factor, x = Factor(), np.ones(1, np.float32)
+    scaled = px.op(lambda x: scale(x, factor()))
+    with profiler():
+        for factor.value in range(3):
+            assert [scaled(x)[0] for _ in range(TURNS)] == [factor.value] * TURNS
+
+
+def test_code_that_did_not_run_adds_no_dependency(cpu):
+    runs = []
+
+    class Model:
+        length = 0
+
+        @px.op
+        def forward(self, x, start):
+            runs.append(1)
+            return scale(x, start)
+
+        def __call__(self, x):
+            self.length += 1
+            return self.forward(x, self.length)
+
+    model, x = Model(), np.ones(1, np.float32)
+    assert [model(x)[0] for _ in range(TURNS)] == list(range(1, TURNS + 1))
+    assert len(runs) == 2

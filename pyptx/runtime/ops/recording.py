@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyptx.abi.layout import Layout
 from pyptx.capture.dependencies import Dependencies
 from pyptx.capture.descriptions import is_atom
 from pyptx.capture.origins import module_of
+from pyptx.capture.runs import Runs
 from pyptx.capture.survey import Survey
 from pyptx.errors import Error
 from pyptx.runtime.devices.device import Device
@@ -24,14 +26,21 @@ from pyptx.runtime.symbolic.formulas import address_error
 from pyptx.runtime.symbolic.symbols import example, is_symbol
 
 
+class Sources(NamedTuple):
+    """Where the search for a trace's guards starts, and which of the code that it finds has run."""
+
+    roots: list[Any]
+    runs: Runs
+
+
 def record(
     op: Body, structure: Structure, inputs: Sequence[Any], device: Device, is_symbolic: bool
-) -> tuple[Trace, list[Any]]:
-    """`inputs` has a Buffer or a number for each leaf. Also gives the tracer's roots."""
+) -> tuple[Trace, Sources]:
+    """`inputs` has a Buffer or a number for each leaf."""
     tracer = Tracer(device, is_symbolic)
     token = current_tracer.set(tracer)
     try:
-        with device:
+        with device, nullcontext() if op.is_library else tracer.runs.watching():
             leaves = [
                 tracer.input(place, x) if isinstance(x, Buffer) else tracer.number(x)
                 for place, x in enumerate(inputs)
@@ -64,7 +73,7 @@ def record(
             "read the same arrays whatever the gradient's strides are",
             tracer.steps[-1].site if tracer.steps else None,
         )
-    return trace, [op.function, *tracer.roots]
+    return trace, Sources([op.function, *tracer.roots], tracer.runs)
 
 
 def _outputs(tracer: Tracer, results: list[Any]) -> list[Any]:
@@ -130,12 +139,13 @@ def _is_settled(thing: object) -> bool:
     return any(module_of(x).partition(".")[0] == "pyptx" for x in (owner, type(thing)))
 
 
-def add_guards(trace: Trace, all_roots: list[Any]) -> object | None:
+def add_guards(trace: Trace, sources: Sources) -> object | None:
     """Guard all that the user's Python could have read. If that cannot be known, gives why."""
+    all_roots = sources.roots
     roots = list({id(x): x for x in all_roots if not (is_atom(x) or _is_settled(x))}.values())
     if not roots:
         return None
-    survey = Survey(is_captured=lambda _: True, by_name=True)
+    survey = Survey(is_captured=lambda _: True, runs=sources.runs)
     survey.explore(roots, skip=_is_settled)
     if not survey.is_complete:
         return survey.obstacles[0] if survey.obstacles else roots[0]

@@ -14,6 +14,7 @@ from pyptx.abi.layout import Layout, dense
 from pyptx.abi.signature import KernelBase
 from pyptx.abi.types import ScalarType, ir_type, u8
 from pyptx.capture.dependencies import Guard
+from pyptx.capture.runs import Runs
 from pyptx.errors import Error, LaunchError, Span
 from pyptx.runtime.arrays import creation, transfer
 from pyptx.runtime.devices.device import Device
@@ -83,10 +84,20 @@ class Tracer:
         self.guards: list[Guard] = []
         self.launch_guards: list[tuple[Span, Sequence[Guard]]] = []
         self.roots: list[Any] = []  # the user's functions that have run, and their constants
+        self.runs = Runs()
         self.is_differentiating = False
         self.is_reusable = True
         self._pins_of_launches: set[int] = set()  # which have no say in the results' shapes
         self._captured: dict[int, Storage] = {}
+
+    @contextmanager
+    def _outside_the_trace(self) -> Iterator[None]:
+        token = current_tracer.set(None)
+        try:
+            with self.runs.paused():
+                yield
+        finally:
+            current_tracer.reset(token)
 
     # Arrays
 
@@ -172,7 +183,7 @@ class Tracer:
     def _upload(self, data: Any, element: Element | None) -> Traced:
         """It becomes a constant of the trace."""
         data = trees.mapped(data, pinned)
-        with _outside_the_trace():
+        with self._outside_the_trace():
             array = creation.asarray(data, element, self.device)
         return self.own(array)
 
@@ -256,7 +267,7 @@ class Tracer:
             refuse_hidden_stand_ins(jit_of(kernel).function)  # type: ignore[arg-type]
         geometry = shape.make(*trees.mapped(shape.settings, example))
         examples = self.examples(values)
-        with _outside_the_trace():
+        with self._outside_the_trace():
             request = launchable.prepare(kernel, geometry, examples)
         if request.device is not self.device:
             self._require_own(request.device)
@@ -336,15 +347,6 @@ class Tracer:
 
 # What a step writes if it writes a texture, or an array of a method's `self`.
 OUTSIDE = Storage(Role.CAPTURED, -1, 0, dense(u8, (0,)), None)
-
-
-@contextmanager
-def _outside_the_trace() -> Iterator[None]:
-    token = current_tracer.set(None)
-    try:
-        yield
-    finally:
-        current_tracer.reset(token)
 
 
 def _example_buffer(array: Traced) -> Buffer:

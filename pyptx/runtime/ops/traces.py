@@ -65,9 +65,9 @@ class Traces:
         )
         is_kept = case.obstacle is None and not is_futile
         general = general or (is_kept and bool(case.traces))
-        trace, roots = self._record(structure, inputs, device, general)
+        trace, sources = self._record(structure, inputs, device, general)
         if is_kept and trace.is_reusable:
-            case.obstacle = recording.add_guards(trace, roots)
+            case.obstacle = recording.add_guards(trace, sources)
         trace.is_reusable &= is_kept and case.obstacle is None
         if trace.is_reusable:
             case.traces = [trace, *case.traces[: _MAX_TRACES - 1]]
@@ -101,14 +101,14 @@ class Traces:
 
     def _record(
         self, structure: Structure, inputs: Sequence[Any], device: Device, general: bool
-    ) -> tuple[Trace, list[Any]]:
+    ) -> tuple[Trace, recording.Sources]:
         found = None
         if general:
             with suppress(Exception):  # unless symbols were its cause, it comes again below
                 found = recording.record(self._op, structure, inputs, device, is_symbolic=True)
-        trace, roots = found or recording.record(self._op, structure, inputs, device, False)
+        trace, sources = found or recording.record(self._op, structure, inputs, device, False)
         trace.is_general = general
-        return trace, roots
+        return trace, sources
 
     def _warn(self, case: _Case) -> None:
         reason = "its body needs the value of a number or a length that keeps changing"
