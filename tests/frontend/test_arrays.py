@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -206,3 +207,28 @@ def test_address(device):
 
     run[1, 1](px.zeros((3, 5), px.f32), out := np.zeros(1, np.uint64))
     assert out[0] == 40
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda k, n, x: k,
+        lambda k, n, x: -k * n + x[n],
+        lambda k, n, x: math.exp(k) + np.sqrt(k) + abs(k) + round(k),
+        lambda k, n, x: min(k, n) + max(x[0], k),
+        lambda k, n, x: sum([x[i] for i in range(2)], k) if n > k and n else 0.0,
+        lambda k, n, x: float(k) + int(k) + len(x[:n]) + k**n + (n << 2) + n // 2,
+    ],
+)
+def test_an_array_without_axes_is_a_number(device, use):
+    @px.kernel
+    def compute(k: float, n: px.i32, x, out):
+        for _ in range(n):
+            out[0] += use(k, n, x)
+        out[1] = k
+
+    k, n, x = np.array(1.5, np.float32), np.array(3, np.int32), np.arange(5, dtype=np.float32)
+    compute[1, 1](*map(px.asarray, (k, n, x)), out := px.zeros(2, px.f32))
+    np.testing.assert_allclose(out.numpy(), [3 * use(k[()], n[()], x), k], rtol=1e-6)
+    with pytest.raises(px.LaunchError, match="`n`: expected px.i32"):
+        compute[1, 1](k, k, x, out)

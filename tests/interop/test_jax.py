@@ -79,3 +79,13 @@ def test_results_that_are_accumulated_start_as_zeros(on_device):
     for _ in range(4):  # XLA reuses the memory of the temporaries, and of earlier results
         counts, total = jax.jit(lambda x: counted(counted(x)[0] % 2 + x))(x)
         assert (counts[:3].tolist(), counts.sum(), total[0]) == ([128, 128, 0], 256, 5)
+
+
+def test_a_traced_scalar_for_an_annotated_parameter(on_device):
+    @px.kernel
+    def shift(x, by: float, out):
+        out[px.global_idx.x] = x[px.global_idx.x] + by
+
+    shifted, x = function(shift, lambda x, by: x, configure=lambda *_: (1, 2)), jax.numpy.ones(2)
+    assert jax.jit(shifted)(x, 1.5).tolist() == [2.5, 2.5]
+    assert jax.vmap(shifted, (None, 0))(x, x * 2).tolist() == [[3, 3]] * 2

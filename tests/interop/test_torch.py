@@ -251,3 +251,38 @@ def test_exported_memory_outlasts_the_consumer_s_stream(gpu):
     others = [px.full(1 << 20, 2, px.f32) for _ in range(4)]
     torch.cuda.synchronize()
     assert (total.item(), others[0][0]) == (1 << 20, 2)
+
+
+@px.autotune({"block": [32, 64]}, grid=lambda x, block: -(-len(x) // block))
+@px.kernel
+def square(x, out):
+    if (i := px.global_idx.x) < len(x):
+        out[i] = x[i] * x[i]
+
+
+@px.kernel
+def square_backward(x, gradient, x_gradient):
+    if (i := px.global_idx.x) < len(x):
+        x_gradient[i] = 2 * x[i] * gradient[i]
+
+
+def test_a_tuned_operator_under_torch_func(device):
+    operator = custom_op("tests::square", square, torch_like, backward=square_backward)
+    x = torch.rand(3, 100, device=str(device))
+    torch.testing.assert_close(operator(x[0]), x[0] ** 2)
+    gradient = torch.func.grad(lambda row: operator(row).sum())
+    torch.testing.assert_close(torch.func.vmap(gradient)(x), 2 * x)
+
+
+def torch_like(x):
+    return torch.empty_like(x)
+
+
+def test_library_settings_in_the_frameworks_terms(device):
+    x, eps = torch.rand(3, 8, device=str(device)), torch.tensor(0.5)
+    expected = torch.nn.functional.layer_norm(x, (8,), eps=0.5)
+    torch.testing.assert_close(torch.from_dlpack(kernels.layer_norm(x, eps=eps)), expected)
+    rows = kernels.softmax([row.cpu().numpy() for row in x])
+    torch.testing.assert_close(torch.from_dlpack(rows), x.softmax(-1))
+    totals = kernels.cumsum(x, dtype=torch.float64, out=x.double())
+    torch.testing.assert_close(totals, x.double().cumsum(-1))

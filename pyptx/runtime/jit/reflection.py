@@ -166,7 +166,7 @@ class Reflection:
             value = value._argument()
         if self._accepts_types:
             value = _example_of(value, annotation)
-        if annotation is not None:
+        if annotation is not None and not _stands_for_a_number(value, annotation):
             value = checked(value, annotation)
         if isinstance(value, _ALWAYS_CONSTANT):
             return self._constant(value, None), 0
@@ -347,6 +347,16 @@ def _of_field(annotation: Any) -> Any:
         or any(annotation is x for x in _PYTHON_NUMBERS)
         else annotation
     )
+
+
+def _stands_for_a_number(value: Any, annotation: Any) -> bool:
+    """A 0-D array does, such as a scalar that JAX traces, unless it may not fit."""
+    scalar = None if isinstance(annotation, str) else scalar_type(annotation)
+    buffer = scalar and (value if isinstance(value, Buffer) else buffer_of(value))
+    if not scalar or not buffer or len(buffer.layout.shape) > buffer.is_batched:
+        return False
+    casting: Any = "same_kind" if ir_type(scalar).is_float else "safe"
+    return bool(np.can_cast(numpy_dtype(buffer.layout.element), scalar.dtype, casting))
 
 
 def checked(value: Any, annotation: Any) -> Any:

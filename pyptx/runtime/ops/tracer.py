@@ -182,7 +182,8 @@ class Tracer:
 
     def _upload(self, data: Any, element: Element | None) -> Traced:
         """It becomes a constant of the trace."""
-        data = trees.mapped(data, pinned)
+        # Reading an array of the trace raises the error that says so.
+        data = trees.mapped(data, lambda x: x.numpy() if isinstance(x, Traced) else pinned(x))
         with self._outside_the_trace():
             array = creation.asarray(data, element, self.device)
         return self.own(array)
