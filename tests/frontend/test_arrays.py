@@ -230,5 +230,5 @@ def test_an_array_without_axes_is_a_number(device, use):
     k, n, x = np.array(1.5, np.float32), np.array(3, np.int32), np.arange(5, dtype=np.float32)
     compute[1, 1](*map(px.asarray, (k, n, x)), out := px.zeros(2, px.f32))
     np.testing.assert_allclose(out.numpy(), [3 * use(k[()], n[()], x), k], rtol=1e-6)
-    with pytest.raises(px.LaunchError, match="`n`: expected px.i32"):
+    with pytest.raises(px.LaunchError, match="`n`: expected"):
         compute[1, 1](k, k, x, out)

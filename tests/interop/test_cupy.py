@@ -38,3 +38,14 @@ def test_ordering_with_cupys_current_stream(gpu, wrap, on_side_stream):
             double[1, 4](wrap(row))
             assert row[:5].tolist() == [4096] * 4 + [2048]
             assert float(kernels.sum(large @ large)) == 2048**3
+
+
+def test_every_layout_through_the_native_launcher(gpu):
+    @px.op
+    def copied(a):
+        return a.copy()
+
+    base = cupy.arange(256, dtype="f4").reshape(16, 16)
+    views = [base, base[:3], base.T, base[:, ::2], base[0], base[:, 0], base[0, :5], base[:1]]
+    for view in [*views, base.astype("i4"), base.reshape(4, 8, 8)] * 20:
+        cupy.testing.assert_array_equal(copied(view), view)

@@ -45,7 +45,7 @@ def with_gradients(function, *inputs):
 def test_dynamic_shapes_and_gradients(random, backend):
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=backend)
     for n in (3, 70, 1000):
-        inputs = random(n).requires_grad_(), random(n).requires_grad_()
+        inputs = [random(n).double().requires_grad_() for _ in range(2)]  # sums come in any order
         close(with_gradients(compiled, *inputs), with_gradients(model, *inputs))
     assert backend.frame_count == 1
 
@@ -189,7 +189,7 @@ def test_cuda_graphs(gpu):
     skips = torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
     for _ in range(6):
         torch.compiler.cudagraph_mark_step_begin()
-        inputs = [torch.rand(500, device="cuda", requires_grad=True) for _ in range(2)]
+        inputs = [torch.rand(500, device="cuda").double().requires_grad_() for _ in range(2)]
         close(with_gradients(compiled, *inputs), with_gradients(model, *inputs))
     assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == skips
 

@@ -9,7 +9,7 @@ import sys
 from functools import lru_cache
 from typing import Any, cast
 
-from pyptx.abi.layout import Layout
+from pyptx.abi.layout import Layout, dense
 from pyptx.abi.types import ScalarType
 from pyptx.driver.memory import Memory
 from pyptx.runtime.devices.device import Device, current_stream_variable, target_of
@@ -166,18 +166,35 @@ class Arrays:
 
     def _read_cupy(self, array: Held, /, model: Buffer) -> Buffer:
         plan, cupy = self._plan, sys.modules["cupy"]
-        plan.require_equal(plan.attribute(array, "dtype"))
-        memory = plan.attribute(array, "data")
-        plan.require_constant(plan.attribute(memory, "device_id"))
-        shape, strides = (plan.items(plan.attribute(array, x)) for x in ("shape", "strides"))
+        dtype, memory = plan.attribute(array, "dtype"), plan.attribute(array, "data")
+        if dtype.value.isbuiltin:  # there is only one object for each
+            plan.require_same(dtype)
+        else:
+            plan.require_equal(dtype)
+        plan.require_same(plan.attribute(memory, "device_id"))  # as for any small integer
         # Python keeps its arrays alive for a stream that is not the default.
         stream = plan.ask(cupy.cuda.get_current_stream, self._device.index)
         if plan.integer(plan.attribute(stream, "ptr")):
             raise Unplannable
         self._framework_streams.append(0)
         address = plan.integer(plan.attribute(memory, "ptr"))
-        numbers = ([*map(plan.integer, x)] for x in (shape, strides))
-        return self._symbolic(model, address, *numbers, None)  # type: ignore[call-arg, arg-type]
+        _, shape, strides = self._cupy_layout(array, model.layout)
+        return self._symbolic(model, address, list(shape), list(strides), None)
+
+    def _cupy_layout(self, array: Held, model: Layout) -> Layout:
+        """CuPy makes a new tuple for `shape` and for `strides`, which is slow."""
+        plan = self._plan
+
+        def numbers(name: str) -> tuple[int, ...]:
+            return tuple(map(plan.integer, plan.items(plan.attribute(array, name))))
+
+        if not array.value._c_contiguous or model != dense(model.element, model.shape):
+            return Layout(model.element, numbers("shape"), numbers("strides"))
+        plan.require_same(plan.attribute(array, "_c_contiguous"))
+        if len(model.shape) != 1:
+            return dense(model.element, numbers("shape"))
+        plan.require_same(plan.attribute(array, "ndim"))
+        return dense(model.element, (plan.integer(plan.attribute(array, "size")),))
 
     def address_of_new(self, made: Held, library: str, example: int) -> Any:
         """Of an array that the plan has just made."""
