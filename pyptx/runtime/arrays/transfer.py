@@ -31,15 +31,19 @@ A = TypeVar("A", bound=ArrayData)
 _SPARSE = 4  # a view that covers less than one part in this many is packed before it is fetched
 
 
+def index_of(number: int, shape: tuple[int, ...]) -> Any:
+    """In a kernel: the index of the element that has this number, in C's order."""
+    index: Any = ()
+    for length in shape[:0:-1]:
+        number, position = divmod(number, length)
+        index = (position, *index)
+    return (number, *index)[: len(shape)]
+
+
 @own_kernel
 def copy_elements(target: Any, source: Any) -> None:
-    rest = global_idx.x
-    if rest < target.size:
-        index: Any = ()
-        for length in target.shape[:0:-1]:
-            rest, position = divmod(rest, length)
-            index = (position, *index)
-        index = (rest, *index)[: target.ndim]
+    if global_idx.x < target.size:
+        index = index_of(global_idx.x, target.shape)
         target[index] = source[index]
 
 

@@ -11,7 +11,7 @@ from pyptx.abi.types import ScalarType, u8
 from pyptx.errors import Error
 from pyptx.lang.memory import store
 from pyptx.lang.threads import global_idx
-from pyptx.runtime.arrays.transfer import copy_elements
+from pyptx.runtime.arrays.transfer import copy_elements, index_of
 from pyptx.runtime.launch.kernel import own_kernel
 from pyptx.runtime.memory import indexing
 from pyptx.runtime.ops.traced import Traced
@@ -32,13 +32,8 @@ def _fill_vectors(target: Any, value: Any) -> None:
 
 @own_kernel
 def _fill_elements(target: Any, value: Any) -> None:
-    rest = global_idx.x
-    if rest < target.size:
-        index: Any = ()
-        for length in target.shape[:0:-1]:
-            rest, position = divmod(rest, length)
-            index = (position, *index)
-        target[(rest, *index)] = value
+    if global_idx.x < target.size:
+        target[index_of(global_idx.x, target.shape)] = value
 
 
 def _blocks(count: int, each: int) -> int:
