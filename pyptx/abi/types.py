@@ -37,10 +37,12 @@ class ScalarType(type):
         return cls.dtype.type(value)
 
     def __eq__(cls, other: object) -> builtins.bool:
+        if type(other).__module__ == "torch":
+            other = str(other).removeprefix("torch.")
         return cls is scalar_type(other)
 
     def __ne__(cls, other: object) -> builtins.bool:
-        return cls is not scalar_type(other)
+        return not cls == other
 
     __hash__ = type.__hash__
 

@@ -20,7 +20,7 @@ class Runs:
         return not self._saw_all or (code.co_filename, code.co_name) in self._seen
 
     def _note(self, frame: FrameType, event: str, _: object) -> None:
-        if event == "call":
+        if event == "call" and not _is_probe(frame):
             self._seen.add((frame.f_code.co_filename, frame.f_code.co_name))
 
     def _is_watching(self) -> bool:
@@ -51,3 +51,10 @@ class Runs:
             yield
         finally:
             sys.setprofile(self._note)
+
+
+def _is_probe(frame: FrameType) -> bool:
+    """pyptx asks each argument for `__dlpack__` and the like, which a `__getattr__` gets to see."""
+    code = frame.f_code
+    is_lookup = code.co_name == "__getattr__" and code.co_argcount == 2
+    return is_lookup and str(frame.f_locals[code.co_varnames[1]]).startswith("__")

@@ -1,6 +1,7 @@
 """Ops under PyTorch's autograd and torch.func, against its own operations."""
 
 import gc
+import os
 import warnings
 import weakref
 
@@ -299,3 +300,44 @@ def test_a_cut_graph_warns_once(random):
     with pytest.raises(px.Error, match="has no backward"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.func.grad(lambda x: kernels.softmax(x)[0])(out)
+
+
+@pytest.mark.parametrize("has_rule", [False, True])
+def test_a_gradient_never_reads_what_changed_after_the_call(random, has_rule):
+    class Layer(torch.nn.Module):
+        @px.op
+        def forward(self, x):
+            return scale(x, self.k)
+
+        if has_rule:
+            forward.backward(lambda gradient, result, self, x: (None, scale(gradient, self.k)))
+
+    layer, x = Layer(), random(3).requires_grad_()
+    for layer.k in [2.0] * 40 + [3.0] * 40:
+        assert torch.autograd.grad(layer(x).sum(), x)[0].tolist() == [layer.k] * 3
+    earlier = layer(x).sum()
+    layer.k = 5.0
+    assert torch.autograd.grad(layer(x).sum(), x)[0].tolist() == [5] * 3
+    with pytest.raises(px.Error, match="reads `k`, which has changed since the call"):
+        earlier.backward()
+
+
+def test_a_body_that_draws_a_number_is_not_run_again(random):
+    noisy = px.op(lambda x: scale(x, int.from_bytes(os.urandom(1))))
+    with pytest.raises(px.Error, match="runs its body again"):
+        noisy(random(3).requires_grad_()).sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda x: x * x, "cannot compute with an array"),
+        (lambda x: 1 - x[0, ...], "a scalar that a framework traces"),
+        (lambda x: torch.empty_like(x), "`empty_like` cannot take a px.Array"),
+        (lambda x: x.contiguous(), "a px.Array has no `contiguous`"),
+    ],
+)
+def test_pytorchs_habits_in_a_body(cpu, body, message):
+    with pytest.raises((px.Error, AttributeError), match=message):
+        px.op(body)(torch.ones(2))
+    assert px.op(lambda x: x.dtype == torch.float32)(torch.ones(2))

@@ -224,3 +224,20 @@ def test_another_function_or_type_is_another_graph(random, backend):
     close(compiled(x, halve, px.f32), x / 2 + 1)
     close(compiled(x, lambda v: v * 3, px.f32), x * 3 + 1)
     close(compiled(x, halve, px.f64), (x / 2).double() + 1)
+
+
+class Layer(torch.nn.Module):
+    @px.op
+    def forward(layer, x, unit):  # noqa: N805
+        y = scale(x, layer.k)
+        return {"pair": Pair(y, scale(y, 2)), "affine": Affine(scale(y, 3), 1.5), "unit": unit}
+
+
+def test_methods_and_results_of_any_structure(random, backend):
+    def function(x):
+        found = layer(x, "metres")
+        return found["pair"][1] + getattr(found["affine"], first) * len(found["unit"])
+
+    layer, x, first = Layer(), random(4), dataclasses.fields(Affine)[0].name
+    layer.k = 2.0
+    close(torch.compile(function, fullgraph=True, backend=backend)(x), 40 * x)

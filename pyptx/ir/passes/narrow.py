@@ -19,6 +19,10 @@ from pyptx.ir.passes.versioning import version_loops
 from pyptx.ir.types import BOOL, I32, PTR, U32, Type
 
 _BITWISE = frozenset({ops.AND, ops.OR, ops.XOR})
+_SAME_IN_ANY_WIDTH = {  # if their operands and their result fit
+    *(ops.FLOORDIV, ops.MOD, ops.SHL, ops.SHR, ops.ABS, ops.WRAP, ops.MIN, ops.MAX),
+    *ops.COMPARISONS,
+}
 _MAX_ALIGN_BITS = 4
 
 
@@ -166,9 +170,7 @@ class _Pass(addressing.Narrowing):
         """The 32-bit type in which `spec` gives the same result, if there is one."""
         if spec in ops.RING or spec in _BITWISE or spec is ops.SELECT:
             return _word_for(result, *args) or _word_for(result)
-        if spec in (ops.CLZ, ops.POPCOUNT, ops.ADD_SATURATING):
-            return None
-        return _word_for(result, *args)
+        return _word_for(result, *args) if spec in _SAME_IN_ANY_WIDTH else None
 
     def _rewrite_conversion(self, op: Op, source: Fact) -> bool:
         value, result = op.args[0], op.result

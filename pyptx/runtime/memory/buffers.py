@@ -105,7 +105,7 @@ def describe(thing: Any) -> Buffer | None:
     if (cupy := sys.modules.get("cupy")) and isinstance(thing, getattr(cupy, "ndarray", ())):
         return _of_cupy(cupy, thing)
     if isinstance(thing, getattr(sys.modules.get("jax.core"), "Tracer", ())):
-        hint = "launch it from a function marked @px.op, and call that"
+        hint = "pass it as an argument to a function marked @px.op, and launch from there"
         raise LaunchError("this array is being traced by JAX, and has no memory", hint)
     if hasattr(cls, "__dlpack__"):
         return _of_dlpack(thing)

@@ -1,6 +1,6 @@
 """All of pyptx that torch.compile reads. It leaves the call itself to the later stages.
 
-Those take only tensors, numbers, text and Python's own containers. Any other object goes as its
+Those take and give only tensors, numbers and tuples. Any other object goes as its
 number in a table.
 """
 
@@ -21,28 +21,33 @@ from pyptx.runtime.ops.launching import operation_for
 from pyptx.runtime.ops.torch import operators  # noqa: F401 (they must exist before tracing)
 from pyptx.runtime.support.pytorch import outside_dynamo
 
-_OBJECT, _STRUCT = "<pyptx object>", "<pyptx struct>"
+_OBJECT, _TUPLE, _LIST, _DICTIONARY, _NAMED_TUPLE, _DATACLASS = range(6)
 _PLAIN = (torch.dtype, torch.SymInt, torch.SymFloat, bool, type(None))
-_CONSTANT = (type, enum.Enum, FunctionType, BuiltinFunctionType, np.ufunc)
+_CONSTANT = (str, type, enum.Enum, FunctionType, BuiltinFunctionType, np.ufunc)
 
-_objects: dict[int, Any] = {}
+
+class _Table:
+    """Its entries are attributes: Dynamo would read a dictionary once, and miss later ones."""
+
+
+_table = _Table()
+_names: dict[tuple[Any, ...], tuple[Any, ...]] = {}  # one copy of each
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _keep(thing: Any) -> int:
-    _objects[id(thing)] = thing
+    setattr(_table, f"at_{id(thing)}", thing)
     return id(thing)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _keep_instance(number: int, attributes: int | None) -> bool:
+def _keep_instance(number: int, has_attributes: bool) -> bool:
     """PyTorch 2.11 cannot pass an instance to such a function, but it can pass its `id`.
 
     Gives False for one that the compiled code makes, which is an empty shell until that code runs.
     """
     thing = ctypes.cast(number, ctypes.py_object).value
-    is_real = attributes is None or attributes == len(getattr(thing, "__dict__", ()))
-    if not is_real or isinstance(thing, VariableTracker):
+    if isinstance(thing, VariableTracker) or (has_attributes and not vars(thing)):
         return False
     _keep(thing)
     return True
@@ -50,68 +55,84 @@ def _keep_instance(number: int, attributes: int | None) -> bool:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _number_of_launch(number: int) -> int:
-    return int(_keep(operation_for(_objects[number])))
+    return int(_keep(operation_for(_kept(number))))
 
 
 def _number_of_own(thing: Any) -> int:
-    _keep_instance(id(thing), None)
+    _keep_instance(id(thing), False)
     return id(thing)
 
 
 def _number_of(thing: Any, found: list[Any]) -> int:
     """`id` also makes the compiled code depend on its being this very object."""
-    if not _keep_instance(id(thing), len(getattr(thing, "__dict__", ()))):
+    has_attributes = isinstance(thing, torch.nn.Module) or len(getattr(thing, "__dict__", ())) > 0
+    if not _keep_instance(id(thing), has_attributes):
         found.append(thing)
     return id(thing)
 
 
+def _kept(number: int) -> Any:
+    return getattr(_table, f"at_{number}")
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _keep_names(names: tuple[Any, ...]) -> int:
+    return int(_keep(_names.setdefault(names, names)))
+
+
 def _encoded(value: Any, found: list[Any]) -> Any:
-    """`found` gets each array, and each object that the table cannot hold."""
+    """A tensor, a number or None as it is, and all else as a tuple that starts with its kind.
+
+    `found` gets each array, and each object that the table cannot hold.
+    """
     if isinstance(value, torch.Tensor):
         found.append(value)
         return value
-    if isinstance(value, _PLAIN) or type(value) in (int, float, str):
+    if isinstance(value, _PLAIN) or type(value) in (int, float):
         return value
     if isinstance(value, _CONSTANT):
         return _OBJECT, _keep(value)
     if type(value) is dict:
-        return {key: _encoded(x, found) for key, x in value.items()}
+        return _DICTIONARY, _all_encoded(value.values(), found), _keep_names(tuple(value))
     if type(value) is list:
-        return [_encoded(x, found) for x in value]
+        return _LIST, _all_encoded(value, found)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return _NAMED_TUPLE, _all_encoded(value, found), _keep(type(value))
     if isinstance(value, tuple):
-        items = tuple([_encoded(x, found) for x in value])
-        return (_STRUCT, _keep(type(value)), (), items) if hasattr(value, "_fields") else items
+        return _TUPLE, _all_encoded(value, found)
     if hasattr(type(value), "__dlpack__"):
         found.append(value)
         return value
     if hasattr(type(value), "__dataclass_fields__"):
         names = tuple([field.name for field in dataclasses.fields(value)])
-        items = tuple([_encoded(getattr(value, name), found) for name in names])
-        return _STRUCT, _keep(type(value)), names, items
+        items = _all_encoded([getattr(value, name) for name in names], found)
+        return _DATACLASS, items, _keep(type(value)), _keep_names(names)
     return _OBJECT, _number_of(value, found)
 
 
+def _all_encoded(values: Any, found: list[Any]) -> tuple[Any, ...]:
+    return tuple([_encoded(x, found) for x in values])
+
+
 def _decoded(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _decoded(x) for key, x in value.items()}
-    if isinstance(value, list):
-        return [_decoded(x) for x in value]
-    if not isinstance(value, tuple):
+    if not isinstance(value, (tuple, list)):
         return value
-    if not (value and isinstance(value[0], str) and value[0] in (_OBJECT, _STRUCT)):
-        return tuple([_decoded(x) for x in value])
-    thing = _objects[value[1]]
-    if value[0] == _OBJECT:
-        return thing
-    items = [_decoded(x) for x in value[3]]
-    if not value[2]:
-        return thing(*items)
-    return trees.assemble(trees.Kind.DATACLASS, thing, value[2], items)
+    kind = value[0]
+    if kind == _OBJECT:
+        return _kept(value[1])
+    items = [_decoded(x) for x in value[1]]
+    if kind == _DICTIONARY:
+        return dict(zip(_kept(value[2]), items, strict=True))
+    if kind == _NAMED_TUPLE:
+        return _kept(value[2])(*items)
+    if kind == _DATACLASS:
+        return trees.assemble(trees.Kind.DATACLASS, _kept(value[2]), _kept(value[3]), items)
+    return items if kind == _LIST else tuple(items)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _call_later(number: int, args: Any, keywords: Any) -> Any:
-    return _encoded(_objects[number].entry(*_decoded(args), **_decoded(keywords)), [])
+    return _encoded(_kept(number).entry(*_decoded(args), **_decoded(keywords)), [])
 
 
 def _are_all_tensors(found: list[Any]) -> bool:
@@ -131,7 +152,7 @@ def launch(kernel: Any, args: tuple[Any, ...]) -> None:
     found: list[Any] = []
     encoded = _encoded(args, found)
     if _are_all_tensors(found):
-        _call_later(_number_of_launch(_number_of_own(kernel)), encoded, {})
+        _call_later(_number_of_launch(_number_of_own(kernel)), encoded, _encoded({}, found))
     else:
         outside_dynamo(_launch_now, kernel, args)
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import FunctionType, MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from types import FunctionType
+from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from pyptx.abi.types import ir_type, scalar_type
 from pyptx.capture.source import remember_sources
 from pyptx.errors import Error
-from pyptx.runtime.jit.parameters import is_method
 from pyptx.runtime.ops.operation import Operation
 from pyptx.runtime.support.callers import call_site
 from pyptx.runtime.support.pytorch import Hooks
@@ -29,6 +28,9 @@ class Op(Generic[P, R]):
         body = _checked(function, "@px.op")
         functools.update_wrapper(self, body)
         self._operation = Operation(body, autocast)
+        owner = body.__qualname__.rpartition(".")[0]
+        is_in_class = bool(owner) and not owner.endswith("<locals>")
+        self._is_method = is_in_class and not isinstance(function, staticmethod)
 
     def __call__(self, /, *args: P.args, **keywords: P.kwargs) -> R:
         return self._operation.entry(*args, **keywords)  # type: ignore[no-any-return]
@@ -48,8 +50,11 @@ class Op(Generic[P, R]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """One that is a method gets its instance as `self`."""
-        is_bound = instance is not None and is_method(self._operation.function)
-        return MethodType(self, instance) if is_bound else self
+        return (
+            functools.partial(cast(Any, self), instance)
+            if instance is not None and self._is_method
+            else self
+        )
 
     def __reduce__(self) -> Any:
         from pyptx.runtime.jit.pickling import reduce_op

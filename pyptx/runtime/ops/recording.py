@@ -31,6 +31,7 @@ class Sources(NamedTuple):
 
     roots: list[Any]
     runs: Runs
+    repeated: Body | None
 
 
 def record(
@@ -73,7 +74,7 @@ def record(
             "read the same arrays whatever the gradient's strides are",
             tracer.steps[-1].site if tracer.steps else None,
         )
-    return trace, Sources([op.function, *tracer.roots], tracer.runs)
+    return trace, Sources([op.function, *tracer.roots], tracer.runs, tracer.repeated)
 
 
 def _outputs(tracer: Tracer, results: list[Any]) -> list[Any]:

@@ -5,7 +5,7 @@ Each of these forms is itself an op, whose body calls the user's.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -23,6 +23,7 @@ from pyptx.runtime.ops.traced import Role, Traced, input_address
 from pyptx.runtime.ops.tracer import Body, Call, Tracer
 from pyptx.runtime.ops.traces import Traces, numbers_of
 from pyptx.runtime.ops.trees import Structure
+from pyptx.runtime.support.callers import definition_site
 from pyptx.runtime.support.tracing import current_tracer
 
 _MAX_SITES = 256  # of one op
@@ -90,6 +91,11 @@ def _tracer() -> Tracer:
     return cast(Tracer, current_tracer.get())
 
 
+class _Backward(NamedTuple):
+    op: Callee
+    terms: dict[int, Guard]  # on what it reads, as that was at the forward calls that it serves
+
+
 class Site:
     def __init__(self, op: Callee, outline: Outline) -> None:
         self.op, self.outline = op, outline
@@ -97,7 +103,7 @@ class Site:
         self.returned = self.results[: sum(outline.are_arrays)]
         self.differentiable = [i for i, x in enumerate(self.results) if x.is_differentiable]
         self.is_plain = all(x.source is None for x in self.results)  # both forms are then alike
-        self._backwards: dict[tuple[int, ...], Callee] = {}
+        self._backwards: dict[tuple[int, ...], _Backward] = {}
         self._batched: dict[tuple[bool, ...], Callee] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -171,13 +177,21 @@ class Site:
         the functional form's results, and its leaves. For an array that is not `saved`, a shape
         will do.
         """
-        if wanted not in self._backwards:
+        return self._current_backward(wanted).op
 
-            def body(*things: Any) -> tuple[Any, ...]:
-                return self._pull_back(wanted, things)
+    def _current_backward(self, wanted: tuple[int, ...]) -> _Backward:
+        """Once something that it reads has changed, later forward calls get a new one."""
+        known = self._backwards.get(wanted)
+        if known and all(guard.holds() for guard in known.terms.values()):
+            return known
+        terms: dict[int, Guard] = {}
 
-            name = f"{self.op.__name__}.backward"
-            self._backwards[wanted] = self.op.derive(body, name, is_backward=True)
+        def body(*things: Any) -> tuple[Any, ...]:
+            _refuse_changes(self.op, terms.values())  # any change makes it run again
+            return self._pull_back(wanted, things)
+
+        op = self.op.derive(body, f"{self.op.__name__}.backward", is_backward=True)
+        self._backwards[wanted] = _Backward(op, terms)
         return self._backwards[wanted]
 
     def _pull_back(self, wanted: tuple[int, ...], things: Sequence[Any]) -> tuple[Any, ...]:
@@ -194,11 +208,10 @@ class Site:
         tracer.depend_on(outline.structure, self.op)
         if self.op.rule:
             # Numbers among the results are computed again, and the launches of that are dropped.
-            outputs = (
-                outline.are_arrays
-                if all(outline.are_arrays)
-                else self._call(self._with_copies(leaves))
-            )
+            outputs: Sequence[Any] = outline.are_arrays
+            if not all(outputs):
+                tracer.repeated = self.op
+                outputs = self._call(self._with_copies(leaves))
             args, keywords = trees.unflatten(outline.structure, [_unwritable(x) for x in leaves])
             result = self.assembled([*map(_unwritable, results)], outputs)
             call = Call(self.op, args, keywords, result, range(0))
@@ -207,6 +220,7 @@ class Site:
                 tracer, call, [*map(_unwritable, slopes)], lambda x: x.storage in storages
             )
         else:
+            tracer.repeated = self.op
             composition = gradients.Composition(tracer, self.op, self.op.__name__)
             pairs = composition.pull_back(
                 outline.structure, self._with_copies(leaves), slopes, inputs
@@ -228,18 +242,26 @@ class Site:
             for i, x in enumerate((*slopes, *residuals))
         ]
         arrays = [place for place, x in enumerate(residuals) if type(x) is Buffer]
+        backward = self._current_backward(wanted)
         try:
             structure = trees.flat_structure(things)
-            trace = self.backward(wanted).traces.find_for_symbols(
-                structure, things, device, general
-            )
+            trace = backward.op.traces.find_for_symbols(structure, things, device, general)
         except Exception:  # it is raised again if the gradient is really taken
             return arrays, []
+        backward.terms.update({id(guard): guard for guard in trace.guards})
         if not trace.is_reusable:
-            return arrays, []
+            return arrays, trace.guards
         trace.match(numbers_of(things), trace.for_shapes)  # which pins what its branches depend on
         used = {x.source - len(slopes) for x in trace.used if x.role is Role.INPUT}
         return [place for place in arrays if place in used], trace.guards
+
+
+def _refuse_changes(op: Callee, terms: Iterable[Guard]) -> None:
+    if changed := next((guard for guard in terms if not guard.holds()), None):
+        what = f"`{changed.key}`" if isinstance(changed.key, str) else "something"
+        problem = f"the gradient of `{op.__name__}` reads {what}, which has changed since the call"
+        hint = "pass it to the op as an argument, which is saved"
+        raise Error(problem, hint, definition_site(op.rule or op.function))
 
 
 def _unwritable(thing: Any) -> Any:

@@ -68,6 +68,12 @@ class Storage:
         raise Error("this array belongs to an op's body, and has no memory", hint, call_site())
 
 
+_ONLY_BUFFERS = (
+    "Inside an op, every array is a px.Array: make new ones with px.empty_like, take views, and "
+    "compute in kernels"
+)
+
+
 class Traced(Array):
     """Its `_address` counts from that of its storage."""
 
@@ -144,6 +150,24 @@ class Traced(Array):
             self,
             is_batched=self.passing is Passing.ROW,
         )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a px.Array has no `{name}`. {_ONLY_BUFFERS}")
+
+    def _refuse_arithmetic(self, *_: object) -> NoReturn:
+        hint = "pass it to a kernel or to px.elementwise"
+        if not self.ndim:
+            hint += "; a scalar that a framework traces is such an array too"
+        raise Error("an op's body cannot compute with an array", hint, call_site())
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __matmul__ = _refuse_arithmetic
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __neg__ = _refuse_arithmetic
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *_: object, **__: object) -> NoReturn:
+        problem = f"PyTorch's `{function.__name__}` cannot take a px.Array"
+        raise Error(problem, _ONLY_BUFFERS, call_site())
 
     def __repr__(self) -> str:
         shape = tuple(map(example, self.shape))

@@ -87,6 +87,7 @@ class Tracer:
         self.runs = Runs()
         self.is_differentiating = False
         self.is_reusable = True
+        self.repeated: Body | None = None  # an op whose body a gradient has run a second time
         self._pins_of_launches: set[int] = set()  # which have no say in the results' shapes
         self._captured: dict[int, Storage] = {}
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from pyptx.errors import Error
 from pyptx.runtime.devices.device import Device
 from pyptx.runtime.memory.buffers import Buffer
 from pyptx.runtime.ops import recording
@@ -14,6 +15,7 @@ from pyptx.runtime.ops.trace import Match, Trace
 from pyptx.runtime.ops.traced import example_of
 from pyptx.runtime.ops.tracer import Body
 from pyptx.runtime.ops.trees import Structure
+from pyptx.runtime.support.callers import definition_site
 from pyptx.runtime.support.tracing import current_tracer
 from pyptx.runtime.symbolic.symbols import example
 
@@ -66,8 +68,10 @@ class Traces:
         is_kept = case.obstacle is None and not is_futile
         general = general or (is_kept and bool(case.traces))
         trace, sources = self._record(structure, inputs, device, general)
-        if is_kept and trace.is_reusable:
+        if (is_kept and trace.is_reusable) or sources.repeated:
             case.obstacle = recording.add_guards(trace, sources)
+        if sources.repeated and case.obstacle is not None:
+            raise _cannot_repeat(sources.repeated, case.obstacle)
         trace.is_reusable &= is_kept and case.obstacle is None
         if trace.is_reusable:
             case.traces = [trace, *case.traces[: _MAX_TRACES - 1]]
@@ -113,8 +117,21 @@ class Traces:
     def _warn(self, case: _Case) -> None:
         reason = "its body needs the value of a number or a length that keeps changing"
         if case.obstacle is not None:
-            name = getattr(case.obstacle, "__name__", f"a {type(case.obstacle).__name__}")
+            name = _name_of(case.obstacle)
             reason = f"pyptx cannot list what it reads through {name}; pass that in as an argument"
         code = self._op.function.__code__
         message = f"op `{code.co_name}` runs in Python at each call, which is slow: {reason}"
         warnings.warn_explicit(message, RuntimeWarning, code.co_filename, code.co_firstlineno)
+
+
+def _name_of(obstacle: object) -> str:
+    return getattr(obstacle, "__name__", f"a {type(obstacle).__name__}")
+
+
+def _cannot_repeat(op: Body, obstacle: object) -> Error:
+    problem = (
+        f"the gradient of `{op.function.__name__}` runs its body again, and what that reads "
+        f"through {_name_of(obstacle)} may then differ"
+    )
+    hint = "read it outside the op, and pass it as an argument"
+    return Error(problem, hint, definition_site(op.function))

@@ -148,7 +148,7 @@ def _differentiable(site: Site, leaves: Sequence[Any]) -> list[Any]:
             [x.shape if _is_array(x) and i not in saved else x for i, x in enumerate(things)]
         )
         return results, jax.tree_util.Partial(
-            functools.partial(_pull_back, site, wanted, rest), arrays
+            functools.partial(_pull_back, site, site.backward(wanted), wanted, rest), arrays
         )
 
     def backward(pull_back: Any, slopes: Sequence[Any]) -> tuple[Any, ...]:
@@ -163,12 +163,17 @@ def _differentiable(site: Site, leaves: Sequence[Any]) -> list[Any]:
 
 
 def _pull_back(
-    site: Site, wanted: tuple[int, ...], rest: list[Any], arrays: list[Any], slopes: Sequence[Any]
+    site: Site,
+    backward: Callee,
+    wanted: tuple[int, ...],
+    rest: list[Any],
+    arrays: list[Any],
+    slopes: Sequence[Any],
 ) -> dict[int, Any]:
     given = [slopes[i] if _is_array(slopes[i]) else None for i in site.differentiable]
     if not wanted or all(x is None for x in given):
         return {}
-    gradients = site.backward(wanted).entry(*given, *_with_arrays(rest, arrays))
+    gradients = backward.entry(*given, *_with_arrays(rest, arrays))
     return dict(zip(wanted, gradients, strict=True))
 
 

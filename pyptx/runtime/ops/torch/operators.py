@@ -114,7 +114,7 @@ def _remember(
     things = [*results, *leaves]
     found = StandIns(things)
     saved, _ = site.saved(wanted, found.inputs, found.device, found.has_symbols)
-    ctx.site, ctx.wanted = site, wanted
+    ctx.site, ctx.wanted, ctx.backward_op = site, wanted, site.backward(wanted)
     ctx.places = [place for place in saved if isinstance(things[place], torch.Tensor)]
     ctx.residuals = [
         tuple(x.shape) if type(described) is Buffer and (i in ctx.places or i not in saved) else x
@@ -129,7 +129,7 @@ def _gradients(ctx: Any, slopes: Sequence[Any]) -> list[Any]:
     site, residuals = ctx.site, list(ctx.residuals)
     for place, tensor in zip(ctx.places, ctx.saved_tensors, strict=True):
         residuals[place] = tensor
-    found = site.backward(ctx.wanted).entry(*[slopes[i] for i in site.differentiable], *residuals)
+    found = ctx.backward_op.entry(*[slopes[i] for i in site.differentiable], *residuals)
     by_leaf = dict(zip(ctx.wanted, found, strict=True))
     return [by_leaf.get(place) for place in range(len(site.outline.elements))]
 
