@@ -8,6 +8,7 @@ ON_GPU = [
     "library",
     "tensor_cores",
     "memory_bound",
+    "tiles",
     "launch",
     "ops",
     "runtime",
@@ -28,4 +29,5 @@ def main() -> None:
         module.main()
 
 
-main()
+if __name__ == "__main__":
+    main()

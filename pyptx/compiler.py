@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pyptx import stacks
 from pyptx.abi.binary import Binary, file_version
 from pyptx.abi.machine import Machine
+from pyptx.abi.questions import Unanswered
 from pyptx.abi.signature import Signature
 from pyptx.abi.target import Target
 from pyptx.capture.dependencies import Dependencies
@@ -99,7 +100,10 @@ def preload() -> None:
 
 def compile(job: Job, memo: Memo) -> Program:
     with _room_to_compile():
-        translation, ir_lines = _optimised(job, threads_may_fail=False)
+        try:
+            translation, ir_lines = _optimised(job, threads_may_fail=False)
+        except Unanswered as asked:
+            return Program(Binary.asking(asked.questions), asked.dependencies)
         program = _without_code(translation, ir_lines)
         if job.form is Form.TYPES:
             return program

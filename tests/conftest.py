@@ -123,7 +123,7 @@ def device(request, monkeypatch):
 
     def obtain_and_assemble(job, platform):
         found, other = obtain(job, platform), CudaPlatform(arch)
-        is_new = found.was_compiled and job.target.kind == "cpu"
+        is_new = found.was_compiled and job.target.kind == "cpu" and not found.binary.questions
         if is_new and found.binary.shared_bytes <= other.target.shared_limit:
             for_a_gpu = other.job(job.roots, job.signature, job.options)
             assemble(obtain(for_a_gpu, other).binary.texts["ptx"], arch)

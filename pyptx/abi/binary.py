@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 StoredSpan = list[list[Any]]  # from the innermost call outwards
@@ -23,6 +24,15 @@ class Binary(NamedTuple):
     details: dict[str, Any]  # the back end's own
     texts: dict[str, str]  # "ptx", and "ir" and "llvm" if they were asked for
     files: dict[str, list[int]]  # that were linked in, with the `file_version` of each
+
+    @classmethod
+    def asking(cls, questions: Sequence[Any]) -> Binary:
+        """In place of code, what the compiler must know first. It is cached like any other."""
+        return cls(b"", "", [], [], [], False, 0, 0, False, [], {"questions": questions}, {}, {})
+
+    @property
+    def questions(self) -> list[Any]:
+        return list(self.details.get("questions", ()))
 
     def encode(self, steps: object) -> bytes:
         return json.dumps([steps, *self[1:]]).encode() + b"\n" + self.code

@@ -30,7 +30,9 @@ class Field(NamedTuple):
 
 
 class Struct(NamedTuple):
-    cls: type | None  # `tuple` for a fixed-length field; None for a structured dtype
+    cls: (
+        type | None
+    )  # `tuple` or `np.ndarray` for a fixed-length field; None for a structured dtype
     fields: tuple[Field, ...]
     itemsize: int
     align: int
@@ -45,6 +47,15 @@ Element = ScalarType | Struct
 
 def alignment(element: Element) -> int:
     return element.align if isinstance(element, Struct) else ir_type(element).size
+
+
+def array_field(element: Element) -> tuple[Element, tuple[int, ...]]:
+    """The items and the shape of a field that is an array. Any other has no axes."""
+    shape: list[int] = []
+    while isinstance(element, Struct) and element.cls is np.ndarray:
+        shape.append(len(element.fields))
+        element = element.fields[0].element
+    return element, tuple(shape)
 
 
 def is_struct_class(cls: object) -> bool:
@@ -136,7 +147,7 @@ def _of_dtype(dtype: np.dtype[Any]) -> Struct:
     if dtype.subdtype:
         base, shape = dtype.subdtype
         item = element_type(np.dtype((base, shape[1:])))
-        return _lay_out(tuple, {str(i): item for i in range(shape[0])})
+        return _lay_out(np.ndarray, {str(i): item for i in range(shape[0])})
     entries: Any = dtype.fields
     fields = [Field(n, element_type(entries[n][0]), entries[n][1]) for n in dtype.names or ()]
     align = max(alignment(field.element) for field in fields)
@@ -149,7 +160,7 @@ def numpy_dtype(element: Element) -> np.dtype[Any]:
     if not isinstance(element, Struct):
         return element.dtype
     names, elements, offsets = zip(*element.fields, strict=True)
-    if element.cls is tuple and len(set(elements)) == 1:
+    if element.cls in (tuple, np.ndarray) and len(set(elements)) == 1:
         item = numpy_dtype(elements[0])
         return np.dtype((item.base, (len(elements), *item.shape)))
     formats = [numpy_dtype(item) for item in elements]
@@ -166,4 +177,4 @@ def public_type(element: Element) -> Any:
     """What `.dtype` shows for an array of `element`."""
     if not isinstance(element, Struct):
         return element
-    return numpy_dtype(element) if element.cls in (None, tuple) else element.cls
+    return numpy_dtype(element) if element.cls in (None, tuple, np.ndarray) else element.cls

@@ -61,6 +61,7 @@ class Signature(NamedTuple):
     # Under vmap: the arrays of which the kernel gets the row that the grid's z names. To the
     # kernel itself, the grid has no z.
     batched: tuple[int, ...] = ()
+    answers: tuple[tuple[Any, int], ...] = ()  # to what the compiler asked: see `questions`
 
 
 class TensorMap(NamedTuple):

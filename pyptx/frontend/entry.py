@@ -13,10 +13,11 @@ from pyptx.abi.signature import Signature
 from pyptx.abi.target import Target
 from pyptx.capture.dependencies import Dependencies
 from pyptx.errors import CompileError
-from pyptx.frontend.core.code import code_of
+from pyptx.frontend.core.code import Code, code_of
 from pyptx.frontend.core.context import Context, Language, Restart, Unreachable
 from pyptx.frontend.core.records import Decisions, Needs
-from pyptx.frontend.core.values import Closure, Number, Value, describe, is_none
+from pyptx.frontend.core.state import Frame, Label, State
+from pyptx.frontend.core.values import NONE, Closure, Number, Value, describe, is_none, stamp
 from pyptx.frontend.rules import (  # noqa: F401 (importing them registers their rules)
     arrays,
     atomics,
@@ -32,7 +33,9 @@ from pyptx.frontend.rules import (  # noqa: F401 (importing them registers their
     methods,
     printing,
     threads,
+    tiles,
 )
+from pyptx.frontend.rules.numpy import creation, indexing, products, reductions  # noqa: F401
 from pyptx.frontend.semantics import binding, calls, inlining, repetition, reports
 from pyptx.frontend.semantics.parameters import ParameterList
 from pyptx.frontend.syntax import expressions, functions, statements  # noqa: F401 (so do these)
@@ -96,20 +99,36 @@ def _attempt(
         returned = [result.ir] if isinstance(result, Number) else []
         cx.b.emit(ops.RETURN, returned)
         entry.results = [value.type for value in returned]
-    has_log = not returns and bool(cx.kernel.sites or cx.kernel.outlines or cx.kernel.uses_log)
-    entry.body.params += [*log, *grid] if has_log else grid
 
-    callees = [outline.function for outline in cx.kernel.outlines.values()]
-    module = ir.Module(entry, callees, cx.options)
+    module = ir.Module(entry, _callees(cx), cx.options)
     module.cluster = cx.signature.cluster
     module.span = code.definition.span(code.definition.node)
-    module.tensor_maps = len(cx.kernel.tensor_maps) if cx.target.has_ptx else 0
     module.arrays = parameters.arrays
     module.overlaps = [(module.arrays[i], module.arrays[j]) for i, j in cx.signature.overlaps]
     if parameters.has_list:
         module.overlaps = list(itertools.combinations(module.arrays, 2))
+    if cx.kernel.has_tiles:
+        _lower_tiles(cx, module, code)
+    has_log = not returns and bool(cx.kernel.sites or cx.kernel.outlines or cx.kernel.uses_log)
+    entry.body.params += [*log, *grid] if has_log else grid
+    module.functions = [entry, *_callees(cx)]
+    module.tensor_maps = len(cx.kernel.tensor_maps) if cx.target.has_ptx else 0
     checking.clear_meeting_words(cx, module)
     return Translation(module, cx.dependencies, cx.kernel, has_log)
+
+
+def _callees(cx: Context) -> list[ir.Function]:
+    return [outline.function for outline in cx.kernel.outlines.values()]
+
+
+def _lower_tiles(cx: Context, module: ir.Module, code: Code) -> None:
+    """That calls functions of pyptx's own, which need a frame to be called from."""
+    from pyptx.frontend.tiles import lowering
+
+    cx.frames.append(Frame(code, {}, None, NONE, lambda x: x, Label(), stamp()))
+    cx.state = State({}, {})
+    lowering.lower(cx, module)
+    cx.frames.pop()
 
 
 def _hidden(cx: Context, hidden: Sequence[slots.Slot], is_absent: bool = False) -> list[ir.Value]:

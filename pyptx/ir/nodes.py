@@ -135,6 +135,7 @@ class Options(NamedTuple):
     max_registers: int | None = None
     check: bool = False
     optimize: bool = True
+    stages: int | None = None
 
 
 class Module:

@@ -180,3 +180,8 @@ def meeting_words(count: int) -> Any:
 @primitive
 def stop_after_failure() -> None:
     """End this thread if another has failed."""
+
+
+@primitive
+def broadcast_call(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """`function` of each element of the arrays among its arguments. `out` is as NumPy's."""

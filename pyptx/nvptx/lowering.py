@@ -98,6 +98,10 @@ def _convert(e: NvptxEmitter, op: Op) -> str:
             pair = f"<2 x bfloat> {e.let(f'insertelement {pair}, {e.typed(half)}, i32 {i}')}"
         bits = e.let(f"and i32 {e.let(f'bitcast {pair} to i32')}, {_UPPER_HALF}")
         return e.let(f"bitcast i32 {bits} to float")
+    if source is BF16 and target is F32 and e.module.options.fastmath:
+        # A conversion that flushes subnormals runs at a quarter of a shift's rate.
+        bits = e.let(f"zext i16 {e.let(f'bitcast {e.typed(*op.args)} to i16')} to i32")
+        return e.let(f"bitcast i32 {e.let(f'shl i32 {bits}, 16')} to float")
     if source not in (F32, F64) or not target.is_int or target.bits < 32:
         return arithmetic.convert(e, op)
     # The instruction saturates, but only from f32 to 32 bits does it turn NaN into 0.

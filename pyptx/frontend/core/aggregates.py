@@ -24,7 +24,9 @@ from pyptx.frontend.core.values import (
     Tuple,
     Value,
     View,
+    Whole,
     describe,
+    is_a,
     is_literal,
     known_number,
     scalar_of,
@@ -62,6 +64,8 @@ def rebuild(
             return value
         if isinstance(value, Number):
             return Number(leaf(value.ir), value.weak, value.variable)
+        if isinstance(value, Whole):
+            return Whole(leaf(value.ir), value.weak)
         if isinstance(value, Complex):
             return Complex(copy(value.real), copy(value.imag))
         if isinstance(value, (Tuple, Compound)):
@@ -111,6 +115,8 @@ def shape_of(state: State, value: Value, seen: tuple[Box, ...] = ()) -> object:
     """All that is static about `value`. Values of one shape differ only in their `leaves`."""
     if isinstance(value, Number):
         return value.type, value.weak, value.variable
+    if isinstance(value, Whole):
+        return value.type, value.weak
     if isinstance(value, Const):
         is_plain = is_literal(value) or isinstance(value.value, str)
         return (type(value.value), repr(value.value)) if is_plain else id(value.value)
@@ -198,6 +204,7 @@ def require_data(cx: Context, value: Value, what: str) -> None:
     """Refuse anything but numbers, and tuples and structs of them."""
     for part in reachable(cx.state, [value]):
         is_container = isinstance(part, Tuple) or (isinstance(part, Box) and part.cls is not Cell)
+        is_container |= is_a(part, "small array")
         if not (is_container or isinstance(part, (Number, Complex, Member))):
             raise CompileError(
                 f"{what} cannot take {describe(part)}", "pass numbers, tuples or structs"

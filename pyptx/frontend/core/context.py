@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
@@ -16,6 +16,8 @@ from pyptx.frontend.core.state import Frame, State
 from pyptx.frontend.core.values import Box, Const, Contents, Value
 from pyptx.ir import nodes as ir
 from pyptx.ir.builder import Builder
+from pyptx.ir.ops import OpSpec
+from pyptx.ir.types import Type
 
 MAX_UNROLL = 16384  # copies of a loop body, counting the unrolled loops around it
 MAX_CALL_DEPTH = 128
@@ -40,6 +42,23 @@ class Language(NamedTuple):
     run_body: Callable[[Context], Value | None]  # of the innermost frame
 
 
+class RecordingBuilder(Builder):
+    """Remembers the op behind each value."""
+
+    def __init__(self, region: ir.Region) -> None:
+        super().__init__(region)
+        self.definitions: dict[ir.Value, ir.Op] = {}
+
+    def emit(
+        self, spec: OpSpec, args: Sequence[ir.Value] = (), types: Sequence[Type] = (), **attrs: Any
+    ) -> ir.Op:
+        op = ir.Op(spec, args, [ir.Value(type) for type in types], attrs, self.span)
+        self.region.ops.append(op)
+        for result in op.results:
+            self.definitions[result] = op
+        return op
+
+
 class Context:
     def __init__(
         self,
@@ -58,7 +77,7 @@ class Context:
         self.target = target
         self.decisions = decisions
         # Where the compiler is.
-        self.b = Builder(entry.body)
+        self.b = RecordingBuilder(entry.body)
         self.state = State({}, {})
         self.frames: list[Frame] = []
         self.function = records.OpenFunction(entry)

@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from pyptx.errors import CompileError
-from pyptx.frontend.core import captures, promotion
+from pyptx.frontend.core import array_values, captures, extents, promotion
 from pyptx.frontend.core.aggregates import children, reachable, rebuild, zero_like
+from pyptx.frontend.core.array_values import EITHER, is_small
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.state import Edge, State
 from pyptx.frontend.core.values import (
@@ -27,6 +28,7 @@ from pyptx.frontend.core.values import (
     Tuple,
     Value,
     View,
+    Whole,
     describe,
     is_a,
     is_none,
@@ -40,7 +42,7 @@ from pyptx.ir.builder import constant
 
 ALIASED = (
     "this object cannot be changed: which name refers to which object depends on a run-time branch"
-    "\nbuild a new one with dataclasses.replace(...) instead of sharing it"
+    "\nbuild a new one, with dataclasses.replace(...) or an array's .copy(), instead of sharing it"
 )
 
 
@@ -165,6 +167,10 @@ class Merger:
                 raise CompileError(value.message, value.hint)
         if any(is_none(value) or is_a(value, "optional") for value in values):
             return self._optional(values)
+        if any(map(array_values.is_array_value, values)):
+            return self._array_values(values)
+        if isinstance(first, Whole):
+            return self._wholes(values)
         if (cls := enum_class(first)) and all(enum_class(value) is cls for value in values):
             return Member(cls, self.leaf(list(map(member_index, values))))
         values = [
@@ -206,15 +212,70 @@ class Merger:
         numbers = [promotion.coerce(self.on(i), value, kind) for i, value in enumerate(values)]
         return Number(self.leaf([number.ir for number in numbers]), kind.weak, kind.variable)
 
+    def _array_values(self, given: list[Value]) -> Value:
+        values = [self._decided(i, x) for i, x in enumerate(given)]
+        if all(is_a(x, array_values.TILE) for x in values) or all(map(is_small, values)):
+            return self._boxed(values)
+        if not all(isinstance(x, View) or is_small(x) or is_a(x, EITHER) for x in values):
+            raise _different(given)
+        splits = [_split(x) for x in values]
+        view = next(x for _, x, _ in splits if x)
+        edge, small = next((i, x) for i, (_, _, x) in enumerate(splits) if x)
+        extents.specialise(self.cx, view.shape)
+        if len(view.shape) != len(small.detail.shape):
+            raise _different([view, small])
+        no_view = zero_like(self.cx.state, view)
+        no_small = zero_like(self.edges[edge].state, small)
+        flags = self.merge([flag for flag, _, _ in splits])
+        views = self.merge([x or no_view for _, x, _ in splits])
+        return Compound(EITHER, (flags, views, self._boxed([x or no_small for *_, x in splits])))
+
+    def _decided(self, edge: int, array: Value) -> Value:
+        if array_values.is_captured_array(array):
+            return array_values.from_captured(self.cx, array.value)
+        if not is_a(array, array_values.CHOICE):
+            return array
+        state = self.edges[edge].state
+        _lock(state, [array])
+        return array_values.chosen(self.on(edge).b, state, array, ALIASED)
+
+    def _boxed(self, arrays: list[Any]) -> Value:
+        """Small arrays, or tiles."""
+        if any(x.detail.shape != arrays[0].detail.shape for x in arrays):
+            raise _different(arrays)
+        arrays = [self._plain(i, x) for i, x in enumerate(arrays)]
+        if (sources := tuple(map(array_values.box_of, arrays))) not in self.groups:
+            widens = any(box.cls is array_values.WideningElements for box in sources)
+            cls = array_values.WideningElements if widens else array_values.Elements
+            box = self.groups[sources] = Box(cls, (), Contents(()))
+            box.initial = self._contents(list(sources))
+        model: Compound = arrays[0]
+        return replace(model, items=(self.groups[sources],))
+
+    def _plain(self, edge: int, array: Compound) -> Compound:
+        """A copy, if it is a view of another array. Then neither may change."""
+        state = self.edges[edge].state
+        if array_values.is_plain(state, array):
+            return array
+        _lock(state, [array])
+        if is_small(array):
+            items = array_values.elements(state, array)
+            return array_values.new_small(items, array.detail.shape, lock=ALIASED)
+        return array_values.new_tile(array_values.whole_of(self.on(edge).b, state, array), ALIASED)
+
+    def _wholes(self, wholes: list[Any]) -> Value:
+        if other := next((x for x in wholes if x.type is not wholes[0].type), None):
+            raise CompileError(
+                f"this is {describe(wholes[0])} on one path and {describe(other)} on another",
+                "give it one type, with `.astype`",
+            )
+        return Whole(self.leaf([x.ir for x in wholes]), all(x.weak for x in wholes))
+
     def _aggregates(self, values: list[Any]) -> Value:
         first = values[0]
         for other in values:
             if _outline(other) != _outline(first) or isinstance(first, Const):
-                other = next((v for v in values if _outline(v) != _outline(first)), values[-1])
-                raise CompileError(
-                    f"this is {describe(first)} on one path and {describe(other)} on another",
-                    "give it the same kind of value on every path, or branch on a constant",
-                )
+                raise _different(values)
         if isinstance(first, (Tuple, Compound)):
             columns = zip(*(value.items for value in values), strict=True)
             return replace(first, items=tuple(self.merge(list(column)) for column in columns))
@@ -236,7 +297,8 @@ class Merger:
         if any(len(contents.items) != len(every[0].items) for contents in every):
             hint = "a list's length must be known at compile time; use px.local(...) instead"
             raise CompileError("a list has different lengths on different paths", hint)
-        merge = self.variable if boxes[0].cls is not list else self.merge
+        is_struct = boxes[0].cls not in (list, array_values.Elements, array_values.WideningElements)
+        merge = self.variable if is_struct else self.merge
         columns = zip(*(contents.items for contents in every), strict=True)
         return Contents(tuple(merge(list(column)) for column in columns), lock)
 
@@ -266,6 +328,24 @@ class Merger:
         return replace(
             view, offset=offset, strides=tuple(strides), unit=1, small=False, contiguous=False
         )
+
+
+def _different(values: Sequence[Value]) -> CompileError:
+    first = values[0]
+    other = next((x for x in values if _outline(x) != _outline(first)), values[-1])
+    hint = "give it the same kind of value on every path, or branch on a constant"
+    if any(map(is_numeric, values)) and any(map(array_values.is_array_value, values)):
+        hint = "start it as an array of that shape, with np.zeros or px.tile.full"
+    return CompileError(
+        f"this is {describe(first)} on one path and {describe(other)} on another", hint
+    )
+
+
+def _split(value: Any) -> tuple[Value, Any, Any]:
+    """Whether it is a view; the view, if it may be one; and the small array, if it may be one."""
+    if isinstance(value, View):
+        return Const(True), value, None
+    return (Const(False), None, value) if is_small(value) else value.items
 
 
 def _mixed(views: list[View]) -> str:
@@ -301,11 +381,17 @@ def choose(cx: Context, condition: ir.Value, a: Value, b: Value, lock: str | Non
 
 def freeze(cx: Context, values: Sequence[Value]) -> None:
     """One of `values` is about to be copied, and the copy would miss later changes to it."""
-    for box in reachable(cx.state, list(values)):
-        if isinstance(box, Box) and box.cls is not Cell:
-            contents = cx.state.read(box)
-            cx.state.heap[box] = contents._replace(lock=contents.lock or ALIASED)
-            cx.loops.freezing.update(cx.nesting.short_loops)
+    if _lock(cx.state, values):
+        cx.loops.freezing.update(cx.nesting.short_loops)
+
+
+def _lock(state: State, values: Sequence[Value]) -> bool:
+    """Gives whether they have anything that could change."""
+    boxes = [x for x in reachable(state, list(values)) if isinstance(x, Box) and x.cls is not Cell]
+    for box in boxes:
+        contents = state.read(box)
+        state.heap[box] = contents._replace(lock=contents.lock or ALIASED)
+    return bool(boxes)
 
 
 def by_cases(cx: Context, member: Member, outcome: Callable[[Const], Value]) -> Value:

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
+
 from pyptx.abi.elements import overrides_operators
 from pyptx.abi.types import ScalarType, ir_type, part_count
 from pyptx.errors import CompileError
@@ -23,10 +25,12 @@ from pyptx.frontend.core.values import (
     is_literal,
     is_real,
     known_number,
+    type_of,
 )
 from pyptx.ir import nodes as ir
 from pyptx.ir.builder import constant
 from pyptx.ir.types import BF16, BOOL, F16, F32, F64, I64, SIGNED, U32, U64, Type, convert_number
+from pyptx.lang.tile.values import Tile
 
 
 class Kind(NamedTuple):
@@ -49,8 +53,8 @@ def kind_of(value: Value) -> Kind:
             return Kind(BOOL)
         return Kind(F64 if isinstance(value.value, float) else I64, weak=True, literal=True)
     hint = "take `.real` or abs()" if is_complex(value) else "pass a number here"
-    if hasattr(value, "strides"):
-        hint = "index the array: a kernel computes with one element at a time"
+    if hasattr(value, "strides") or type_of(value) in (np.ndarray, Tile):
+        hint = "index the array, or use NumPy's function, which takes arrays"
     if is_a(value, "optional"):
         hint = "compute with it first, as in `x + 0`, or convert it with int() or float()"
     raise CompileError(f"expected a real number, not {describe(value)}", hint)

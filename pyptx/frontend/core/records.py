@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from pyptx.abi.questions import Question
 from pyptx.abi.signature import TensorMap
 from pyptx.errors import CompileError, Span
 from pyptx.frontend.core.state import Label, SettledHead
@@ -22,6 +23,7 @@ class Decisions:
 
     real_calls: dict[ast.AST, bool] = field(default_factory=dict)  # by function: not inlined?
     unrolled_loops: set[ast.AST] = field(default_factory=set)  # short ones, which need it
+    most_stages: int | None = None  # of a loop's loads, once more have not fitted
     can_fail: bool = False  # what `internal.can_fail` answers
 
 
@@ -49,6 +51,8 @@ class Needs:
 
     entry: ir.Function
     array_parameters: dict[ir.Value, tuple[int, View]] = field(default_factory=dict)  # by base
+    extents: dict[ir.Value, Question] = field(default_factory=dict)  # arguments' lengths
+    slice_lengths: dict[ir.Value, int] = field(default_factory=dict)  # unless the array is shorter
     outlines: dict[Hashable, Outline] = field(default_factory=dict)
     sites: list[Site] = field(default_factory=list)
     buffers: dict[object, ir.Buffer] = field(default_factory=dict)  # that several ops share
@@ -57,6 +61,7 @@ class Needs:
     dynamic_shared_bytes: int = 0  # the least that a launch must ask for
     needs_stack: bool = False
     uses_log: bool = False
+    has_tiles: bool = False
     asked_about_failure: bool = False
 
 
@@ -78,6 +83,7 @@ class Nesting:
 
     branches: int = 0  # run-time branches and loops
     static: int = 0  # calls of `px.static`
+    is_for_element: bool = False  # a function of one element of a tile
     copies: int = 1  # that unrolled loops make of it
     short_loops: list[ast.AST] = field(default_factory=list)  # that could be unrolled
 
@@ -86,6 +92,7 @@ class Nesting:
 class LoopNotes:
     settled_heads: dict[ast.AST, dict[Hashable, SettledHead]] = field(default_factory=dict)
     freezing: set[ast.AST] = field(default_factory=set)  # short loops that locked an object
+    ranges: dict[ir.Value, tuple[ir.Value, ir.Value]] = field(default_factory=dict)  # stop, step
     local_accesses: int = 0  # at run-time indices, which unrolling would keep in registers
 
 

@@ -15,8 +15,11 @@ from pyptx.errors import CompileError
 from pyptx.frontend.core.code import Code
 from pyptx.ir import nodes as ir
 from pyptx.ir.nodes import Value as IrValue
+from pyptx.ir.tiles import TileType
+from pyptx.ir.tiles import type_of as type_of_tile
 from pyptx.ir.types import BOOL, F64, I64, Type
 from pyptx.lang.threads import Dim3
+from pyptx.lang.tile.values import Tile
 
 stamp = itertools.count().__next__  # orders the making of objects, calls and branches
 
@@ -48,6 +51,18 @@ class Number(Value):
 class Complex(Value):
     real: Number
     imag: Number
+
+
+@dataclass(slots=True, eq=False)
+class Whole(Value):
+    """All the elements of a tile, as one value of the IR."""
+
+    ir: ir.Value
+    weak: bool = False  # as for a `Number`
+
+    @property
+    def type(self) -> TileType:
+        return type_of_tile(self.ir)
 
 
 @dataclass(slots=True, eq=False)
@@ -251,6 +266,12 @@ def scalar_of(type: Type) -> types.ScalarType:
     return types.BY_NAME[type.name]
 
 
+_COMPOUND_CLASSES = {"range": range, "slice": slice, "text": str, "keywords": dict, "tile": Tile}
+_COMPOUND_CLASSES |= dict.fromkeys(
+    ("small array", "view or small array", "part of a small array"), np.ndarray
+)
+
+
 def type_of(value: Value) -> Any:
     """What `type(value)` gives in a kernel, or None if there is no such class."""
     if isinstance(value, Number):
@@ -262,7 +283,7 @@ def type_of(value: Value) -> Any:
     if isinstance(value, Const):
         return type(value.value)
     if isinstance(value, Compound):
-        return {"range": range, "slice": slice, "text": str, "keywords": dict}.get(value.kind)
+        return _COMPOUND_CLASSES.get(value.kind)
     return value.cls if isinstance(value, (Tuple, Box, Member)) else None
 
 
@@ -284,6 +305,12 @@ def describe(value: Value) -> str:
             return f"the {'class' if isinstance(thing, type) else 'function'} `{thing.__name__}`"
         if isinstance(thing, Dim3):
             return f"`{thing!r}` (which needs `.x`, `.y` or `.z`)"
+    if is_a(value, "small array") or is_a(value, "tile"):
+        return f"a {value.kind} of shape {value.detail.shape}"
+    if is_a(value, "view or small array") or is_a(value, "part of a small array"):
+        return describe(value.items[-1])
+    if isinstance(value, Whole):
+        return f"a tile of {value.type.element}, of shape {value.type.shape}"
     if is_a(value, "optional"):
         return f"{describe(value.items[1])} or None"
     if isinstance(value, Tuple) and value.cls is tuple:

@@ -8,11 +8,14 @@ from pyptx.abi.elements import Field, Struct
 from pyptx.abi.types import ir_type, part_count
 from pyptx.errors import CompileError
 from pyptx.frontend.core import promotion
+from pyptx.frontend.core.array_values import is_any_array
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.registry import rule
 from pyptx.frontend.core.values import (
     Complex,
+    Const,
     Number,
+    Tuple,
     Value,
     constant_choice,
     element_name,
@@ -24,7 +27,7 @@ from pyptx.frontend.semantics import checks, places, structs, views
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.types import BOOL, UNSIGNED
-from pyptx.lang import atomic
+from pyptx.lang import atomic, small_arrays
 
 _ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
 _LIMITED_ORDERS = {
@@ -50,7 +53,16 @@ def _atomic(
     **operands: Value,
 ) -> Value | None:
     what = f"px.atomic.{name}_" if name in ("and", "or") else f"px.atomic.{name}"
-    place = views.first_element(cx, views.element_view(cx, array, index, what)[1])
+    row = views.select(cx, views.require_view(cx, array, what), index)
+    if row.shape and (not operands or any(map(is_any_array, operands.values()))):
+        function, settings = Const(getattr(atomic, what.removeprefix("px.atomic."))), (order, scope)
+        given = Tuple(tuple(operands.values()))
+        return cx.call_function(
+            small_arrays.atomically, function, views.small(cx, row), given, *settings
+        )
+    if row.shape:
+        views.element_view(cx, array, index, what)  # which refuses it
+    place = views.first_element(cx, row)
     element, values = place.element, [structs.as_number(cx, x) for x in operands.values()]
     if place.space in ("local", "constant"):
         raise CompileError(

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from pyptx.abi.signature import array_annotation
+from pyptx.abi.signature import ArrayAnnotation, array_annotation
 from pyptx.abi.types import ScalarType, ir_type, scalar_type
 from pyptx.errors import CompileError
 from pyptx.frontend.core import merging, promotion
 from pyptx.frontend.core.aggregates import rebuild
+from pyptx.frontend.core.array_values import is_any_array
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.promotion import FLOAT, INT, coerce, kind_of
 from pyptx.frontend.core.registry import rule
@@ -292,7 +293,7 @@ def _isinstance(cx: Context, value: Value, classes: Value, /) -> Value:
             else wanted in (np.ndarray, object)
         )
     if array_annotation(wanted):
-        return Const(False)
+        return Const(cls is np.ndarray and array_annotation(wanted) == ArrayAnnotation())
     if isinstance(wanted, ScalarType):
         return Const(cls is wanted or (cls is bool and wanted is scalar_type(bool)))
     if isinstance(cls, ScalarType):
@@ -303,10 +304,8 @@ def _isinstance(cx: Context, value: Value, classes: Value, /) -> Value:
 
 @rule(copy.copy)
 def _copy(cx: Context, value: Value, /) -> Value:
-    if isinstance(value := structs.unpack(cx, value), View):
-        raise CompileError(
-            "a kernel cannot copy an array", "make one with px.local and assign to it"
-        )
+    if is_any_array(value := structs.unpack(cx, value)):
+        return cx.call_function(np.array, value)
     return (
         Box(value.cls, value.names, Contents(cx.items(value))) if isinstance(value, Box) else value
     )

@@ -16,6 +16,7 @@ from pyptx.abi.types import ir_type, part_count, scalar_type
 from pyptx.capture.reads import MISSING
 from pyptx.errors import CompileError
 from pyptx.frontend.core import captures
+from pyptx.frontend.core.array_values import is_array_value
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.merging import by_cases
 from pyptx.frontend.core.registry import METHODS
@@ -53,7 +54,7 @@ _ARRAY_NAMES = ("shape", "strides", "ndim", "size", "dtype")
 def get(cx: Context, owner: Value, name: str) -> Value:
     if isinstance(owner, places.Place):
         if field := places.field_of(owner.element, name):
-            return places.part(cx, owner, field)
+            return views.field_at(cx, owner, field)
         owner = places.load(cx, owner)
     owner = optionals.present(cx, owner)
     is_for_cpython = cx.nesting.static and name != "dtype"  # which has all of an array's methods
@@ -62,7 +63,7 @@ def get(cx: Context, owner: Value, name: str) -> Value:
     known = (
         dir(owner.value)
         if isinstance(owner, Const)
-        else [*structs.field_names(owner), *_ARRAY_NAMES, *METHODS["array"]]
+        else [*structs.field_names(owner), *_ARRAY_NAMES, *METHODS["array"], *METHODS["any array"]]
     )
     close = difflib.get_close_matches(name, [x for x in known if x != name], 1)
     hint = (
@@ -158,10 +159,14 @@ def _of_array(cx: Context, view: View, name: str) -> Value | None:
     }
     if name in properties:
         return properties[name]()
-    return _method(METHODS["array"].get(name), view)
+    return _method(METHODS["array"].get(name) or METHODS["any array"].get(name), view)
 
 
 def _of_compound(cx: Context, owner: Compound, name: str) -> Value | None:
+    if is_array_value(owner):
+        if getter := METHODS["array property"].get(name):
+            return cx.call_function(getter, owner)
+        return _method(METHODS["array value"].get(name) or METHODS["any array"].get(name), owner)
     if owner.kind in ("range", "slice") and name in ("start", "stop", "step"):
         return owner.items[("start", "stop", "step").index(name)]
     if owner.kind == "keywords" and name == "get":

@@ -15,7 +15,8 @@ from pyptx.capture.reads import MISSING
 from pyptx.capture.source import FunctionNode
 from pyptx.errors import CompileError, counted
 from pyptx.frontend.core import captures, promotion
-from pyptx.frontend.core.aggregates import reachable
+from pyptx.frontend.core.aggregates import reachable, to_python
+from pyptx.frontend.core.array_values import is_array_value
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.values import (
     Compound,
@@ -150,6 +151,9 @@ def annotated(cx: Context, value: Value, annotation: Any, what: str) -> Value:
     elif array := array_annotation(annotation):
         view = views.as_view(cx, value)
         fits = isinstance(view, View) and array.accepts(view.element, len(view.shape))
+        if is_array_value(value):
+            dtype, ndim = (cx.call_function(getattr, value, Const(x)) for x in ("dtype", "ndim"))
+            fits = array.accepts(to_python(cx, dtype), to_python(cx, ndim))
     elif annotation is int or annotation is float:
         fits = (is_integer if annotation is int else is_real)(structs.as_number(cx, value))
     elif is_struct_class(annotation):

@@ -17,6 +17,7 @@ from pyptx.capture.origins import is_builtin_to_pyptx, is_library, module_of
 from pyptx.errors import CompileError
 from pyptx.frontend.core import captures, promotion
 from pyptx.frontend.core.aggregates import NotStatic, to_python
+from pyptx.frontend.core.array_values import is_any_array
 from pyptx.frontend.core.code import code_of
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.registry import TAKE_OPTIONALS, Rule, check_arguments, rule_for
@@ -32,6 +33,7 @@ from pyptx.frontend.semantics import (
 )
 from pyptx.frontend.semantics.inlining import expand
 from pyptx.frontend.semantics.natives import call_natively, try_natively
+from pyptx.lang import bits, internal
 from pyptx.lang.compile_time import NO_INLINE
 from pyptx.lang.cuda.foreign_code import Extern
 from pyptx.lang.primitive import EVALUATED
@@ -41,6 +43,7 @@ _PURE = (
     *(ascii, bin, callable, chr, dict, frozenset, hex, issubclass, oct, ord, set, sorted),
     *(np.dtype, np.iinfo, np.issubdtype, np.promote_types, np.can_cast),
 )
+_ELEMENTWISE = (np.where, np.clip, np.real, np.imag, np.angle, bits.fma, bits.rsqrt, bits.bitcast)
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, frozenset, range)
 _READING_METHODS = frozenset({"get", "keys", "values", "items", "index", "count"})
 _CACHED_FUNCTION = type(functools.lru_cache(len))
@@ -79,6 +82,8 @@ def _call_object(
         if not translate and _is_pure(thing):
             hint = "pass it only values that are known at compile time"
             raise CompileError(f"{describe(Const(thing))} cannot take run-time values", hint)
+    if any(map(is_any_array, (*args, *keywords.values()))) and is_elementwise(thing):
+        return cx.call(Const(internal.broadcast_call), [Const(thing), *args], keywords)
     if translate:
         return _apply_rule(cx, thing, translate, args, keywords)
     if isinstance(thing, FunctionType):
@@ -107,6 +112,13 @@ def _call_object(
         hint = "launch it as kernel[grid, block](...), or share a plain function instead"
         raise CompileError("a kernel cannot call another kernel", hint)
     return None
+
+
+def is_elementwise(thing: Any) -> bool:
+    if isinstance(thing, np.ufunc):
+        return thing.signature is None
+    is_type = isinstance(thing, type) and thing not in (bool, int, float, complex)
+    return bool(scalar_type(thing)) if is_type else any(thing is x for x in _ELEMENTWISE)
 
 
 def _is_written_for_kernels(function: FunctionType) -> bool:

@@ -69,6 +69,8 @@ def compare(cx: Context, name: str, a: Value, b: Value) -> Value:
     for attempt in attempts:
         if result := _by_method(cx, *attempt):
             return result
+    if result := operators.on_arrays(cx, name, a, b):
+        return result
     if isinstance(a, Member):
         return merging.by_cases(cx, a, lambda member: compare(cx, name, member, b))
     if isinstance(b, Member):

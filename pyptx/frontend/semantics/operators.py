@@ -8,9 +8,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pyptx.errors import CompileError
 from pyptx.frontend.core import flow, merging
 from pyptx.frontend.core.aggregates import NotStatic, to_python
+from pyptx.frontend.core.array_values import is_any_array
 from pyptx.frontend.core.context import MAX_UNROLL, Context
 from pyptx.frontend.core.promotion import (
     FLOAT,
@@ -56,6 +59,15 @@ SYMBOLS = {
     **{"matmul": "@", "neg": "-", "pos": "+", "invert": "~", "abs": "abs()"},
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
 }
+UFUNCS = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
+    **{"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul},
+    **{"lshift": np.left_shift, "rshift": np.right_shift, "invert": np.invert},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+    **{"neg": np.negative, "pos": np.positive, "abs": np.absolute},
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
+    **{"gt": np.greater, "ge": np.greater_equal},
+}
 _SPECS = {spec.name: spec for spec in ops.ALL}
 _MAX_LITERAL_BITS = 1 << 14
 _MAX_INLINE_POWER = 64
@@ -76,9 +88,7 @@ def python_operator(name: str) -> Callable[..., Any]:
 
 def _unsupported(name: str, *values: Value) -> CompileError:
     hint = "check the types of the operands"
-    if any(isinstance(operand, View) for operand in values):
-        hint = "index the array: a kernel computes with one element at a time"
-    elif all(map(is_real, values)):
+    if all(map(is_real, values)):
         hint = "convert with int(), or reinterpret with px.bitcast()"
     return CompileError(
         f"`{SYMBOLS[name]}` cannot take {' and '.join(map(describe, values))}", hint
@@ -89,6 +99,8 @@ def binary(cx: Context, name: str, a: Value, b: Value) -> Value:
     a, b = optionals.present(cx, a), optionals.present(cx, b)
     if result := _by_methods(cx, name, a, b):
         return result
+    if result := on_arrays(cx, name, a, b):
+        return result
     a, b = structs.as_number(cx, a), structs.as_number(cx, b)
     if isinstance(a, Const) and isinstance(b, Const) and is_literal(a) and is_literal(b):
         return _literals(name, a, b)
@@ -97,6 +109,13 @@ def binary(cx: Context, name: str, a: Value, b: Value) -> Value:
     if is_numeric(a) and is_numeric(b):
         return _complexes(cx, name, a, b)
     return _sequences(cx, name, a, b) or natively(cx, name, a, b)
+
+
+def on_arrays(cx: Context, name: str, *operands: Value) -> Value | None:
+    """The operator as NumPy's function, if any operand is an array. CPython does constants."""
+    if not any(map(is_any_array, operands)) or all(isinstance(x, Const) for x in operands):
+        return None
+    return cx.call_function(UFUNCS[name], *operands)
 
 
 def _by_methods(cx: Context, name: str, a: Value, b: Value) -> Value | None:
@@ -257,7 +276,10 @@ def _sequences(cx: Context, name: str, a: Value, b: Value) -> Value | None:
 
 
 def unary(cx: Context, name: str, a: Value) -> Value:
-    if isinstance(a := optionals.present(cx, a), Member):
+    a = optionals.present(cx, a)
+    if array := on_arrays(cx, name, a):
+        return array
+    if isinstance(a, Member):
         if written := structs.special(cx, f"__{name}__", a):
             return written
         if name == "invert" and issubclass(a.cls, enum.IntFlag):  # it keeps to the class's bits

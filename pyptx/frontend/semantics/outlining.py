@@ -15,7 +15,7 @@ from typing import NoReturn
 from pyptx.errors import CompileError
 from pyptx.frontend.core import failures, flow, promotion
 from pyptx.frontend.core.aggregates import leaves, reachable, rebuild, shape_of
-from pyptx.frontend.core.context import Context, Restart, Unreachable
+from pyptx.frontend.core.context import Context, RecordingBuilder, Restart, Unreachable
 from pyptx.frontend.core.merging import ALIASED
 from pyptx.frontend.core.records import OpenFunction, Outline
 from pyptx.frontend.core.state import State
@@ -23,7 +23,7 @@ from pyptx.frontend.core.values import Box, Closure, Contents, Tuple, Value, Vie
 from pyptx.frontend.semantics import inlining
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
-from pyptx.ir.builder import Builder, constant
+from pyptx.ir.builder import constant
 from pyptx.ir.types import BOOL, I64, PTR, U64
 from pyptx.lang.compile_time import ConstAnnotation
 
@@ -177,7 +177,7 @@ def inside(
     assert isinstance(callee, Closure)
     opened = OpenFunction(function, {name: parameter(ir.Value(_HIDDEN[name])) for name in hidden})
     saved, span = (cx.function, cx.b, cx.state), cx.b.span
-    cx.function, cx.b, cx.state = opened, Builder(function.body), State({}, {})
+    cx.function, cx.b, cx.state = opened, RecordingBuilder(function.body), State({}, {})
     cx.b.span = span
     try:
         with suppress(Unreachable):

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from pyptx.abi import slots
+from pyptx.abi import questions, slots
+from pyptx.abi.questions import Question
 from pyptx.abi.signature import VECTOR_BYTES, Argument, ArrayArg, GroupArg, NumberArg
 from pyptx.abi.slots import Role, Slot
 from pyptx.abi.types import ir_type
@@ -46,8 +47,14 @@ class ParameterList:
                 )
             if argument.cls and issubclass(argument.cls, tuple):
                 return Tuple(items, argument.cls)
+            if argument.cls is None:  # a NumPy record, whose tuples were arrays
+                items = tuple(self._record_field(x) for x in items)
             return Box(argument.cls, argument.names, Contents(items, structs.ARGUMENT))
         return captures.capture(self._cx, next(self._constants))
+
+    def _record_field(self, field: Value) -> Value:
+        is_array = isinstance(field, Tuple)
+        return structs.as_array_field(self._cx, field, structs.ARGUMENT) if is_array else field
 
     def _parameter(self, name: str, slot: Slot, fact: ir.Fact | None = None) -> ir.Value:
         entry, value = self._cx.kernel.entry, ir.Value(slot.type)
@@ -62,6 +69,14 @@ class ParameterList:
         low = 0 if slot.type is I32 or slot.role is Role.LENGTH else I64.min
         fact = ir.Fact(low, slot.type.max, zeros) if zeros or low == 0 else None
         return self._cx.b.convert(self._parameter(name, slot, fact), I64)
+
+    def _length(self, name: str, slot: Slot, axis: int) -> ir.Value:
+        length = self._integer(name, slot)
+        question = Question(questions.EXTENT, len(self.arrays), axis)
+        known = dict(self._cx.signature.answers).get(question)
+        if known is None:
+            self._cx.kernel.extents[length] = question
+        return length if known in (None, questions.TOO_LONG) else constant(known or 0)
 
     def _number(self, argument: NumberArg, name: str) -> Value:
         parts: list[Number] = []
@@ -82,13 +97,19 @@ class ParameterList:
         address_zeros = trailing_zeros(VECTOR_BYTES if array.vector_aligned else array.align)
         stride_zeros = max(0, address_zeros - trailing_zeros(array.unit))
         base = self._parameter(name, address, ir.Fact(0, PTR.max, address_zeros))
-        shape = [self._integer(name, slot) for slot in integers[: array.ndim]]
+        shape = [self._length(name, slot, axis) for axis, slot in enumerate(integers[: array.ndim])]
         strides = [
             self._integer(name, slot, 0 if axis == array.unit_axis else stride_zeros)
             for axis, slot in enumerate(integers[array.ndim :])
         ]
         if array.unit_axis >= 0:
             strides[array.unit_axis] = constant(array.element.itemsize // array.unit)
+        for axis in range(array.ndim - 1 if array.contiguous else 0):
+            inner = shape[axis + 1 :]
+            if all(isinstance(n, ir.Constant) and n.value for n in inner):
+                strides[axis] = views.product(
+                    self._cx, [constant(array.element.itemsize // array.unit), *inner]
+                )
         view = View(
             base,
             constant(0),

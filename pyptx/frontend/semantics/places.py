@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from pyptx.abi.elements import Element, Field, Struct
 from pyptx.abi.types import ScalarType, ir_type, part_count
 from pyptx.errors import CompileError
 from pyptx.frontend.core import promotion
+from pyptx.frontend.core.array_values import is_any_array
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.values import (
     Box,
@@ -62,6 +65,8 @@ def load(cx: Context, place: Place) -> Value:
     if not isinstance(element, Struct):
         return load_run(cx, place, 1)[0]
     items = tuple(load(cx, part(cx, place, field)) for field in element.fields)
+    if element.cls is np.ndarray:
+        return structs.as_array_field(cx, Tuple(items), structs.LOADED)
     if element.cls and issubclass(element.cls, tuple):
         return Tuple(items, element.cls)
     return Box(
@@ -101,12 +106,14 @@ def _fields(cx: Context, struct: Struct, value: Value) -> list[Value]:
     if (
         isinstance(value, (Box, Tuple))
         and (names := structs.field_names(value))
-        and struct.cls is not tuple
+        and struct.cls not in (tuple, np.ndarray)
     ):
         if sorted(names) == sorted(wanted):
             return [structs.get_field(cx, value, name) for name in wanted]
     elif (items := structs.sequence_items(cx, value)) is not None and len(items) == len(wanted):
         return list(items)
+    elif is_any_array(value) and struct.cls in (tuple, np.ndarray):
+        return _fields(cx, struct, cx.call_function(tuple, cx.call_function(np.array, value)))
     hint = f"store a struct or a tuple with the fields {', '.join(wanted)}"
     raise CompileError(
         f"cannot store {describe(value)} in an array of {element_name(struct)}", hint

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from pyptx.errors import CompileError, have_same_place
-from pyptx.frontend.core import failures, flow, merging, values
+from pyptx.frontend.core import extents, failures, flow, merging, values
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.state import Label, LoopSite
 from pyptx.frontend.core.values import (
@@ -17,11 +18,12 @@ from pyptx.frontend.core.values import (
     Iterator,
     Number,
     Value,
+    View,
     constant_int,
     is_a,
     is_none,
 )
-from pyptx.frontend.semantics import generators, iteration, iterators, operators, structs
+from pyptx.frontend.semantics import generators, iteration, iterators, operators, structs, views
 from pyptx.frontend.semantics.iteration import check_unroll, items_of, source_of, static_length
 from pyptx.frontend.semantics.iterators import as_generator, note_named
 from pyptx.ir import nodes as ir
@@ -156,6 +158,7 @@ def _rolled(
 
     def step(finished: Label, counter: Value) -> Value:
         assert isinstance(counter, Number)
+        cx.loops.ranges[counter.ir] = stop, stride
         is_over = cx.b.negate(_in_range(cx, counter.ir, stop, stride))
         flow.when(cx, is_over, lambda: flow.leave(cx, finished))
         visit(items.get(counter.ir))
@@ -200,6 +203,9 @@ def _unrolled(
 
 def all_items(cx: Context, value: Value) -> list[Value]:
     value = source_of(cx, value)
+    if isinstance(value, View) and value.shape:
+        first_axis = replace(value, shape=value.shape[:1], strides=value.strides[:1])
+        value = views.with_shape(cx, value, extents.static_shape(cx, first_axis))
     if as_generator(value):
         found = gather(cx, lambda visit: repeat(cx, value, visit))
     else:

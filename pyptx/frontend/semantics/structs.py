@@ -8,16 +8,20 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from pyptx.abi.elements import is_struct_class
 from pyptx.abi.signature import ArrayBase
 from pyptx.abi.types import ScalarType
 from pyptx.capture.origins import is_builtin_to_pyptx, is_library
 from pyptx.capture.reads import MISSING
 from pyptx.errors import CompileError
-from pyptx.frontend.core import captures, merging, promotion
+from pyptx.frontend.core import array_values, captures, merging, promotion
+from pyptx.frontend.core.aggregates import reachable
 from pyptx.frontend.core.captures import CAPTURED, capture
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.merging import member_index
+from pyptx.frontend.core.registry import METHODS
 from pyptx.frontend.core.values import (
     UNSET,
     Box,
@@ -88,6 +92,17 @@ def _refuse_extra_attribute(cx: Context, cls: type, name: str) -> None:
         )
 
 
+def as_array_field(cx: Context, items: Value, lock: str) -> Value:
+    """Nested tuples of numbers as a small array. Of records, they stay tuples."""
+    if any(isinstance(x, Box) and x.names for x in reachable(cx.state, [items])):
+        return items
+    array = cx.call_function(np.array, items)
+    assert array_values.is_small(array)
+    return array_values.new_small(
+        array_values.elements(cx.state, array), array.detail.shape, lock=lock
+    )
+
+
 def as_run_time_data(cx: Context, value: Const) -> Value:
     if isinstance(value.value, enum.Enum):
         return Member(type(value.value), member_index(value))
@@ -131,6 +146,9 @@ def is_generated(method: FunctionType) -> bool:
 
 def special(cx: Context, name: str, receiver: Value, *args: Value) -> Value | None:
     """The result of a special method, or None if there is none or it gives NotImplemented."""
+    if array_values.is_array_value(receiver):
+        own = METHODS["array value"].get(name)
+        return cx.call_function(own, receiver, *args) if own else None
     if (cls := class_of(receiver)) is None or not (method := written_method(cx, cls, name)):
         return None
     result = cx.call_function(method, receiver, *args)

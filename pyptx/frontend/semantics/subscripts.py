@@ -11,8 +11,9 @@ from pyptx.abi.elements import Struct
 from pyptx.abi.signature import KernelBase
 from pyptx.capture.reads import MISSING
 from pyptx.errors import CompileError
-from pyptx.frontend.core import captures, failures, merging, promotion
+from pyptx.frontend.core import captures, extents, failures, merging, promotion
 from pyptx.frontend.core.aggregates import NotStatic, is_static, to_python
+from pyptx.frontend.core.array_values import is_any_array, is_array_value, is_tile, shape_of
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.registry import METHODS
 from pyptx.frontend.core.values import (
@@ -42,6 +43,7 @@ from pyptx.frontend.semantics import (
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import constant
+from pyptx.lang import small_arrays
 
 _MAX_COPY = 256
 
@@ -65,6 +67,8 @@ def get(cx: Context, container: Value, index: Value) -> Value:
             cx, operator.getitem, [container.value, to_python(cx, index)], {}
         )
     if isinstance(container := views.as_view(cx, container), View):
+        if _has_arrays(index):
+            return cx.call_function(small_arrays.take, container, index)
         return views.get(cx, container, index)
     if result := structs.special(cx, "__getitem__", container, index):
         return result
@@ -93,11 +97,15 @@ def get(cx: Context, container: Value, index: Value) -> Value:
     )
 
 
+def _has_arrays(index: Value) -> bool:
+    return any(map(is_any_array, index.items if isinstance(index, Tuple) else [index]))
+
+
 def _is_record(value: Value) -> bool:
     return isinstance(value, Const) and isinstance(value.value, np.void)
 
 
-def _part(cx: Context, place: places.Place, index: Value) -> places.Place | None:
+def _part(cx: Context, place: places.Place, index: Value) -> Value | None:
     """A field of a record, or an item of a fixed-length field, still in memory."""
     struct = place.element
     if not isinstance(struct, Struct) or is_a(index, "slice") or struct.cls not in (None, tuple):
@@ -107,10 +115,10 @@ def _part(cx: Context, place: places.Place, index: Value) -> places.Place | None
         and (field := places.field_of(struct, index.value))
         and not struct.cls
     ):
-        return places.part(cx, place, field)
+        return views.field_at(cx, place, field)
     at = views.position(cx, index, constant(len(struct.fields)))
     if isinstance(at, ir.Constant):
-        return places.part(cx, place, struct.fields[at.value])
+        return views.field_at(cx, place, struct.fields[at.value])
     if not struct.cls or len({field.element for field in struct.fields}) > 1:
         return None
     item = struct.fields[0].element
@@ -179,11 +187,14 @@ def put(cx: Context, container: Value, index: Value, value: Value) -> None:
     container = optionals.present(cx, container)
     if isinstance(container, places.Place):
         if part := _part(cx, container, index):
-            places.store(cx, part, value)
+            fill(cx, part, value)
             return
         container = places.load(cx, container)
     if isinstance(container := views.as_view(cx, container), View):
-        fill(cx, views.get(cx, container, index), value)
+        if _has_arrays(index):
+            cx.call_function(small_arrays.put, container, index, value)
+        else:
+            fill(cx, views.get(cx, container, index), value)
     elif structs.special(cx, "__setitem__", container, index, value):
         pass
     elif isinstance(box := structs.unpack(cx, container), Box) and box.cls is list:
@@ -227,9 +238,20 @@ def fill(cx: Context, target: Value, value: Value) -> None:
         places.store(cx, target, value)
         return
     assert isinstance(target, View)
+    if is_tile(value):
+        raise CompileError("a tile cannot be assigned to an array", "use px.tile.store")
+    if is_array_value(value):
+        extents.specialise(cx, target.shape[-len(shape_of(value)) :])
+        value = _as_tuples(cx, value)
     if isinstance(value := views.as_view(cx, value), View):
-        value = _snapshot(cx, value)
+        extents.specialise(cx, [*value.shape, *target.shape[-len(value.shape) :]])
+        value = _snapshot(cx, views.small(cx, value))
     rows = structs.sequence_items(cx, value)
+    if rows and len(rows) == 1 and _depth(cx, value) - _depth_of(target) >= len(target.shape):
+        value, rows = rows[0], None  # an axis of length 1 is broadcast
+        if _depth(cx, value) - _depth_of(target) >= len(target.shape):
+            fill(cx, target, value)
+            return
     if rows is None or _depth(cx, value) - _depth_of(target) < len(target.shape):
 
         def visit(i: Value) -> None:
@@ -249,6 +271,13 @@ def fill(cx: Context, target: Value, value: Value) -> None:
     )
     for i, item in enumerate(rows):
         fill(cx, views.row(cx, target, constant(i)), item)
+
+
+def _as_tuples(cx: Context, value: Value) -> Value:
+    if not is_array_value(value):
+        return value
+    rows = repetition.all_items(cx, cx.call_function(np.array, value))
+    return Tuple(tuple(_as_tuples(cx, row) for row in rows))
 
 
 def _depth(cx: Context, value: Value) -> int:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from pyptx.abi.elements import Element, Field, alignment, element_type
+from pyptx.abi.elements import Element, Field, alignment, array_field, element_type
 from pyptx.abi.signature import VECTOR_BYTES
 from pyptx.errors import CompileError
-from pyptx.frontend.core import failures
+from pyptx.frontend.core import extents, failures
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.promotion import to_int
 from pyptx.frontend.core.values import (
@@ -156,7 +156,22 @@ def _slice(
     )
     if not ir.is_constant(size := b.apply(ops.ABS, b.apply(ops.MAX, step, -I64.max)), 1):
         distance = b.apply(ops.ADD, b.apply(ops.FLOORDIV, b.apply(ops.SUB, distance, 1), size), 1)
+    if stop and ir.is_constant(step, 1):
+        extents.note_slice(cx, distance, start or constant(0), stop)
     return first, distance, step
+
+
+def with_shape(cx: Context, view: View, shape: Sequence[int]) -> View:
+    """`view`, once its first axes have been checked to have these lengths."""
+    for length, wanted in zip(view.shape, shape, strict=False):
+        problem = f"this needs an array of shape {tuple(shape)}"
+        failures.require(cx, cx.b.apply(ops.EQ, length, wanted), problem, "check its shape")
+    return replace(view, shape=(*map(constant, shape), *view.shape[len(shape) :]))
+
+
+def small(cx: Context, view: View) -> View:
+    """`view` with constant lengths."""
+    return with_shape(cx, view, extents.static_shape(cx, view))
 
 
 def _slice_part(cx: Context, value: Value) -> ir.Value:
@@ -230,7 +245,41 @@ def element_view(
 
 def field_view(cx: Context, view: View, field: Field) -> View:
     base, align = cx.b.offset(view.base, field.offset, 1), places.align_at(view.align, field.offset)
-    return replace(view, base=base, element=field.element, align=align, contiguous=False)
+    return unfolded(
+        cx, replace(view, base=base, element=field.element, align=align, contiguous=False)
+    )
+
+
+def unfolded(cx: Context, view: View) -> View:
+    """As in NumPy, the axes of a field that is an array follow the view's own."""
+    item, shape = array_field(view.element)
+    if not shape:
+        return view
+    unit = math.gcd(view.unit, item.itemsize)
+    offset, *strides = (
+        cx.b.apply(ops.MUL, x, view.unit // unit) for x in (view.offset, *view.strides)
+    )
+    lengths = tuple(map(constant, shape))
+    return replace(
+        view,
+        offset=offset,
+        shape=(*view.shape, *lengths),
+        strides=(*strides, *_c_strides(cx, lengths, item.itemsize // unit)),
+        element=item,
+        unit=unit,
+        align=places.align_at(view.align, item.itemsize),
+        small=view.small and unit == view.unit,
+        contiguous=not view.shape,
+    )
+
+
+def field_at(cx: Context, place: places.Place, field: Field) -> Value:
+    """The place of a struct's field; or a view, if it is an array."""
+    found = places.part(cx, place, field)
+    if not array_field(field.element)[1]:
+        return found
+    view = dense(cx, found.pointer, (), found.element, found.space)
+    return unfolded(cx, replace(view, align=found.align))
 
 
 def has_adjacent_items(view: View) -> bool:

@@ -7,8 +7,9 @@ import sys
 
 from pyptx.errors import CompileError
 from pyptx.frontend.core import failures, flow
+from pyptx.frontend.core.array_values import is_any_array
 from pyptx.frontend.core.context import Context
-from pyptx.frontend.core.values import NONE, UNSET, Box, Const, Value, is_none
+from pyptx.frontend.core.values import NONE, UNSET, Box, Const, Value, View, is_none
 from pyptx.frontend.semantics import (
     binding,
     checks,
@@ -57,6 +58,11 @@ def _augmented_assign(cx: Context, node: ast.AugAssign) -> None:
     target = read()
     old = places.load(cx, target) if isinstance(target, places.Place) else target
     name, operand = expressions.OPERATORS[type(node.op)], dispatch.evaluate(cx, node.value)
+    if is_any_array(old) and not structs.class_of(operand):
+        cx.call(Const(operators.UFUNCS[name]), [old, operand], {"out": old})
+        if not isinstance(old, View):  # it may be a copy, made by an index of arrays
+            write(old)
+        return
     new = structs.special(cx, f"__i{name}__", old, operand)
     if new is None and isinstance(old := structs.unpack(cx, old), Box) and old.cls is list:
         operand = structs.new_list(repetition.all_items(cx, operand)) if name == "add" else operand

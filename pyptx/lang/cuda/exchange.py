@@ -33,8 +33,8 @@ def product_types(shapes: Any, types: Any) -> tuple[str, str, str]:
         problem = f"a product of {a} and {b} does not fit an accumulator of {c}"
         raise CompileError(problem, "use (M, K), (K, N) and (M, N); `.T` transposes a shared tile")
     is_fp8 = {left, right} <= {f8e4m3, f8e5m2}
-    if not (is_fp8 or (left == right and left in (f16, bf16, i8))):
-        hint = "both must be f16, bf16, fp8 or i8"
+    if not (is_fp8 or (left == right and left in (f16, bf16, i8, f32))):
+        hint = "both must be f16, bf16, fp8, i8, or f32, which is cut to tf32"
         raise CompileError(f"tensor cores cannot multiply {left} by {right}", hint)
     if sum_type != (wanted := i32 if left == i8 else f32):
         problem = f"products of {left} add up in {wanted}, not {sum_type}"
@@ -42,6 +42,8 @@ def product_types(shapes: Any, types: Any) -> tuple[str, str, str]:
     if a[1] * left.itemsize % DEPTH_BYTES:
         problem = f"the depth of a product of {left} cannot be {a[1]}"
         raise CompileError(problem, f"use a multiple of {DEPTH_BYTES // left.itemsize}")
+    if left == f32:
+        return "f32", "tf32", "tf32"
     return _NAMES[wanted], _NAMES[left], _NAMES[right]
 
 

@@ -32,10 +32,11 @@ from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile
 @evaluated
 def _blocks(shape: Any, itemsize: int, is_transposed: bool, height: int) -> tuple[Any, ...]:
     """The corners of a tile's blocks of 32 bytes by `height` rows."""
-    if itemsize > 2 or (is_transposed and itemsize != 2):
+    if itemsize > 4 or (is_transposed and itemsize != 2):
         raise CompileError(
-            "these instructions move 16-bit items, or 8-bit ones that are adjacent along the depth",
-            "store an 8-bit right factor as (N, K), and pass its `.T`",
+            "these instructions move 16-bit items, or 8-bit and 32-bit ones that are adjacent "
+            "along the depth",
+            "store such a right factor as (N, K), and pass its `.T`",
         )
     width = DEPTH_BYTES // itemsize
     if shape[0] % height or shape[1] % width:

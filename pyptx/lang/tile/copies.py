@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pyptx.lang import memory
 from pyptx.lang.compile_time import Const, unroll
@@ -11,6 +11,7 @@ from pyptx.lang.internal import require, space_of
 from pyptx.lang.threads import thread_idx
 from pyptx.lang.tile.fragments import BLOCK_COLUMNS, Accumulator, require_accumulator, row_places
 from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile
+from pyptx.lang.tile.values import Index, Tile, store_tile
 
 if TYPE_CHECKING:
     from pyptx import Array
@@ -63,12 +64,25 @@ def copy_async(
 
 
 def store(
-    matrix: Array, corner: tuple[int, int], accumulator: Accumulator, edge: Const[bool] = True
+    matrix: Array | SharedTile,
+    corner: Index,
+    accumulator: Accumulator | Tile,
+    edge: Const[bool] = True,
 ) -> None:
-    """Write an accumulator into `matrix` at `corner`, straight from the registers.
+    """Write a tile or an accumulator into an array, from `corner` on.
 
-    What lies outside the matrix is dropped; `edge=False` promises that nothing does.
+    What lies outside the array is dropped. For an accumulator, `edge=False` promises that nothing
+    does.
     """
+    if isinstance(accumulator, Tile):
+        store_tile(matrix, corner, accumulator)
+    else:
+        _store_accumulator(matrix, corner, accumulator, edge)
+
+
+def _store_accumulator(
+    matrix: Any, corner: Any, accumulator: Accumulator, edge: Const[bool]
+) -> None:
     _require_matrix(matrix)
     require_accumulator(accumulator)
     values = accumulator.values

@@ -12,6 +12,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from pyptx.abi.questions import OPTIMISATIONS
 from pyptx.abi.signature import Argument, ArrayArg, ConstArg, GroupArg, NumberArg, Signature
 from pyptx.capture.spans import load_span
 from pyptx.driver import tools
@@ -61,10 +62,8 @@ def _spec(arg: Argument, constants: Iterator[Any]) -> Spec:
     return {"constant": text}
 
 
-def _code(roots: Any, signature: Signature, kernel: Kernel, platform: Platform) -> Code:
-    binary, dependencies, _ = cache.obtain(
-        platform.job(roots, signature, jit_of(kernel).options), platform
-    )
+def _code(found: cache.Found, kernel: Kernel, platform: Platform) -> Code:
+    binary, dependencies, _ = found
     if not binary.details.get("is_whole", True):
         problem = f"{kernel.__name__} uses px.extern or launches kernels, so it cannot be bundled"
         raise Error(problem, "ship its source instead")
@@ -95,12 +94,25 @@ def _variants(kernel: Kernel, example: Example, platforms: Sequence[Platform]) -
     large = _changed(unaligned, lambda x: x._replace(small=False))
     large = large._replace(overlaps=pairs, small_grid=False)
 
+    def answering(signature: Signature, asked: Sequence[Any]) -> Signature:
+        answers = reflection.answered(jit_of(kernel).usual_block(), signature, asked).answers
+        if signature._replace(answers=()) != fastest:
+            answers = tuple((x, 0 if x.kind in OPTIMISATIONS else n) for x, n in answers)
+        return signature._replace(answers=answers)
+
     def build(wanted: Signature) -> Variant:
-        constants = iter(reflection.constants)
-        args, overlaps, small_grid, cluster, cooperative, _ = wanted
+        constants, codes = iter(reflection.constants), []
+        args, overlaps, small_grid, cluster, cooperative, *_ = wanted
         specs = [_spec(arg, constants) for arg in args]
-        codes = [_code(roots, wanted, kernel, platform) for platform in platforms]
-        return Variant(specs, bool(overlaps), small_grid, list(cluster), cooperative, codes)
+        for platform in platforms:
+            job = platform.job(roots, wanted, jit_of(kernel).options)
+            job, found = cache.settle(job, platform, answering)
+            codes.append(_code(found, kernel, platform))
+            wanted = job.signature
+        answers = [[*question, answer] for question, answer in wanted.answers]
+        return Variant(
+            specs, bool(overlaps), small_grid, list(cluster), cooperative, codes, answers
+        )
 
     found = list(map(build, dict.fromkeys([fastest, unaligned])))
     try:

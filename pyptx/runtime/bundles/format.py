@@ -19,7 +19,7 @@ from pyptx.abi.types import ScalarType
 from pyptx.errors import Error
 from pyptx.runtime.bundles import schema
 
-VERSION = 1
+VERSION = 2  # which added `answers`
 
 # An argument is one of these, where the first key says which:
 #   {"number": type, "weak", "small"}
@@ -51,6 +51,7 @@ class Variant(NamedTuple):
     cluster: list[int]
     cooperative: bool
     codes: list[Code]
+    answers: list[Any]  # each a question's fields, and then the answer that the code is for
 
 
 class Entry(NamedTuple):
@@ -104,6 +105,13 @@ def _entry(fields: dict[str, Any]) -> Entry:
     return Entry(**fields)._replace(signatures=signatures)
 
 
+def _add_answers(kernels: dict[str, Any]) -> None:
+    for entry in kernels.values():
+        for variants in entry["signatures"]:
+            for variant in variants:
+                variant["answers"] = []
+
+
 def decode(data: bytes, name: str) -> dict[str, Entry]:
     again = "copy it again in binary mode, or rebuild it with `pyptx build`"
     if not (header := re.match(rb"pyptx bundle (\d{1,9})\r?\n", data)):
@@ -115,6 +123,9 @@ def decode(data: bytes, name: str) -> dict[str, Entry]:
     if checksum != hashlib.sha256(body).hexdigest().encode():
         raise Error(f"{name} is damaged: its checksum does not match", again)
     try:
-        return {kernel: _entry(x) for kernel, x in json.loads(zlib.decompress(body)).items()}
-    except (zlib.error, ValueError, AttributeError, RecursionError) as error:
+        kernels = json.loads(zlib.decompress(body))
+        if int(header[1]) == 1:
+            _add_answers(kernels)
+        return {kernel: _entry(x) for kernel, x in kernels.items()}
+    except (zlib.error, KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise Error(f"{name} is damaged: {error}", again) from None

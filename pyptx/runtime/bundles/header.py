@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
-from pyptx.abi import messages, slots
-from pyptx.abi.signature import SMALL_GRID, NumberArg
+from pyptx.abi import messages, questions, slots
+from pyptx.abi.signature import SMALL_GRID, VECTOR_BYTES, NumberArg
 from pyptx.abi.target import GPU_STACK_BYTES
 from pyptx.abi.types import BY_NAME, ir_type
 from pyptx.errors import Error
@@ -86,6 +86,24 @@ def _number_puts(name: str, number: NumberArg) -> list[str]:
     return [f"px_put_float(&buffer, {name}{slot.suffix});" for slot in doubles]  # with its single
 
 
+def _answer_test(
+    arrays: list[str], specs: dict[str, Spec], kind: str, number: int, axis: int, answer: int
+) -> str:
+    if kind == questions.BLOCK:
+        return f"at.block[{axis}] == {answer}"
+    name = arrays[number]
+    if kind == questions.EXTENT:
+        is_long = answer == questions.TOO_LONG
+        return f"{name}.shape[{axis}] " + (
+            f"> {questions.MAX_EXTENT}" if is_long else f"== {answer}"
+        )
+    if not answer:
+        return "1"
+    if kind == questions.WHOLE_VECTORS:
+        return f"{name}.shape[{axis}] * {_sizes(specs[name]['array'])[0]} % {VECTOR_BYTES} == 0"
+    return " && ".join(f"{name}.shape[{i}] > 0" for i in range(specs[name]["ndim"])) or "1"
+
+
 def _variant(parameters: list[tuple[str, Spec]], variant: Variant, number: int) -> list[str]:
     """C that launches this variant, if the arguments suit it."""
     tests = [f"at.grid[0] < {SMALL_GRID}"] if variant.small_grid else []
@@ -102,6 +120,7 @@ def _variant(parameters: list[tuple[str, Spec]], variant: Variant, number: int) 
             if spec["small"]:
                 tests.append(f"{name} >= 0 && {name} - INT32_MAX <= 0")
             puts += _number_puts(name, number_of(spec))
+    tests += [_answer_test(arrays, dict(parameters), *x) for x in variant.answers]
     for i, j in itertools.combinations(range(len(arrays)), 2):
         if not variant.may_overlap and {i, j} & {*variant.codes[0].written}:
             tests.append(f"px_apart(&facts[{i}], &facts[{j}])")

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from pyptx.abi.binary import Binary
+from pyptx.abi.questions import Question
 from pyptx.capture.dependencies import Dependencies
 from pyptx.errors import DriverError, Error, LaunchError
 from pyptx.runtime.bundles import format
@@ -87,6 +88,7 @@ class BundledKernel(Launchable):
                         variant.args, values, self._entry.names, strict=True
                     ):
                         packing.add(spec, value, name)
+                    packing.require_answers(variant.answers, shape.block)
                 except LaunchError as error:
                     problem = error.message
                     continue
@@ -120,6 +122,7 @@ class BundledKernel(Launchable):
             tensor_maps.check(code.tensor_maps, [x.name for x in packing.arrays], bytes(data))
         if code.has_log:
             data.add_log(backend_of(device).log_address(), number)
+        answers = [(Question(*fields), answer) for *fields, answer in variant.answers]
         request = requests.Request(
             self,
             program,
@@ -129,7 +132,7 @@ class BundledKernel(Launchable):
             packing.arrays,
             code.written,
             shape.cooperative,
-            recipe=requests.Recipe(packing.leaves, binary, (), self._entry.max_threads),
+            recipe=requests.Recipe(packing.leaves, binary, (), self._entry.max_threads, answers),
         )
         requests.check(request, code.shared_bytes)
         return request

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
-from pyptx.abi import slots
+from pyptx.abi import questions, slots
 from pyptx.abi.elements import alignment
 from pyptx.abi.layout import facts
 from pyptx.abi.signature import SMALL, VECTOR_BYTES, ConstArg, GroupArg, NumberArg
@@ -99,6 +100,19 @@ class Packing:
         offset = self.data.add(slots.array_format(len(shape), spec["small"]).pack(*fields))
         self.arrays.append(Operand(buffer, found, offset, name))
         self.leaves.append(Leaf(value, seen._replace(small=spec["small"]), offset))
+
+    def require_answers(self, answers: list[Any], block: Sequence[int]) -> None:
+        layouts = [array.buffer.layout for array in self.arrays]
+        for *fields, built in answers:
+            kind, number, axis = question = questions.Question(*fields)
+            given = questions.answer(question, layouts, block)
+            if given == built or (kind in questions.OPTIMISATIONS and given):
+                continue
+            if kind == questions.BLOCK:
+                raise LaunchError(f"it was built for {built} threads along {'xyz'[axis]}", HINT)
+            is_extent = kind == questions.EXTENT
+            problem = f"it was built for a length of {built} along axis {axis}"
+            _require(False, self.arrays[number].name, problem if is_extent else "it is ragged")
 
     def has_overlap(self, written: list[int]) -> bool:
         """Whether an array that is written shares memory with another."""

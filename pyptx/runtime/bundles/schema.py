@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from pyptx.abi import questions
 from pyptx.abi.types import BY_NAME
 
 
@@ -78,6 +79,7 @@ _VARIANT = {
     "cluster": _row(_count, _count, _count),
     "cooperative": bool,
     "codes": [_CODE],
+    "answers": [_row(re.compile("|".join(questions.KINDS)), _count, _count, int), ...],
 }
 ENTRY = {
     "names": [str, ...],

@@ -10,10 +10,12 @@ from __future__ import annotations
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pyptx import compiler, stacks
 from pyptx.abi.binary import Binary
+from pyptx.abi.signature import Signature
 from pyptx.capture.dependencies import Dependencies
 from pyptx.compiler import Job
 from pyptx.ir.digest import digest
@@ -21,6 +23,7 @@ from pyptx.runtime.devices.platform import Platform
 from pyptx.runtime.support import locks, store
 
 Entries = dict[str, tuple[Any, Binary]]  # by name: the reads, and the result
+Answering = Callable[[Signature, Sequence[Any]], Signature]
 _MAX_GROUPS = 1024
 _MAX_IN_GROUP = 64
 
@@ -38,12 +41,23 @@ def obtain(job: Job, platform: Platform) -> Found:
     with locks.compiling:
         group, entries = _group(job, platform)
         found = _find(group, entries, job.roots)
-        if found and (not job.with_texts or "ir" in found.binary.texts):
+        if found and (not job.with_texts or "ir" in found.binary.texts or found.binary.questions):
             return found
         program = compiler.compile(job, store.memo)
-        binary = stacks.call(lambda: platform.link(program))
+        binary = stacks.call(lambda: _linked(program, platform))
         _keep(group, entries, binary, program.dependencies)
         return Found(binary, program.dependencies, True)
+
+
+def settle(job: Job, platform: Platform, answering: Answering) -> tuple[Job, Found]:
+    """`obtain`, answering whatever the compiler asks."""
+    while (found := obtain(job, platform)).binary.questions:
+        job = replace(job, signature=answering(job.signature, found.binary.questions))
+    return job, found
+
+
+def _linked(program: compiler.Program, platform: Platform) -> Binary:
+    return program.binary if program.binary.questions else platform.link(program)
 
 
 def _group(job: Job, platform: Platform) -> tuple[str, Entries]:
@@ -67,7 +81,9 @@ def _keep(group: str, entries: Entries, binary: Binary, dependencies: Dependenci
     store.write(group, name, binary.encode(dependencies.steps))
 
 
-def prepare(jobs: Sequence[Job], platform: Platform, on_ready: Callable[[], object]) -> None:
+def prepare(
+    jobs: Sequence[tuple[Job, Answering]], platform: Platform, on_ready: Callable[[], object]
+) -> None:
     """Compile several jobs on all cores. Any that fails is left for `obtain` to explain."""
     from pyptx.runtime.jit import forking
 
@@ -79,14 +95,23 @@ def prepare(jobs: Sequence[Job], platform: Platform, on_ready: Callable[[], obje
         steps, unlinked = Binary.decode(payload)
         with locks.compiling:
             dependencies = Dependencies.replay(job.roots, steps)
-        binary = platform.link(compiler.Program(unlinked, dependencies))
+        binary = _linked(compiler.Program(unlinked, dependencies), platform)
         with locks.compiling:
             _keep(*_group(job, platform), binary, dependencies)
-        on_ready()
+        if not binary.questions:
+            on_ready()
 
-    with locks.compiling:
-        missing = [job for job in jobs if not _find(*_group(job, platform), job.roots)]
-    forking.spread(start, finish, missing)
+    def found(job: Job) -> Found | None:
+        with locks.compiling:
+            return _find(*_group(job, platform), job.roots)
+
+    while jobs:
+        forking.spread(start, finish, [job for job, _ in jobs if not found(job)])
+        jobs = [
+            (replace(job, signature=answering(job.signature, known.binary.questions)), answering)
+            for job, answering in jobs
+            if (known := found(job)) and known.binary.questions
+        ]
 
 
 def _name(dependencies: Dependencies) -> str:

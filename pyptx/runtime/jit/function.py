@@ -12,6 +12,8 @@ from pyptx.runtime.jit.reflection import Reflection
 from pyptx.runtime.jit.variants import Variants, roots_of
 from pyptx.runtime.support import geometry
 
+_USUAL_THREADS = 128
+
 
 class JitFunction:
     def __init__(self, function: FunctionType, options: Options, namespace: dict[str, Any]) -> None:
@@ -28,6 +30,10 @@ class JitFunction:
 
     def roots(self, reflection: Reflection) -> tuple[Any, ...]:
         return roots_of(self.function, reflection)
+
+    def usual_block(self) -> geometry.Extent:
+        """For a kernel with tiles that is compiled without a launch."""
+        return self.options.max_threads or _USUAL_THREADS, 1, 1
 
     def specialize(
         self, args: tuple[Any, ...], keywords: dict[str, Any], cluster: Any, cooperative: bool

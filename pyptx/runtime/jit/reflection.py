@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyptx.abi import slots, types
+from pyptx.abi import questions, slots, types
 from pyptx.abi.elements import (
     Element,
     Struct,
@@ -127,6 +127,7 @@ class Reflection:
         self.resources: list[DeviceResource] = []
         self._args: list[Argument] = []
         self._batched: list[int] = []
+        self._stand_ins: set[int] = set()  # the arrays of which only a type was given
         self._accepts_types = accepts_types
 
     def add(self, value: Any, annotation: Any, name: str) -> None:
@@ -144,6 +145,21 @@ class Reflection:
     def signature(self, *mode: Any) -> Signature:
         signature = Signature(tuple(self._args), overlaps_of(self.arrays), *mode)
         return signature._replace(batched=tuple(self._batched)) if self._batched else signature
+
+    def answered(
+        self, block: Sequence[int], signature: Signature, asked: Sequence[Any]
+    ) -> Signature:
+        """`signature`, with the answers to more of the compiler's questions."""
+        layouts, answers = [array.buffer.layout for array in self.arrays], []
+        for question in (questions.Question(*fields) for fields in asked):
+            if question.kind == questions.EXTENT and question.array in self._stand_ins:
+                raise LaunchError(
+                    f"the kernel uses `{self.arrays[question.array].name}` as a small array, so "
+                    f"it depends on the length of axis {question.axis}",
+                    "give an example array in place of its type, such as np.empty((1, 3), 'f4')",
+                )
+            answers.append((question, questions.answer(question, layouts, block)))
+        return signature._replace(answers=(*signature.answers, *answers))
 
     def _reflect(self, value: Any, annotation: Any, name: str, depth: int) -> Argument:
         place = len(self.leaves)
@@ -257,6 +273,8 @@ class Reflection:
             layout = layout._replace(
                 element=wanted.element
             )  # records take the class that they match
+        if buffer.owner is _NO_ARRAY:
+            self._stand_ins.add(len(self.arrays))
         if buffer.is_batched:
             self._batched.append(len(self.arrays))
         if wanted and not wanted.accepts(
@@ -414,7 +432,7 @@ def _example_of(value: Any, annotation: Any) -> Any:
             dense(array.element, (VECTOR_BYTES,) * array.ndim),
             None,
             False,
-            None,
+            _NO_ARRAY,
         )
     if isinstance(value, type) and is_struct_class(value):
         example = object.__new__(value) if not issubclass(value, tuple) else None
@@ -429,6 +447,7 @@ def _example_of(value: Any, annotation: Any) -> Any:
     return value
 
 
+_NO_ARRAY = object()
 _next_example_address = itertools.count(1 << 40, 1 << 40).__next__
 
 

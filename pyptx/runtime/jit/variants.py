@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
+from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from pyptx.abi.binary import Binary
 from pyptx.abi.signature import Signature
-from pyptx.capture.dependencies import Dependencies
+from pyptx.capture.dependencies import Dependencies, Guard
 from pyptx.ir.nodes import Options
 from pyptx.runtime.devices.protocols import Backend, Program
 from pyptx.runtime.jit import cache
@@ -39,10 +40,14 @@ def load(backend: Backend, binary: Binary, dependencies: Dependencies) -> Progra
 
 
 class Variant:
-    def __init__(self, backend: Backend, binary: Binary, dependencies: Dependencies) -> None:
+    def __init__(
+        self, backend: Backend, signature: Signature, binary: Binary, dependencies: Dependencies
+    ) -> None:
         self.binary = binary
         self.dependencies = dependencies
-        self.program = load(backend, binary, dependencies)
+        self.signature = signature
+        if not binary.questions:
+            self.program = load(backend, binary, dependencies)
         self.log_number = log.register(binary, dependencies) if binary.has_log else 0
 
 
@@ -68,7 +73,19 @@ class Variants:
         self._known: dict[tuple[Backend, Signature], list[Variant]] = {}
         self._recompiles = 0
 
-    def find(self, backend: Backend, signature: Signature, reflection: Reflection) -> Variant:
+    def find(
+        self, backend: Backend, signature: Signature, reflection: Reflection, block: Sequence[int]
+    ) -> tuple[Variant, list[Guard]]:
+        """Also gives all that the choice depends on."""
+        guards: list[Guard] = []
+        while True:
+            variant = self._find(backend, signature, reflection)
+            guards += variant.dependencies.guards
+            if not (asked := variant.binary.questions):
+                return variant, guards
+            signature = reflection.answered(block, signature, asked)
+
+    def _find(self, backend: Backend, signature: Signature, reflection: Reflection) -> Variant:
         roots, candidates = (
             roots_of(self._function, reflection),
             self._known.get((backend, signature), []),
@@ -79,7 +96,7 @@ class Variants:
         with locks.compiling:
             job = backend.platform.job(roots, signature, self._options)
             found = cache.obtain(job, backend.platform)
-            variant = Variant(backend, found.binary, found.dependencies)
+            variant = Variant(backend, signature, found.binary, found.dependencies)
             self._known[backend, signature] = [variant, *candidates[: _MAX_FOR_SIGNATURE - 1]]
             if len(self._known) > _MAX_SIGNATURES:
                 del self._known[next(iter(self._known))]

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, overload
 
+from pyptx.abi import questions
 from pyptx.abi.signature import MAX_THREADS, KernelBase
 from pyptx.capture.dependencies import Guard
 from pyptx.capture.source import remember_sources
-from pyptx.errors import CompileError, Error
+from pyptx.errors import CompileError, Error, LaunchError
 from pyptx.ir.nodes import Options
 from pyptx.runtime.devices import tensor_maps
 from pyptx.runtime.devices.device import Device, backend_of, is_available, platform_for
@@ -24,9 +25,14 @@ from pyptx.runtime.jit.parameters import is_method
 from pyptx.runtime.launch import requests
 from pyptx.runtime.launch.launchable import Launchable, Launcher
 from pyptx.runtime.support.callers import call_site, reraise, user_frame
-from pyptx.runtime.support.geometry import Geometry
+from pyptx.runtime.support.geometry import Geometry, geometry
 
-_LIMITS = {"max_threads": (1, MAX_THREADS), "min_blocks": (1, 32), "max_registers": (24, 255)}
+_LIMITS = {
+    "max_threads": (1, MAX_THREADS),
+    "min_blocks": (1, 32),
+    "max_registers": (24, 255),
+    "stages": (1, 8),
+}
 
 
 class Kernel(Launchable, KernelBase):
@@ -68,8 +74,15 @@ class Kernel(Launchable, KernelBase):
         reflection = parameters.reflect(values)
         device = requests.device_for(reflection.arrays, reflection.resources, stream)
         signature = reflection.signature(*shape.mode)
-        variant = self._jit.variants.find(backend_of(device), signature, reflection)
+        variant, guards = self._jit.variants.find(
+            backend_of(device), signature, reflection, shape.block
+        )
         binary, data = variant.binary, reflection.data
+        if shape.covers and any(x.kind == questions.BLOCK for x, _ in variant.signature.answers):
+            problem = (
+                f"`{self.__name__}` has tiles, which belong to blocks, and `over` counts threads"
+            )
+            raise LaunchError(problem, f"write {self.__name__}[blocks, 128](...)")
         if shape.covers:
             fitted = self._fitted(
                 shape, min(variant.program.suggest_threads(0), max_threads or MAX_THREADS)
@@ -91,7 +104,9 @@ class Kernel(Launchable, KernelBase):
             binary.written,
             shape.cooperative,
             reflection.resources,
-            requests.Recipe(reflection.leaves, binary, variant.dependencies.guards, max_threads),
+            requests.Recipe(
+                reflection.leaves, binary, guards, max_threads, variant.signature.answers
+            ),
         )
         requests.check(request, binary.shared_bytes)
         return request
@@ -108,8 +123,12 @@ class Kernel(Launchable, KernelBase):
         """Compile for example arguments, or for types such as `px.f32` and `px.Array[px.f32, 2]`.
 
         `arch` is "cpu", "webgpu" or a GPU's, as in "sm_90". By default it is the launch's.
+        A kernel with tiles is compiled for `block=` threads, by default 128.
         """
         try:
+            block = self._jit.usual_block()
+            if "block" in keywords and "block" not in self._jit.parameters.names:
+                block = geometry(1, keywords.pop("block")).block
             reflection, signature = self._jit.specialize(args, keywords, cluster, cooperative)
             device = (
                 _device_with(arch)
@@ -120,7 +139,7 @@ class Kernel(Launchable, KernelBase):
             job = platform.job(
                 self._jit.roots(reflection), signature, self._options, with_texts=True
             )
-            found = cache.obtain(job, platform)
+            job, found = cache.settle(job, platform, functools.partial(reflection.answered, block))
             program = None
             if device:
                 program = variants.load(backend_of(device), found.binary, found.dependencies)
@@ -206,6 +225,7 @@ def kernel(
     max_threads: int | None = None,
     min_blocks: int | None = None,
     max_registers: int | None = None,
+    stages: int | None = None,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 @overload
 def kernel(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
@@ -215,7 +235,8 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     `check=True` looks for bugs as it runs; `optimize=False` leaves most optimisation out.
     `fma=False` forbids fusing a multiply and an add; `fastmath=True` allows approximations.
     `wraparound=False` promises that no run-time index is negative. `max_threads`, `min_blocks` and
-    `max_registers` are CUDA's launch bounds.
+    `max_registers` are CUDA's launch bounds. `stages` is how many turns of a loop have their tiles
+    loaded at once.
     """
     for name, value in options.items():
         if name not in Options._fields:

@@ -34,6 +34,7 @@ class Recipe(NamedTuple):
     binary: Binary
     guards: Sequence[Guard]
     max_threads: int | None
+    answers: Sequence[tuple[Any, int]] = ()  # to the compiler's questions
 
 
 class Request(NamedTuple):

@@ -225,23 +225,18 @@ class Tuned:
             with _noting(failures):
                 trial = self._trial(number, args, keywords)
                 seen = jit_of(kernel).parameters.reflect(trial.values)
-                signature = seen.signature(*geometry.geometry(**trial.settings).mode)
-                jobs.append(
-                    platform.job(jit_of(kernel).roots(seen), signature, jit_of(kernel).options)
-                )
-                trials.append((trial, seen, signature))
+                shape, jit = _geometry_of(trial.settings), jit_of(kernel)
+                job = platform.job(jit.roots(seen), seen.signature(*shape.mode), jit.options)
+                jobs.append((job, functools.partial(seen.answered, shape.block)))
+                trials.append((trial, seen, shape))
         cache.prepare(jobs, platform, lambda: progress.step("compiled"))
         device.synchronize()
         times: dict[int, float] = {}
         with current_stream(device) as stream:
-            for trial, seen, signature in trials:
+            for trial, seen, shape in trials:
                 with _noting(failures):
-                    written = (
-                        jit_of(kernel)
-                        .variants.find(backend_of(device), signature, seen)
-                        .binary.written
-                    )
-                    with _restoring([seen.arrays[i] for i in written], device):
+                    request = launchable.prepare(kernel, shape, trial.values)
+                    with _restoring([seen.arrays[i] for i in request.written], device):
                         work = functools.partial(self._launch, trial, stream)
                         times[trial.number] = bench(work, seconds=_TRIAL_SECONDS).seconds
                 progress.step("timed")

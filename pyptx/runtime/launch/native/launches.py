@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pyptx.abi import slots
+from pyptx.abi import questions, slots
 from pyptx.abi.signature import (
     SMALL,
     SMALL_GRID,
@@ -73,6 +73,9 @@ class Launches:
             packer.pack(source)
         packer.require_overlaps()
         self._require_geometry(request, geometry)
+        layouts = [buffer.layout for buffer in packer.buffers]
+        for question, _ in recipe.answers:
+            pinned(questions.answer(question, layouts, geometry.block))
         for fields in recipe.binary.tensor_maps:
             spec = TensorMap(*fields)
             tensor_maps.problem_with(spec, _map_fields(spec, packer.buffers[spec.array]))

@@ -1,0 +1,1 @@
+"""NumPy's words, for small arrays and for tiles alike."""
