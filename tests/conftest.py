@@ -1,5 +1,6 @@
 """Every test that takes `device` runs on every back end, and its PTX goes through ptxas."""
 
+import dataclasses
 import functools
 import os
 import zlib
@@ -12,6 +13,7 @@ from support import ARCHITECTURES, assemble
 import pyptx as px
 from pyptx.runtime.devices.cuda.linking import CudaPlatform
 from pyptx.runtime.devices.device import backend_of
+from pyptx.runtime.devices.platform import Platform
 from pyptx.runtime.jit import cache
 from pyptx.runtime.launch.native import plans
 
@@ -155,3 +157,15 @@ def webgpu(request):
     with px.Device("webgpu") as chosen:
         yield chosen
         chosen.synchronize()
+
+
+@pytest.fixture(params=[None, 80, 90], ids=["own", "ampere", "hopper"])
+def generation(request, device, monkeypatch):
+    """The CPU also runs the code that a GPU would get, on its models of the instructions."""
+    if request.param and device.kind != "cpu":
+        pytest.skip("only the CPU has models")
+    if request.param:
+        backend = backend_of(device)
+        target = dataclasses.replace(backend.platform.target, capability=request.param)
+        monkeypatch.setattr(backend, "platform", Platform(target, backend.platform.machine))
+    return request.param

@@ -8,6 +8,7 @@ from pyptx.frontend.core.context import Context
 from pyptx.frontend.tiles.survey import Survey
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops, tiles
+from pyptx.ir.types import PTR
 
 
 @dataclass(eq=False)
@@ -23,6 +24,7 @@ class CountedLoop:
     way_out: ir.Region
     # The loads that can be made early, each with the ops that compute its operands.
     loads: dict[ir.Op, list[ir.Op]] = field(default_factory=dict)
+    number_loads: dict[ir.Op, list[ir.Op]] = field(default_factory=dict)  # likewise, of no tiles
 
 
 def counted(cx: Context, survey: Survey, op: ir.Op) -> CountedLoop | None:
@@ -44,6 +46,11 @@ def counted(cx: Context, survey: Survey, op: ir.Op) -> CountedLoop | None:
     for load in (x for x in body.ops if x.spec is tiles.LOAD and survey.is_steady(x.args[0])):
         if (steps := _steps_to(survey, loop, load, may_load=not may_fail)) is not None:
             loop.loads[load] = steps
+    for load in (x for x in body.ops if x.spec is ops.LOAD and survey.is_steady(x.args[0])):
+        steps = None if may_fail else _steps_to(survey, loop, load, may_load=True)
+        are_numbers = all(x.type is not PTR for x in load.results)
+        if steps and are_numbers and any(loop.counter in x.args for x in steps):
+            loop.number_loads[load] = steps
     return loop
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 from pyptx.abi import questions
@@ -13,7 +14,7 @@ from pyptx.frontend.tiles.choices import Choices, ask_about_launch
 from pyptx.frontend.tiles.code import TRUE, Code, Values
 from pyptx.frontend.tiles.holding import Held, Holdings, broadcast_look
 from pyptx.frontend.tiles.layouts import SECTOR_BYTES, WARP, Layout, by_rows
-from pyptx.frontend.tiles.pipelines import CopiedStages, Prefetch, Stages, TmaStages
+from pyptx.frontend.tiles.pipelines import CopiedStages, EarlyNumbers, Prefetch, Stages, TmaStages
 from pyptx.frontend.tiles.plans import Unit
 from pyptx.frontend.tiles.products import Products
 from pyptx.frontend.tiles.staging import Arena, NoRoom
@@ -24,6 +25,7 @@ from pyptx.ir import ops, tiles
 from pyptx.ir.analysis.shared_memory import lay_out_shared
 from pyptx.ir.builder import constant
 
+_WIDEST_PADDED_BYTES = 9  # of an element in shared memory
 _MBARRIER_BYTES = 1024  # with the gap that aligns the tiles after them
 
 
@@ -76,6 +78,7 @@ class _Lowering:
         self._pipes: dict[ir.Op, Value] = {}
         self._stages: dict[ir.Op, Stages] = {}  # by loop
         self._prefetches: dict[ir.Op, Prefetch] = {}  # by load
+        self._early_numbers: dict[ir.Op, EarlyNumbers] = {}  # by load
         self._receivers: dict[ir.Op, Values] = {}  # as they were, by the op that jumps go to
 
     def run(self) -> None:
@@ -92,9 +95,11 @@ class _Lowering:
         for op in pending:
             self._arena.position, b.span = self._survey.position[op], op.span or b.span
             try:
-                if op in self._barriers.before:
+                if op in self._barriers.before and not self._arena.has_just_met:
                     self._arena.barrier()
                 self._lower(op)
+                if op.regions or op in self._barriers.accesses:
+                    self._arena.has_just_met = False
                 if op in self._barriers.after:
                     self._arena.barrier()
             except CompileError as error:
@@ -106,6 +111,8 @@ class _Lowering:
             self._jump(op)
         elif op.regions:
             self._construct(op)
+        elif early := self._early_numbers.get(op):
+            early.take()
         elif op not in self._survey.concerned:
             self._cx.b.region.ops.append(op)
         elif op.spec is tiles.LOAD:
@@ -149,6 +156,9 @@ class _Lowering:
 
     def _layout_for_visit(self, op: ir.Op) -> Layout:
         shape = op.attrs["shape"]
+        has_room = math.prod(shape) * _WIDEST_PADDED_BYTES < self._arena.room_after_op
+        if op.attrs.get("is_atomic") and self._cx.target.capability and has_room:
+            return by_rows(shape, 1, self._code.threads)  # a warp's atomics then share sectors
         alike = [
             x for x in (*op.results, *tile_operands(op)[::-1]) if tiles.type_of(x).shape == shape
         ]
@@ -257,10 +267,11 @@ class _Lowering:
         self._arena.settle()
         self._cx.b.region.ops.append(op)
 
-    def _carriers(self, loop: ir.Op) -> list[Stages | Prefetch]:
+    def _carriers(self, loop: ir.Op) -> list[Stages | Prefetch | EarlyNumbers]:
         loads = self._choices.prefetches.get(loop, (None, []))[1]
         stages = [self._stages[loop]] if loop in self._stages else []
-        return [*stages, *(self._prefetches[x] for x in loads)]
+        numbers = [x for x in self._early_numbers.values() if x.loop.op is loop]
+        return [*stages, *(self._prefetches[x] for x in loads), *numbers]
 
     def _construct(self, op: ir.Op) -> None:
         b, outer = self._cx.b, self._cx.b.region
@@ -280,14 +291,16 @@ class _Lowering:
             self._arena.settle()
         outer.ops.append(op)
         is_being_read = self._arena.is_being_read or op.spec is ops.LOOP
+        has_met = self._arena.has_met_this_turn
         self._arena.loop_depth += op.spec is ops.LOOP
         for region in op.regions:
             pending, region.ops, b.region = region.ops, [], region
-            self._arena.is_being_read = is_being_read
+            self._arena.is_being_read, self._arena.has_just_met = is_being_read, False
+            self._arena.has_met_this_turn = has_met and op.spec is not ops.LOOP
             with self._holdings.inside_region():
                 self._lower_all(pending)
         self._arena.loop_depth -= op.spec is ops.LOOP
-        self._arena.is_being_read = True
+        self._arena.is_being_read, self._arena.has_met_this_turn = True, has_met
         if stages := self._stages.get(op):
             self._leave_loop(stages)
         b.region = outer
@@ -306,6 +319,9 @@ class _Lowering:
         for load in loads:
             assert loop is not None
             self._prefetches[load] = Prefetch(code, choices, loop, load)
+        for load in loop.number_loads if loop and loads else ():
+            assert loop is not None
+            self._early_numbers[load] = EarlyNumbers(code, loop, load)
         self._receivers[op], body.params = body.params, self._received(body.params)
         for carrier in self._carriers(op):
             op.args += carrier.carried

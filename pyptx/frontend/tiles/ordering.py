@@ -29,6 +29,7 @@ class _Access(NamedTuple):
 class Barriers(NamedTuple):
     before: set[ir.Op]
     after: set[ir.Op]
+    accesses: set[ir.Op]  # those that any of the barriers is for
 
 
 def _places(survey: Survey, pointers: list[ir.Value]) -> frozenset[object]:
@@ -60,10 +61,11 @@ def _conflict(a: _Access, b: _Access) -> bool:
 
 def find(survey: Survey) -> Barriers:
     """A thread's own access may be where a barrier cannot, so the tile's gets it."""
-    accesses, barriers = _accesses(survey), Barriers(set(), set())
+    accesses, barriers = _accesses(survey), Barriers(set(), set(), set())
     for access in (x for x in accesses if x.op.spec in _OF_TILES):
         op = access.op
         for other in (x.op for x in accesses if _conflict(access, x)):
+            barriers.accesses.update((op, other))
             in_one_loop = bool(survey.loops[op]) and survey.loops[op][:1] == survey.loops[other][:1]
             if in_one_loop or survey.position[other] < survey.position[op]:
                 barriers.before.add(op)

@@ -45,7 +45,8 @@ class _Ahead:
 
     def values_at(self, counter: ir.Value, loads: list[ir.Op]) -> Later:
         values, done = {self.loop.counter: counter}, set[ir.Op]()
-        for op in (x for load in loads for x in self.loop.loads[load]):
+        steps = self.loop.loads | self.loop.number_loads
+        for op in (x for load in loads for x in steps[load]):
             if op not in done:
                 done.add(op)
                 self.code.b.region.ops.append(clone(op, values, {}))
@@ -73,6 +74,28 @@ class Prefetch(_Ahead):
         elements = self._access.elements(self.carried)
         self.carried = self._load(self.turn_after(self.loop.counter, 1))
         return Held(self._layout, elements)
+
+
+class EarlyNumbers(_Ahead):
+    """A thread's own load. Left in its turn, it would hold up the tiles that came early."""
+
+    def __init__(self, code: Code, loop: CountedLoop, load: ir.Op) -> None:
+        super().__init__(code, loop, [load])
+        self.carried: Values = [constant(0, x.type) for x in load.results]
+        self.carried = self._load(loop.start)
+
+    def _load(self, counter: ir.Value) -> Values:
+        def load() -> Values:
+            copy = clone(self.loads[0], self.values_at(counter, self.loads), {})
+            self.code.b.region.ops.append(copy)
+            return list(copy.results)
+
+        return self.code.branch(self.exists(counter), load, self.carried.copy)
+
+    def take(self) -> None:
+        for result, value in zip(self.loads[0].results, self.carried, strict=True):
+            self.code.b.alias(result, value)
+        self.carried = self._load(self.turn_after(self.loop.counter, 1))
 
 
 class Stages(_Ahead):

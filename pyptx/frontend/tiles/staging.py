@@ -104,6 +104,8 @@ class Arena:
         self.loop_depth = 0
         self.feeds_async_reads = False  # those of wgmma
         self.is_being_read = False  # by any thread, since the last barrier
+        self.has_met_this_turn = False  # at a barrier, since the innermost loop's top
+        self.has_just_met = False  # with no access since, that the barrier would have to order
         self._is_being_written = False
         self._has_copies = False  # of cp.async, that nobody has waited for
 
@@ -121,7 +123,8 @@ class Arena:
         for other in live:
             if start + nbytes > other.start:
                 start = max(start, round_up(other.end, align))
-        is_used = self.loop_depth > 0 or start < self._buffer.size
+        is_last_turns = self.loop_depth > 0 and not (is_for_good and self.has_met_this_turn)
+        is_used = is_last_turns or start < self._buffer.size
         what = f"{stored.element}{list(stored.shape)}" + (
             f" in {count} stages" if count > 1 else ""
         )
@@ -160,6 +163,7 @@ class Arena:
             cx.call_function(tma.fence_async)
         cx.b.emit(ops.BARRIER)
         self.is_being_read = self._is_being_written = self._has_copies = False
+        self.has_met_this_turn = self.has_just_met = True
 
     def note_writes(self, are_copies: bool = False) -> None:
         self._is_being_written = True
