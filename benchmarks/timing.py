@@ -1,6 +1,9 @@
 """Timers. Rivals take turns, so that clock drift hits all of them alike; the median is reported."""
 
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -41,6 +44,33 @@ def on_host(
 
     samples = [[batch(work) for work in rivals] for _ in range(rounds + 1)][1:]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def least_cpu_time(*rivals: Work, count: int = 1, rounds: int = 15) -> list[float]:
+    """Seconds of this process's CPU time for one call of each, which other programs hardly move."""
+
+    def batch(work: Work) -> float:
+        start = time.process_time()
+        for _ in range(count):
+            work()
+        return (time.process_time() - start) / count
+
+    samples = [[batch(work) for work in rivals] for _ in range(rounds)]
+    return [min(column) for column in zip(*samples, strict=True)]
+
+
+def on_one_core(module: str, *args: str, **variables: str) -> str:
+    """What a module prints, when it runs on the CPU and every library has one thread."""
+    counts = (
+        "PYPTX_CPU_THREADS",
+        "POCL_CPU_MAX_CU_COUNT",
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+    )
+    environment = os.environ | dict.fromkeys(counts, "1") | {"PYPTX_DEVICE": "cpu"} | variables
+    return subprocess.check_output(
+        [sys.executable, "-m", module, *args], env=environment, text=True
+    )
 
 
 def compare(name: str, amount: float, unit: str, ours: Work, **peers: Work) -> None:

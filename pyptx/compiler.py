@@ -10,6 +10,8 @@ import enum
 import gc
 import operator
 import sys
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -212,6 +214,8 @@ def _for_cpu(job: Job, module: Module, program: Program, memo: Memo) -> Program:
         "waits": [(store_span(span, dependencies), in_warp) for span, in_warp in host.wait_sites],
         "cluster": host.cluster,
         "stack_bytes": host.stack_bytes,
+        "gang_size": host.gang_size,
+        "by_thread": b64encode(zlib.compress(host.by_thread.encode(), 1)).decode(),
     }
     if host.checked:
         details["granule"], sites = host.checked
@@ -220,6 +224,14 @@ def _for_cpu(job: Job, module: Module, program: Program, memo: Memo) -> Program:
     return program._replace(
         binary=binary._replace(code=host.object, entry="run", details=details, texts=texts)
     )
+
+
+def assemble_by_thread(packed: str, machine: Machine) -> bytes:
+    """The object file for the detail "by_thread" of a CPU kernel."""
+    from pyptx.cpu import compiler
+
+    text = zlib.decompress(b64decode(packed)).decode()
+    return stacks.call(lambda: compiler.assemble(text, machine, True, False)[0])
 
 
 def _for_webgpu(job: Job, module: Module, program: Program, memo: Memo) -> Program:

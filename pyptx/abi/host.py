@@ -2,7 +2,7 @@
 
 Each worker calls `run(parameters, launch, alarm, scratch, frames)`, which takes blocks from the
 shared `Launch` until none are left, or until its `Alarm` stops it. `scratch` is its shared memory;
-`frames` has `frame_size()` bytes for each thread of a block. If the blocks of a cluster run
+`frames` has `frame_size()` bytes for each gang (or each thread) of a block. If the blocks of a cluster run
 together, `Launch` counts clusters, and both are for a whole one, with the blocks' shared memories
 CLUSTER_STRIDE apart.
 """
@@ -13,6 +13,7 @@ import ctypes
 
 FRAME_ALIGN = 64
 SCRATCH_ALIGN = 1024
+SCRATCH_MARGIN = 1024  # around shared memory and the frames; a gang's vectors may reach into it
 CLUSTER_STRIDE = 256 << 10
 
 

@@ -8,18 +8,22 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from pyptx.abi.machine import Machine
+from pyptx.cpu.gangs.choice import find_gangs
+from pyptx.cpu.gangs.emitter import GangEmitter
 from pyptx.cpu.grid import module_text
 from pyptx.cpu.instrumented import CheckedEmitter
 from pyptx.cpu.lowering import BareEmitter, CpuEmitter, Wait
 from pyptx.cpu.scheduler import BLOCK_BYTES
 from pyptx.errors import Span
 from pyptx.ir import ops
-from pyptx.ir.nodes import Module
+from pyptx.ir.nodes import Module, Op
 from pyptx.ir.passes.expand import expand_atomics, expand_narrow_floats
-from pyptx.ir.passes.splitting import LOOP_COST, split_large_kernel
+from pyptx.ir.passes.splitting import LARGE, LOOP_COST, split_large_kernel
+from pyptx.ir.types import Type
 from pyptx.llvm import toolchain
 
 _COSTS = {ops.LOAD: 1, ops.STORE: 1, ops.IF: 1, ops.LOOP: LOOP_COST}
+_MAX_GANG_COST = 4 * LARGE  # LLVM takes too long over more, unless it is split
 
 
 class HostCode(NamedTuple):
@@ -29,6 +33,9 @@ class HostCode(NamedTuple):
     cluster: tuple[int, int, int]  # of the blocks that run together
     stack_bytes: int  # roughly, and without recursion
     checked: tuple[int, list[Span | None]] | None  # the bytes in a granule, and the sites
+    gang_size: int = 1
+    # Where a gang is a warp: LLVM IR for the rare blocks in which a warp spans several rows.
+    by_thread: str = ""
 
 
 def _machine(cpu: str, features: str) -> Any:
@@ -39,20 +46,56 @@ def _machine(cpu: str, features: str) -> Any:
 
 
 def compile_kernel(module: Module, host: Machine, with_text: bool) -> HostCode:
-    if not module.options.check:
-        split_large_kernel(module, lambda op: _COSTS.get(op.spec, 0))
-    expand_atomics(module, lambda name, type: type.is_int)
+    options = module.options
+    expand_atomics(module, lambda name, type: _is_native(name, type, options.check))
     expand_narrow_floats(module, CpuEmitter.soft_floats)
-    emitter = CheckedEmitter(module) if module.options.check else CpuEmitter(module)
-    machine = _machine(*host.processor)
-    llvm_module = toolchain.parse(module_text(emitter), machine)
-    toolchain.optimize(llvm_module, machine, True, 3 if module.options.optimize else 0)
-    text = str(llvm_module) if with_text else ""
-    checked = (
-        (emitter.granule, list(emitter.sites)) if isinstance(emitter, CheckedEmitter) else None
+    flow = find_gangs(module) if sum(map(_cost, module.walk())) <= _MAX_GANG_COST else None
+    if flow is None:
+        threads = _by_thread(module)
+        code, text = assemble(module_text(threads), host, options.optimize, with_text)
+        checked = (
+            (threads.granule, list(threads.sites)) if isinstance(threads, CheckedEmitter) else None
+        )
+        return HostCode(
+            code, text, threads.wait_sites, threads.cluster, _stack_bytes(threads), checked
+        )
+    gangs = GangEmitter(module, flow, host.processor[1])
+    code, text = assemble(module_text(gangs), host, True, with_text)
+    found = HostCode(
+        code, text, [], gangs.cluster, _stack_bytes(gangs) * flow.size, None, flow.size
     )
-    code = machine.emit_object(llvm_module)
-    return HostCode(code, text, emitter.wait_sites, emitter.cluster, _stack_bytes(emitter), checked)
+    if not flow.is_warp:
+        return found
+    threads = _by_thread(module)
+    return found._replace(
+        by_thread=module_text(threads),
+        wait_sites=threads.wait_sites,
+        stack_bytes=max(found.stack_bytes, _stack_bytes(threads)),
+    )
+
+
+def _is_native(name: str, type: Type, is_checked: bool) -> bool:
+    return type.is_int or (name == "add" and not type.is_narrow_float and not is_checked)
+
+
+def _cost(op: Op) -> int:
+    return _COSTS.get(op.spec, 0)
+
+
+def _by_thread(module: Module) -> CpuEmitter:
+    if module.options.check:
+        return CheckedEmitter(module)
+    split_large_kernel(module, _cost)
+    return CpuEmitter(module)
+
+
+def assemble(text: str, host: Machine, optimize: bool, with_text: bool) -> tuple[bytes, str]:
+    """The object file for a kernel's LLVM IR, and if wanted, that IR as optimised."""
+    machine = _machine(*host.processor)
+    llvm_module = toolchain.parse(text, machine)
+    toolchain.optimize(llvm_module, machine, True, 3 if optimize else 0)
+    optimised = str(llvm_module) if with_text else ""
+    return machine.emit_object(llvm_module), optimised
 
 
 def _stack_bytes(emitter: CpuEmitter) -> int:

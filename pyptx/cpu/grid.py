@@ -8,87 +8,59 @@ import math
 from pyptx.abi import slots
 from pyptx.abi.host import CLUSTER_STRIDE, FRAME_ALIGN, Launch
 from pyptx.cpu import interruption, scheduler
-from pyptx.cpu.interior import build_probe
-from pyptx.cpu.lowering import AXES, BLOCK_PARAMS, THREAD_PARAMS, CpuEmitter
-from pyptx.ir.passes.dead_code import sweep_function
+from pyptx.cpu.gangs.block import block_text
+from pyptx.cpu.gangs.emitter import GangEmitter
+from pyptx.cpu.lowering import AXES, BLOCK_PARAMS, NEXT_ROW, THREAD_PARAMS, CpuEmitter
+
+# For the loop over a row: LLVM would gain nothing by copying its body.
+_AS_WRITTEN = (
+    '!2 = distinct !{!2, !{!"llvm.loop.unroll.disable"}, !{!"llvm.loop.vectorize.width", i32 1}}'
+)
 
 
 def module_text(e: CpuEmitter) -> str:
-    entry = e.module.entry
-    probe = None if e.is_coroutine else build_probe(entry)
     parts = [e.define_thread(), *(e.define_callee(f, "#0") for f in e.module.functions[1:])]
-    if probe:
-        sweep_function(probe)
-        params = ", ".join([*THREAD_PARAMS, *e.parameters(probe)])
-        parts.append(e.define(probe, f"define internal i1 @probe({params}) alwaysinline #0"))
     if e.is_coroutine:
         warps = scheduler.WARP_FUNCTIONS if e.has_warp_ops else scheduler.NO_WARP_FUNCTIONS
         parts += [warps, scheduler.SCHEDULER]
-    parts += [_block(e, bool(probe)), _run(e), _frame_size(e), interruption.FUNCTIONS]
-    parts += e.globals.values()
-    # Tail calls would hide runaway recursion from the stack check.
-    return "\n".join([*parts, 'attributes #0 = { nounwind "disable-tail-calls"="true" }\n'])
-
-
-def _call_thread(e: CpuEmitter, callee: str, x: str, *extra: str) -> str:
-    fixed = [*BLOCK_PARAMS, f"i32 {x}", "i32 %y", "i32 %z", f"i32 {x}.linear"]
-    return f"{callee}({', '.join([*fixed, *extra, *map(e.typed, e.module.entry.body.params)])})"
-
-
-def _row(e: CpuEmitter, name: str, *extra: str) -> str:
-    """A loop over `thread_idx.x`."""
-    hint = "" if name == "interior" else ", !llvm.loop !2"
-    return f"""\
-{name}:
-  %{name}.x = phi i32 [0, %row], [%{name}.next, %{name}]
-  %{name}.x.linear = add nuw nsw i32 %base, %{name}.x
-  %{name}.index = zext nneg i32 %{name}.x.linear to i64
-  %{name}.offset = mul i64 %{name}.index, %frame_size
-  %{name}.frame = getelementptr i8, ptr %frames, i64 %{name}.offset
-  call void {_call_thread(e, "@thread", f"%{name}.x", *extra)}
-  %{name}.next = add nuw nsw i32 %{name}.x, 1
-  %{name}.more = icmp slt i32 %{name}.next, %block_dim.x
-  br i1 %{name}.more, label %{name}, label %row_end{hint}"""
-
-
-def _block(e: CpuEmitter, has_probe: bool) -> str:
-    """`@block` runs each thread of one block, to its end or its first wait."""
     params = e.parameters(e.module.entry, noalias=not e.is_coroutine)
-    if e.is_coroutine:
-        rows = "  br label %edge\n" + _row(e, "edge", "ptr %warps", "ptr %edge.frame")
-    elif has_probe:
-        rows = f"""\
-  %first = add i32 0, 0
-  %first.linear = add i32 %base, 0
-  %is_interior = call i1 {_call_thread(e, "@probe", "%first")}
-  br i1 %is_interior, label %interior, label %edge
-{_row(e, "interior", "i1 1")}
-{_row(e, "edge", "i1 0")}"""
-    else:
-        rows = "  br label %interior\n" + _row(e, "interior", "i1 0")
     signature = ", ".join([*BLOCK_PARAMS, "ptr %warps", "ptr %frames", "i64 %frame_size", *params])
-    return f"""
-define internal void @block({signature}) #0 {{
+    body = block_text(e) if isinstance(e, GangEmitter) else _each_thread(e)
+    parts += [f"define internal void @block({signature}) #0 {{\n{body}\n}}", _AS_WRITTEN]
+    parts += [_run(e), _frame_size(e), interruption.FUNCTIONS, *e.globals.values()]
+    # Tail calls would hide runaway recursion from the stack check.
+    attributes = 'nounwind "disable-tail-calls"="true"'
+    return "\n".join([*parts, f"attributes #0 = {{ {attributes} }}\n"])
+
+
+def _each_thread(e: CpuEmitter) -> str:
+    """The body of `@block`, which runs each thread to its end or its first wait."""
+    args = [*BLOCK_PARAMS, "i32 %x", "i32 %y", "i32 %z", "i32 %linear"]
+    args += ["ptr %warps", "ptr %frame"] if e.is_coroutine else []
+    args += map(e.typed, e.module.entry.body.params)
+    return f"""\
 entry:
   br label %row
 row:
   %y = phi i32 [0, %entry], [%next_y, %row_end]
   %z = phi i32 [0, %entry], [%next_z, %row_end]
   %base = phi i32 [0, %entry], [%end, %row_end]
-{rows}
+  br label %each
+each:
+  %x = phi i32 [0, %row], [%next_x, %each]
+  %linear = add nuw nsw i32 %base, %x
+  %index = zext nneg i32 %linear to i64
+  %offset = mul i64 %index, %frame_size
+  %frame = getelementptr i8, ptr %frames, i64 %offset
+  call void @thread({", ".join(args)})
+  %next_x = add nuw nsw i32 %x, 1
+  %is_in_row = icmp slt i32 %next_x, %block_dim.x
+  br i1 %is_in_row, label %each, label %row_end, !llvm.loop !2
 row_end:
-  %end = add nuw nsw i32 %base, %block_dim.x
-  %below = add nuw nsw i32 %y, 1
-  %carry = icmp eq i32 %below, %block_dim.y
-  %next_y = select i1 %carry, i32 0, i32 %below
-  %step = zext i1 %carry to i32
-  %next_z = add nuw nsw i32 %z, %step
-  %more = icmp slt i32 %next_z, %block_dim.z
+{NEXT_ROW}
   br i1 %more, label %row, label %done
 done:
-  ret void
-}}
-!2 = distinct !{{!2, !{{!"llvm.loop.unroll.disable"}}, !{{!"llvm.loop.vectorize.width", i32 1}}}}"""
+  ret void"""
 
 
 def _load(name: str, type: str, base: str, offset: int) -> str:
@@ -219,7 +191,8 @@ done:
 
 def _frame_size(e: CpuEmitter) -> str:
     if not e.is_coroutine:
-        return "define i64 @frame_size() #0 { ret i64 0 }"
+        size = e.frame_size if isinstance(e, GangEmitter) else 0
+        return f"define i64 @frame_size() #0 {{ ret i64 {size} }}"
     args = [
         "ptr %answer",
         "ptr null",

@@ -13,6 +13,7 @@ from pyptx.errors import CompileError, Span
 from pyptx.ir import ops
 from pyptx.ir.analysis.shared_memory import lay_out_shared
 from pyptx.ir.nodes import Module, Op, Value
+from pyptx.ir.passes.expand import ATOMIC_UPDATES
 from pyptx.ir.types import F32, I64, NARROW_FLOATS
 from pyptx.llvm import arithmetic, memory
 from pyptx.llvm.emitter import Emitter, Rule
@@ -24,10 +25,19 @@ BLOCK_REGISTERS = [
 ]
 BLOCK_PARAMS = ["ptr %scratch", "ptr %alarm", *(f"i32 %{name}" for name in BLOCK_REGISTERS)]
 THREAD_PARAMS = [*BLOCK_PARAMS, *(f"i32 %thread_idx.{axis}" for axis in AXES), "i32 %linear"]
+# Steps `%y`, `%z` and the first thread's number, `%base`, to a block's next row, if it has `%more`.
+NEXT_ROW = """\
+  %end = add nuw nsw i32 %base, %block_dim.x
+  %below = add nuw nsw i32 %y, 1
+  %carry = icmp eq i32 %below, %block_dim.y
+  %next_y = select i1 %carry, i32 0, i32 %below
+  %step = zext i1 %carry to i32
+  %next_z = add nuw nsw i32 %z, %step
+  %more = icmp slt i32 %next_z, %block_dim.z"""
 
-_WARP_OPS = (ops.WARP_SYNC, ops.SHUFFLE, ops.BALLOT, ops.MATCH, ops.ACTIVE_MASK)
-_SCHEDULED = frozenset(
-    {*_WARP_OPS, ops.BARRIER, ops.BARRIER_COUNT, ops.CLUSTER_BARRIER}
+WARP_OPS = (ops.WARP_SYNC, ops.SHUFFLE, ops.BALLOT, ops.MATCH, ops.ACTIVE_MASK)
+SCHEDULED = frozenset(
+    {*WARP_OPS, ops.BARRIER, ops.BARRIER_COUNT, ops.CLUSTER_BARRIER}
     | {ops.WAIT_WHILE, ops.PEER, ops.MODEL_STATE}
 )
 
@@ -59,16 +69,25 @@ def _math(e: CpuEmitter, op: Op) -> str:
     if name in arithmetic.MATH_INTRINSICS:
         return arithmetic.intrinsic(e, op, arithmetic.MATH_INTRINSICS[name])
     if name == "rsqrt":
-        return e.let(f"fdiv {t} 1.0, {arithmetic.intrinsic(e, op, 'sqrt')}")
+        return e.let(
+            f"fdiv {t} {e.number(op.result.type, '1.0')}, {arithmetic.intrinsic(e, op, 'sqrt')}"
+        )
     symbol = f"{name}f" if op.result.type is F32 else name
     return arithmetic.call_library(e, op, symbol, "nounwind willreturn memory(none)")
 
 
-def _compare(e: CpuEmitter, op: Op) -> str:
-    result = arithmetic.compare(e, op)
-    if "interior" not in op.attrs:
-        return result
-    return e.let(f"select i1 %interior, i1 {int(op.attrs['interior'])}, i1 {result}")
+def _atomic(e: CpuEmitter, op: Op) -> str:
+    """One host thread runs a whole cluster, so its shared memory needs no locked instruction."""
+    if op.attrs["space"] != "shared":
+        return memory.atomic(e, op)
+    pointer, operand = op.args
+    old, t = Value(operand.type), e.type(operand.type)
+    e.names[old] = e.let(f"load {t}, {e.typed(pointer)}")
+    new = e.name(operand)
+    if spec := ATOMIC_UPDATES.get(op.attrs["name"]):
+        new = str(arithmetic.RULES[spec](e, Op(spec, [old, operand], op.results, {"exact": True})))
+    e.do(f"store {t} {new}, {e.typed(pointer)}")
+    return e.names[old]
 
 
 def _yielding(rule: Rule) -> Rule:
@@ -169,8 +188,7 @@ class CpuEmitter(Emitter):
         **arithmetic.RULES,
         **memory.RULES,
         **{spec: _yielding(memory.RULES[spec]) for spec in READS_ATOMICALLY},
-        ops.LT: _compare,
-        ops.LE: _compare,
+        ops.ATOMIC: _yielding(_atomic),
         ops.MATH: _math,
         ops.REGISTER: _register,
         ops.LOCAL: _local,
@@ -211,8 +229,8 @@ class CpuEmitter(Emitter):
         all_ops = list(module.walk())
         self.used = {arg for op in all_ops for arg in op.args}
         self.spins = atomic_spins(module.entry.body, self.used)
-        self.has_warp_ops = any(op.spec in _WARP_OPS for op in all_ops)
-        self.is_coroutine = bool(self.spins) or any(op.spec in _SCHEDULED for op in all_ops)
+        self.has_warp_ops = any(op.spec in WARP_OPS for op in all_ops)
+        self.is_coroutine = bool(self.spins) or any(op.spec in SCHEDULED for op in all_ops)
         # The blocks of a cluster run together only if they can tell.
         is_joint = any(op.spec in (ops.PEER, ops.CLUSTER_BARRIER) for op in all_ops)
         self.cluster = module.cluster if is_joint else (1, 1, 1)
@@ -230,7 +248,7 @@ class CpuEmitter(Emitter):
         return self.name(value) if is_wide else self.let(f"zext {self.typed(value)} to i64")
 
     def locate(self, op: Op) -> None:
-        if op.spec in _SCHEDULED and self.function is not self.module.entry:
+        if op.spec in SCHEDULED and self.function is not self.module.entry:
             raise CompileError(
                 "on the CPU, a recursive function cannot use barriers or warp operations",
                 "write the recursion as a loop, or give it a `px.Const` depth",
@@ -240,23 +258,26 @@ class CpuEmitter(Emitter):
             self.stop_if_asked()
 
     def stop_if_asked(self) -> None:
-        """A coroutine that stops stays alive, so that no other thread passes a barrier."""
         stop, go_on = self.fresh("stop"), self.fresh("go_on")
         self.do(
             f"br i1 {self.let('call i1 @must_stop(ptr %alarm)')}, label %{stop}, label %{go_on}"
         )
         self.start_block(stop)
+        self.stop()
+        self.start_block(go_on)
+
+    def stop(self) -> None:
+        """A coroutine that stops stays alive, so that no other thread passes a barrier."""
         if self.is_coroutine and self.function is self.module.entry:
             self.do("br label %suspend")
         elif results := self.function.results:
             self.do(f"ret {self.tuple_type(results)} zeroinitializer")
         else:
             self.do("ret void")
-        self.start_block(go_on)
 
     def note_wait(self, op: Op) -> int:
         """Leave word of where this thread waits, in case it never goes on."""
-        self.wait_sites.append(Wait(op.span, op.spec in _WARP_OPS))
+        self.wait_sites.append(Wait(op.span, op.spec in WARP_OPS))
         self.do(f"store i32 {len(self.wait_sites)}, {self.slot('%lane', 4, 'site')}")
         return len(self.wait_sites)
 
@@ -272,9 +293,9 @@ class CpuEmitter(Emitter):
         """Offer `value`, wait for the lanes in the op's mask, and return those that came."""
         site = self.note_wait(op)
         if op.spec is ops.ACTIVE_MASK:
-            key = str(len(_WARP_OPS) + site << 32)
+            key = str(len(WARP_OPS) + site << 32)
         else:
-            key = self.let(f"or i64 {self.widen(op.args[0])}, {_WARP_OPS.index(op.spec) << 32}")
+            key = self.let(f"or i64 {self.widen(op.args[0])}, {WARP_OPS.index(op.spec) << 32}")
         self.do(f"store i64 {key}, {self.slot('%lane', 8, 'key')}")
         if value is not None:
             self.do(f"store i64 {self.widen(value)}, {self.slot('%lane', 8, 'value')}")
@@ -291,7 +312,7 @@ class CpuEmitter(Emitter):
     def define_thread(self) -> str:
         """`@thread`: the kernel for one thread. As a coroutine, it returns at its first wait."""
         entry = self.module.entry
-        extra = ["ptr %warps", "ptr %frame"] if self.is_coroutine else ["i1 %interior"]
+        extra = ["ptr %warps", "ptr %frame"] if self.is_coroutine else []
         params = ", ".join([*THREAD_PARAMS, *extra, *self.parameters(entry)])
         if not self.is_coroutine:
             return self.define(entry, f"define internal void @thread({params}) alwaysinline #0")

@@ -33,7 +33,8 @@ WARP = {
     "barriers": 1088,
     "exchange": 1152,
 }
-WARP_BYTES = 2176
+EXCHANGE_BYTES = 1024
+WARP_BYTES = WARP["exchange"] + EXCHANGE_BYTES
 BLOCK_BYTES = 32 * WARP_BYTES
 WARP_FIELDS = "\n".join(
     f"  %{name}.at = getelementptr i8, ptr %warp, i32 {offset}" for name, offset in WARP.items()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pyptx.ir import ops
 from pyptx.ir.nodes import Constant, Op
-from pyptx.ir.types import BOOL, F32, Type
+from pyptx.ir.types import BOOL, F32, UNSIGNED, Type
 from pyptx.llvm.emitter import Emitter, Rule
 
 # The functions of C's math library that every LLVM target turns into instructions.
@@ -16,6 +16,7 @@ MATH_INTRINSICS = {
     "rint": "roundeven",
     "copysign": "copysign",
 }
+_U128 = Type("u128", "unsigned", 128)
 _FLOAT_PREDICATES = {ops.EQ: "oeq", ops.NE: "une", ops.LT: "olt", ops.LE: "ole"}
 
 
@@ -56,23 +57,25 @@ def _divide(e: Emitter, op: Op) -> str:
     signed = op.result.type.is_signed and not op.attrs.get("nonnegative")
     safe = op.attrs.get("safe")
     is_mod = op.spec is ops.MOD
+    flag, (zero, one, minus_one) = e.type(BOOL), (e.number(op.result.type, n) for n in (0, 1, -1))
     divisor = b
     if not safe:  # divide by 1 instead of 0, and instead of -1, which can overflow
-        shifted = e.let(f"add {t} {b}, {int(signed)}")
-        awkward = e.let(f"icmp ule {t} {shifted}, {int(signed)}")
-        divisor = e.let(f"select i1 {awkward}, {t} 1, {t} {b}")
+        shifted = e.let(f"add {t} {b}, {one if signed else zero}")
+        awkward = e.let(f"icmp ule {t} {shifted}, {one if signed else zero}")
+        divisor = e.let(f"select {flag} {awkward}, {t} {one}, {t} {b}")
     result = e.let(f"{'s' if signed else 'u'}{'rem' if is_mod else 'div'} {t} {a}, {divisor}")
     if signed:
         remainder = result if is_mod else e.let(f"srem {t} {a}, {divisor}")
         signs = remainder if safe else e.let(f"xor {t} {remainder}, {b}")
-        differ = e.let(f"icmp slt {t} {signs}, 0")
-        rounded_up = e.let(f"and i1 {differ}, {e.let(f'icmp ne {t} {remainder}, 0')}")
-        fix = e.let(f"select i1 {rounded_up}, {t} {divisor if is_mod else -1}, {t} 0")
+        differ = e.let(f"icmp slt {t} {signs}, {zero}")
+        rounded_up = e.let(f"and {flag} {differ}, {e.let(f'icmp ne {t} {remainder}, {zero}')}")
+        step = divisor if is_mod else minus_one
+        fix = e.let(f"select {flag} {rounded_up}, {t} {step}, {t} {zero}")
         result = e.let(f"add {t} {result}, {fix}")
     if safe or is_mod:
         return result
-    product = e.let(f"mul {t} {a}, {b}") if signed else "0"  # a // 0 is a * 0, a // -1 is a * -1
-    return e.let(f"select i1 {awkward}, {t} {product}, {t} {result}")
+    product = e.let(f"mul {t} {a}, {b}") if signed else zero  # a // 0 is a * 0, a // -1 is a * -1
+    return e.let(f"select {flag} {awkward}, {t} {product}, {t} {result}")
 
 
 def _shift(e: Emitter, op: Op) -> str:
@@ -84,17 +87,20 @@ def _shift(e: Emitter, op: Op) -> str:
     if op.attrs.get("safe") or (isinstance(count, Constant) and 0 <= count.value < type.bits):
         return e.let(f"{name} {t} {a}, {b}")
     if name == "ashr":
-        return e.let(f"ashr {t} {a}, {e.let(f'call {t} @llvm.umin({t} {b}, {t} {type.bits - 1})')}")
-    in_range = e.let(f"icmp ult {t} {b}, {type.bits}")
-    return e.let(f"select i1 {in_range}, {t} {e.let(f'{name} {t} {a}, {b}')}, {t} 0")
+        limited = e.let(f"call {t} @llvm.umin({t} {b}, {t} {e.number(type, type.bits - 1)})")
+        return e.let(f"ashr {t} {a}, {limited}")
+    in_range = e.let(f"icmp ult {t} {b}, {e.number(type, type.bits)}")
+    shifted = e.let(f"{name} {t} {a}, {b}")
+    return e.let(f"select {e.type(BOOL)} {in_range}, {t} {shifted}, {t} {e.number(type, 0)}")
 
 
 def _mul_hi(e: Emitter, op: Op) -> str:
     type = op.result.type
-    wide = f"i{2 * type.bits}"
+    double = UNSIGNED.get(2 * type.bits, _U128)
+    wide = e.type(double)
     extend = "sext" if type.is_signed else "zext"
     a, b = (e.let(f"{extend} {e.typed(arg)} to {wide}") for arg in op.args)
-    high = e.let(f"lshr {wide} {e.let(f'mul {wide} {a}, {b}')}, {type.bits}")
+    high = e.let(f"lshr {wide} {e.let(f'mul {wide} {a}, {b}')}, {e.number(double, type.bits)}")
     return e.let(f"trunc {wide} {high} to {e.type(type)}")
 
 
@@ -126,7 +132,8 @@ def convert(e: Emitter, op: Op) -> str:
     if source is target or (source.is_int and target.is_int and source.bits == target.bits):
         return e.name(value)
     if target is BOOL:
-        return e.let(f"fcmp une {operand}, 0.0" if source.is_float else f"icmp ne {operand}, 0")
+        test, zero = ("fcmp une", "0.0") if source.is_float else ("icmp ne", "0")
+        return e.let(f"{test} {operand}, {e.number(source, zero)}")
     if source.is_float and target.is_int:
         return e.let(f"call {to} @llvm.fpto{_sign(target)}i.sat({operand})")
     if source.is_float:
@@ -147,8 +154,10 @@ def convert(e: Emitter, op: Op) -> str:
 
 def _wrap(e: Emitter, op: Op) -> str:
     t, index, length = _operands(e, op)
-    negative = e.let(f"icmp slt {t} {index}, 0")
-    return e.let(f"add {t} {index}, {e.let(f'select i1 {negative}, {t} {length}, {t} 0')}")
+    zero = e.number(op.result.type, 0)
+    negative = e.let(f"icmp slt {t} {index}, {zero}")
+    step = e.let(f"select {e.type(BOOL)} {negative}, {t} {length}, {t} {zero}")
+    return e.let(f"add {t} {index}, {step}")
 
 
 RULES: dict[ops.OpSpec, Rule] = {

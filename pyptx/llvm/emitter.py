@@ -46,6 +46,7 @@ class Emitter:
             self.float_flags += "contract "
         self._counter = 0
         self._labels: dict[tuple[Op, ops.OpSpec], str] = {}
+        self._loop_numbers: dict[Op, int] = {}
         self._incoming: defaultdict[str, list[tuple[str, list[str]]]] = defaultdict(list)
 
     def fresh(self, prefix: str = "%v") -> str:
@@ -55,6 +56,10 @@ class Emitter:
     def type(self, type: Type) -> str:
         soft = type in self.soft_floats or type not in _TYPE_NAMES
         return f"i{type.bits}" if soft else _TYPE_NAMES[type]
+
+    def number(self, type: Type, text: object) -> str:
+        """A literal, as an operand of the type that `self.type` gives."""
+        return str(text)
 
     def tuple_type(self, types: Sequence[Type]) -> str:
         names = [self.type(type) for type in types]
@@ -141,7 +146,7 @@ class Emitter:
             if op.regions:
                 self._structured(op)
             elif op.spec in (ops.EXIT, ops.REPEAT):
-                self._jump(self._labels[op.target, op.spec], op.args, self._loop_hint(op))
+                self._jump(self._labels[op.target, op.spec], op.args, self.loop_hint(op))
             elif rule := self.rules.get(op.spec):
                 results = rule(self, op)
                 if isinstance(results, str):
@@ -155,11 +160,17 @@ class Emitter:
         self._incoming[label].append((self.block, [self.name(arg) for arg in args]))
         self.do(f"br label %{label}{suffix}")
 
+    def start_loop(self, loop: Op) -> str:
+        """A label for its head. This must come before any `loop_hint` for it."""
+        head = self.fresh("loop")
+        self._loop_numbers[loop] = self._counter
+        return head
+
     def unrolling(self, loop: Op) -> int | str | None:
         """A count, or the end of the name of an `llvm.loop.unroll` hint."""
         return loop.attrs.get("unroll")
 
-    def _loop_hint(self, jump: Op) -> str:
+    def loop_hint(self, jump: Op) -> str:
         count = self.unrolling(jump.target) if jump.spec is ops.REPEAT else None
         if count is None:
             return ""
@@ -169,7 +180,7 @@ class Emitter:
             hint = f'!"llvm.loop.unroll.{count}"'
         else:
             hint = f'!"llvm.loop.unroll.count", i32 {count}'
-        node = "!" + self._labels[jump.target, ops.REPEAT].removeprefix("loop") + "00"
+        node = f"!{self._loop_numbers[jump.target]}00"
         self.globals[node] = f"{node} = distinct !{{{node}, !{{{hint}}}}}"
         return f", !llvm.loop {node}"
 
@@ -190,7 +201,7 @@ class Emitter:
                 self.start_block(label)
                 self._region(region)
         elif op.spec is ops.LOOP:
-            head = self.fresh("loop")
+            head = self.start_loop(op)
             body = op.regions[0]
             self._labels[op, ops.REPEAT] = head
             self._jump(head, op.args)

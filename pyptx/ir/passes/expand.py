@@ -10,7 +10,7 @@ from pyptx.ir.nodes import Module, Op, Region, Value
 from pyptx.ir.rewriting import rewrite
 from pyptx.ir.types import F8E4M3, F32, F64, U32, UNSIGNED, Type, nan_bits, overflow_bits
 
-_ATOMIC_UPDATES = {
+ATOMIC_UPDATES = {
     "add": ops.ADD,
     "min": ops.MIN,
     "max": ops.MAX,
@@ -39,7 +39,7 @@ def expand_atomics(module: Module, is_native: Callable[[str, Type], bool]) -> No
         loop.regions = [Region([expected])]
         body = Builder(loop.regions[0])
         if op.attrs["name"] != "exchange":
-            update = _ATOMIC_UPDATES[op.attrs["name"]]
+            update = ATOMIC_UPDATES[op.attrs["name"]]
             operand = body.apply(update, body.bitcast(expected, type), operand)
         desired = body.bitcast(operand, word)
         seen = body.value(ops.ATOMIC_CAS, [pointer, expected, desired], word, **attrs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import hashlib
 import math
 import os
 import threading
@@ -16,20 +17,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyptx import stacks
+from pyptx import compiler, stacks
 from pyptx.abi import host, messages
 from pyptx.abi.binary import Binary
 from pyptx.abi.signature import MAX_THREADS
+from pyptx.abi.machine import Machine
+from pyptx.abi.target import CPU
 from pyptx.capture.spans import load_span
 from pyptx.errors import KernelError, OutOfMemoryError
 from pyptx.ir.types import round_up
 from pyptx.runtime.devices.cpu.signals import listener
 from pyptx.runtime.devices.host_queue import HostGraph, HostQueue
-from pyptx.runtime.support import log
+from pyptx.runtime.support import locks, log, store
 from pyptx.runtime.support.cores import worker_count
 
 if TYPE_CHECKING:
     from pyptx.capture.dependencies import Dependencies
+    from pyptx.runtime.devices.cpu.loader import LoadedKernel
     from pyptx.runtime.support.geometry import Geometry
 
 _WORTH_SHARING = 150e-6  # seconds of work, below which waking the other cores only costs time
@@ -74,9 +78,10 @@ class _Scratch:
     owner: object = None
 
     def reserve(self, size: int) -> int:
-        """There is room for a checked kernel's header below it."""
+        """There is room for a checked kernel's header below it, and a margin on either side."""
         if size > self.size:
-            self.address, self.owner = aligned(size + host.SCRATCH_ALIGN, host.SCRATCH_ALIGN)
+            padded = host.SCRATCH_ALIGN + size + host.SCRATCH_MARGIN
+            self.address, self.owner = aligned(padded, host.SCRATCH_ALIGN)
             self.size = size
         return self.address + host.SCRATCH_ALIGN
 
@@ -108,6 +113,24 @@ class CpuProgram:
         self._has_breakpoint = any(template[0] == "variables" for template, _ in binary.sites)
         self._seconds_per_thread = math.inf
 
+    @cached_property
+    def _by_thread(self) -> LoadedKernel:
+        from pyptx.runtime.devices.cpu.loader import LoadedKernel, host_processor
+
+        packed, machine = self._binary.details["by_thread"], Machine(processor=host_processor())
+        name = f"by thread {hashlib.sha256(packed.encode()).hexdigest()} {machine}"
+        with locks.compiling:
+            code = store.memo(name, lambda: compiler.assemble_by_thread(packed, machine))
+        return stacks.call(partial(LoadedKernel, code))
+
+    def _code_for(self, geometry: Geometry) -> tuple[LoadedKernel, int]:
+        """With the number of frames that a block needs. A gang never spans two rows."""
+        size, (width, *others) = self._binary.details["gang_size"], geometry.block
+        rows = math.prod(others)
+        if size == CPU.warp_size and rows > 1 and width % size:
+            return self._by_thread, geometry.threads
+        return self._kernel, rows * -(-width // size)
+
     def suggest_threads(self, shared: int) -> int:
         return 256
 
@@ -128,6 +151,7 @@ class CpuProgram:
     def _run(self, geometry: Geometry, parameters: bytes, output: log.Log | None) -> None:
         together, monitor, debugger = math.prod(self._cluster), None, None
         units, shared = geometry.blocks // together, self._binary.shared_bytes + geometry.shared
+        kernel, frame_count = self._code_for(geometry)
         is_long = geometry.blocks * geometry.threads * self._seconds_per_thread > _WORTH_SHARING
         is_watched = self._has_breakpoint or "granule" in self._binary.details
         workers = min(_workers()[1], units) if is_long and not is_watched else 1
@@ -144,15 +168,16 @@ class CpuProgram:
         state = host.Launch(0, units, max(1, units // (workers * _CHUNKS_PER_WORKER)))
         state.grid[:], state.block[:] = geometry.grid, geometry.block
         state.dynamic_shared_bytes = geometry.shared
-        frames = round_up(shared, host.FRAME_ALIGN) + (together - 1) * host.CLUSTER_STRIDE
+        frames = round_up(shared, host.FRAME_ALIGN) + host.SCRATCH_MARGIN
+        frames += (together - 1) * host.CLUSTER_STRIDE
 
         def work(alarm: host.Alarm) -> None:
             memory, per_thread.scratch = per_thread.scratch or _Scratch(), None
-            scratch = memory.reserve(frames + together * geometry.threads * self._kernel.frame_size)
+            scratch = memory.reserve(frames + together * frame_count * kernel.frame_size)
             if monitor:
                 monitor.attach(scratch)
             pointers = ctypes.addressof(state), ctypes.addressof(alarm), scratch, scratch + frames
-            self._kernel.run(parameters, *pointers)
+            kernel.run(parameters, *pointers)
             per_thread.scratch = memory
 
         try:
