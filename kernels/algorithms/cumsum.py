@@ -12,7 +12,7 @@ import pyptx as px
 
 from ..support.arguments import Call, type_from
 from ..support.dtypes import is_real, sum_type
-from ..support.hardware import LAST_LANE, VECTOR_BYTES, WARP_SIZE
+from ..support.hardware import LAST_LANE, VECTOR_BYTES, WARP_SIZE, is_cpu
 from ..support.indexing import ceil_div, next_power_of_two
 from ..support.layouts import (
     as_rows,
@@ -148,6 +148,15 @@ def _scan(
             px.store(y, (row, start), run, count=length - start)
 
 
+@px.kernel(max_threads=1, wraparound=False)
+def _scan_in_order(x: px.Array, y: px.Array, dtype: px.Const[DType]) -> None:
+    """On the CPU, one core walks along each row, as fast as it can add."""
+    row, total = px.block_idx.x, dtype(0)
+    for i in range(x.shape[1]):
+        total += dtype(x[row, i])
+        y[row, i] = total
+
+
 def _adds_as_integer(dtype: DType) -> bool:
     return sum_type(dtype) in (px.i64, px.u64)
 
@@ -183,6 +192,11 @@ def cumsum(x: ArrayLike, out: ArrayLike | None = None, *, dtype: DTypeLike | Non
         return call.finish(result)
 
     running_type = _running_type(values.dtype, result_type)
+    source, target = as_rows(values), as_rows(result)
+    if is_cpu(call.device):  # adding in order, f32 would lose more than a GPU's trees do
+        _scan_in_order[len(source), 1](source, target, px.f64 if running_type == px.f32 else running_type)
+        return call.finish(result)
+
     length = values.shape[-1]
     width = min(VECTOR_BYTES // max(values.itemsize, result_type.itemsize), _MAX_WIDTH)
     most_runs = _BYTES_PER_THREAD // running_type.itemsize // width
@@ -193,6 +207,5 @@ def cumsum(x: ArrayLike, out: ArrayLike | None = None, *, dtype: DTypeLike | Non
     status = None
     if tiles > 1:
         status = px.zeros((grid + 1, running_type.itemsize // _PIECE_BYTES), px.u64)
-    source, target = as_rows(values), as_rows(result)
     _scan[grid, threads](source, target, status, running_type, width, runs)
     return call.finish(result)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 import numpy as np
 
 import pyptx as px
@@ -12,8 +14,10 @@ DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS
 _UNSIGNED = {1: px.u8, 2: px.u16, 4: px.u32, 8: px.u64}  # by item size
 
+Keyed: TypeAlias = tuple[px.Array, px.Array | None]  # rows of keys, and where each came from
 
-def _sortable_bits(key: Scalar | bool, descending: px.Const[bool]) -> int:
+
+def sortable_bits(key: Scalar | bool, descending: px.Const[bool]) -> int:
     """An unsigned integer that sorts as `key` does. NaN is above all else, and -0 equals 0."""
     if isinstance(key, bool):
         return px.u8(key != descending)
@@ -36,4 +40,4 @@ def _sortable_bits(key: Scalar | bool, descending: px.Const[bool]) -> int:
 
 def digit_of(key: Scalar, byte: int, descending: px.Const[bool]) -> int:
     """Byte 0 is the least significant."""
-    return int(px.u8(_sortable_bits(key, descending) >> (DIGIT_BITS * byte)))
+    return int(px.u8(sortable_bits(key, descending) >> (DIGIT_BITS * byte)))

@@ -12,14 +12,15 @@ import pyptx as px
 
 from ..support.arguments import Call
 from ..support.dtypes import is_real
-from ..support.hardware import LAST_LANE, REGISTER_BYTES, WARP_SIZE, multiprocessors
+from ..support.hardware import LAST_LANE, REGISTER_BYTES, WARP_SIZE, is_cpu, multiprocessors
 from ..support.indexing import ceil_div, next_power_of_two
 from ..support.layouts import (
     as_rows,
     is_contiguous,
 )
 from ..support.types import ArrayLike, Scalar
-from .digits import DIGIT_BITS, DIGITS, digit_of
+from . import sort_cpu
+from .digits import DIGIT_BITS, DIGITS, Keyed, digit_of
 from .scanning import take_ticket, warp_scan
 
 _THREADS = DIGITS  # so that each thread can look after one digit
@@ -35,7 +36,6 @@ _RUNNING = 2  # the count in the row up to that tile's end
 _MARK_SHIFT = 56
 _COUNT_MASK = (1 << _MARK_SHIFT) - 1
 
-Keyed: TypeAlias = tuple[px.Array, px.Array | None]  # rows of keys, and where each came from
 Status: TypeAlias = tuple[px.Array, px.Array, px.Array]  # the counts, the boards and the tickets
 
 
@@ -255,7 +255,8 @@ def sort(
     if keys.size:
         result_rows = as_rows(result)
         origin_rows = None if origins is None else as_rows(origins)
-        _sort_rows(as_rows(keys), (result_rows, origin_rows), bool(descending))
+        sort_rows = sort_cpu.sort_rows if is_cpu(call.device) else _sort_rows
+        sort_rows(as_rows(keys), (result_rows, origin_rows), bool(descending))
     if indices:
         return call.finish(result), origins
     return call.finish(result)

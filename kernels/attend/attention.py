@@ -8,13 +8,13 @@ import pyptx as px
 
 from ..support.arguments import Call, is_integer
 from ..support.dtypes import HALVES
-from ..support.hardware import AMPERE, HOPPER, capability, multiprocessors
+from ..support.hardware import AMPERE, HOPPER, capability, is_cpu, multiprocessors
 from ..support.layouts import (
     has_vectors,
     with_vectors,
 )
 from ..support.types import ArrayLike
-from . import attention_mma, attention_wgmma
+from . import attention_cpu, attention_mma, attention_wgmma
 from .online_softmax import scales_for
 
 _HEAD_SIZES = (64, 128)
@@ -88,7 +88,9 @@ def attention(
             keys, values = keys[..., :seen, :], values[..., :seen, :]
     queries, keys, values = (_readable(array) for array in (queries, keys, values))
     scales = scales_for(scale)
-    if generation == HOPPER:
+    if is_cpu(call.device):
+        attention_cpu.launch(queries, keys, values, result, scales, mask_offset)
+    elif generation == HOPPER:
         processors = multiprocessors(call.device)
         attention_wgmma.launch(queries, keys, values, result, scales, mask_offset, processors)
     else:

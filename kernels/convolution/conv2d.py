@@ -8,14 +8,14 @@ import pyptx as px
 
 from ..support.arguments import Call
 from ..support.dtypes import FLOATS, HALVES
-from ..support.hardware import AMPERE, HOPPER, capability, multiprocessors
+from ..support.hardware import AMPERE, HOPPER, capability, is_cpu, multiprocessors
 from ..support.indexing import ceil_div
 from ..support.layouts import (
     has_vectors,
     is_aligned,
 )
 from ..support.types import ArrayLike
-from . import conv2d_mma, conv2d_wgmma
+from . import conv2d_cpu, conv2d_mma, conv2d_wgmma
 from .channels_last import TO_NCHW, empty_channels_last, is_channels_last
 from .conv2d_tiles import RUN_CHANNELS
 from .windows import Setting, window_for
@@ -76,7 +76,9 @@ def conv2d(
         return call.finish(result)
 
     images, filters = _readable(images), _readable(filters)
-    if generation == HOPPER and conv2d_wgmma.can_compute(shape, window):
+    if is_cpu(call.device):
+        conv2d_cpu.launch(images, filters, biases, result, window)
+    elif generation == HOPPER and conv2d_wgmma.can_compute(shape, window):
         conv2d_wgmma.launch(images, filters, biases, result, window, multiprocessors(call.device))
     else:
         conv2d_mma.launch(images, filters, biases, result, window)

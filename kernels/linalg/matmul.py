@@ -8,14 +8,14 @@ import pyptx as px
 
 from ..support.arguments import Call, type_from
 from ..support.dtypes import HALVES
-from ..support.hardware import ADA, AMPERE, HOPPER, VECTOR_BYTES, capability, multiprocessors
+from ..support.hardware import ADA, AMPERE, HOPPER, VECTOR_BYTES, capability, is_cpu, multiprocessors
 from ..support.layouts import (
     broadcast_shape,
     has_vectors,
     with_vectors,
 )
 from ..support.types import ArrayLike, DTypeLike, Shape
-from . import matmul_mma, matmul_wgmma
+from . import matmul_cpu, matmul_mma, matmul_wgmma
 from .matmul_tiles import Epilogue, EpilogueArgs
 
 _FP8 = (px.f8e4m3, px.f8e5m2)
@@ -83,6 +83,10 @@ def matmul(
     )
     call.require(max(*shape, left.shape[-1]) < _MAX_LENGTH, "an axis is too long", "split it")
     if not result.size:
+        return call.finish(result)
+
+    if is_cpu(call.device):
+        matmul_cpu.launch(left, right, result, epilogue, args)
         return call.finish(result)
 
     if not left.size:  # the kernels need a depth, and the epilogue must still run

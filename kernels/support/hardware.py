@@ -19,6 +19,11 @@ _DRIVER_FOR_TMA = 12040  # CUDA 12.4, which came with driver 550; clusters need 
 _ASSUMED_MULTIPROCESSORS = 4  # for a device that is no CUDA GPU
 
 
+def is_cpu(device: px.Device) -> bool:
+    """Whether to use the kernels that are written for a few cores with vector registers."""
+    return device.kind == "cpu"
+
+
 @cache
 def multiprocessors(device: px.Device) -> int:
     if device.kind != "cuda":

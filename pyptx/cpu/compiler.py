@@ -19,7 +19,7 @@ from pyptx.ir import ops
 from pyptx.ir.nodes import Module, Op
 from pyptx.ir.passes.expand import expand_atomics, expand_narrow_floats
 from pyptx.ir.passes.splitting import LARGE, LOOP_COST, split_large_kernel
-from pyptx.ir.types import Type
+from pyptx.ir.types import F16, Type
 from pyptx.llvm import toolchain
 
 _COSTS = {ops.LOAD: 1, ops.STORE: 1, ops.IF: 1, ops.LOOP: LOOP_COST}
@@ -48,7 +48,8 @@ def _machine(cpu: str, features: str) -> Any:
 def compile_kernel(module: Module, host: Machine, with_text: bool) -> HostCode:
     options = module.options
     expand_atomics(module, lambda name, type: _is_native(name, type, options.check))
-    expand_narrow_floats(module, CpuEmitter.soft_floats)
+    has_halves = "+f16c" in host.processor[1].split(",")
+    expand_narrow_floats(module, CpuEmitter.soft_floats, [F16] if has_halves else [])
     flow = find_gangs(module) if sum(map(_cost, module.walk())) <= _MAX_GANG_COST else None
     if flow is None:
         threads = _by_thread(module)

@@ -14,7 +14,7 @@ from pyptx.ir import ops
 from pyptx.ir.analysis.shared_memory import lay_out_shared
 from pyptx.ir.nodes import Module, Op, Value
 from pyptx.ir.passes.expand import ATOMIC_UPDATES
-from pyptx.ir.types import F32, I64, NARROW_FLOATS
+from pyptx.ir.types import F16, F32, I64, NARROW_FLOATS
 from pyptx.llvm import arithmetic, memory
 from pyptx.llvm.emitter import Emitter, Rule
 
@@ -74,6 +74,15 @@ def _math(e: CpuEmitter, op: Op) -> str:
         )
     symbol = f"{name}f" if op.result.type is F32 else name
     return arithmetic.call_library(e, op, symbol, "nounwind willreturn memory(none)")
+
+
+def _convert(e: CpuEmitter, op: Op) -> str:
+    """An f16 is held as an integer. It is only converted here if the processor can widen it."""
+    if op.args[0].type is not F16 or op.result.type is F16:
+        return arithmetic.convert(e, op)
+    halves = e.type(F16).replace("i16", "half")
+    half = e.let(f"bitcast {e.typed(*op.args)} to {halves}")
+    return e.let(f"fpext {halves} {half} to {e.type(op.result.type)}")
 
 
 def _atomic(e: CpuEmitter, op: Op) -> str:
@@ -189,6 +198,7 @@ class CpuEmitter(Emitter):
         **memory.RULES,
         **{spec: _yielding(memory.RULES[spec]) for spec in READS_ATOMICALLY},
         ops.ATOMIC: _yielding(_atomic),
+        ops.CONVERT: _convert,
         ops.MATH: _math,
         ops.REGISTER: _register,
         ops.LOCAL: _local,

@@ -53,13 +53,16 @@ def expand_atomics(module: Module, is_native: Callable[[str, Type], bool]) -> No
     rewrite(module, expansion)
 
 
-def expand_narrow_floats(module: Module, types: Collection[Type]) -> None:
+def expand_narrow_floats(module: Module, types: Collection[Type], can_widen: Collection[Type] = ()) -> None:
     """Leave values of `types` only to be moved and bit-cast; compute with them in f32.
 
-    f32 has more than twice their precision, so rounding its result again is exact.
+    f32 has more than twice their precision, so rounding its result again is exact. For the types
+    in `can_widen`, the back end has its own conversion to f32.
     """
 
     def widen(b: Builder, value: Value) -> Value:
+        if value.type in can_widen:
+            return b.convert(value, F32)
         return _decode(b, value) if value.type in types else value
 
     def expansion(b: Builder, op: Op) -> Value | None:
@@ -67,7 +70,7 @@ def expand_narrow_floats(module: Module, types: Collection[Type]) -> None:
             if op.result.type in types:
                 return _encode(b, _to_odd_f32(b, widen(b, op.args[0])), op.result.type)
             if op.args[0].type in types:
-                return _decode(b, op.args[0])
+                return widen(b, op.args[0])
         elif op.spec in _COMPUTES and op.args[0].type in types:
             value = b.apply(op.spec, *(widen(b, arg) for arg in op.args))
             return _encode(b, value, op.result.type) if op.result.type in types else value

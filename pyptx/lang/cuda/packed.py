@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pyptx.abi.types import bf16, f8e4m3, f8e5m2, f16, f32, u8, u16, u32
+from pyptx.abi.types import bf16, f8e4m3, f8e5m2, f16, f32, i32, u8, u16, u32
 from pyptx.lang.bits import bitcast, fma
-from pyptx.lang.compile_time import Const
+from pyptx.lang.compile_time import Const, target
 from pyptx.lang.cuda.asm import asm
 from pyptx.lang.internal import has_architecture, has_ptx, require
 from pyptx.lang.primitive import evaluated
@@ -18,6 +18,8 @@ from pyptx.lang.primitive import evaluated
 PTX_NAMES = {f16: "f16", bf16: "bf16", f8e4m3: "e4m3", f8e5m2: "e5m2"}
 _LARGEST = {f8e4m3: 448.0, f8e5m2: 57344.0}
 _SIGNS = 0x80008000
+_ROUNDER = 1.5 * 2**23
+_EXP2_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(8))
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,20 @@ def approx_exp2(x: Any) -> Any:
     """`2 ** x` as an f32, to about 2 units in the last place. Subnormals may become zero."""
     if has_ptx():
         return asm("ex2.approx.ftz.f32 $0, $1;", f32(x), returns=f32, pure=True)
-    return math.exp2(f32(x))
+    return _exp2_by_series(f32(x)) if target.kind == "cpu" else math.exp2(f32(x))
+
+
+def _exp2_by_series(x: Any) -> Any:
+    """Unlike a call of the system's function, this can work on a vector of threads."""
+    limited = f32(-127) if x < -127 else f32(128) if x > 128 else x
+    shifted = limited + _ROUNDER  # its low bits are now the nearest integer
+    whole = bitcast(shifted, i32) - bitcast(f32(_ROUNDER), i32)
+    fraction, power = limited - f32(whole), f32(_EXP2_SERIES[-1])
+    for coefficient in _EXP2_SERIES[-2::-1]:
+        power = power * fraction + coefficient
+    halves = whole >> 1, whole - (whole >> 1)  # 2**128 and 2**-127 have no normal form
+    first, second = [bitcast(i32(half + 127) << 23, f32) for half in halves]
+    return f32(0) if x < -126 else power * first * second
 
 
 def approx_reciprocal(x: Any) -> Any:
