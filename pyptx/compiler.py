@@ -231,7 +231,7 @@ def assemble_by_thread(packed: str, machine: Machine) -> bytes:
     from pyptx.cpu import compiler
 
     text = zlib.decompress(b64decode(packed)).decode()
-    return stacks.call(lambda: compiler.assemble(text, machine, True, False)[0])
+    return stacks.call(lambda: compiler.assemble(text, machine, 3, True, False)[0])
 
 
 def _for_webgpu(job: Job, module: Module, program: Program, memo: Memo) -> Program:

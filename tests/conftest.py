@@ -13,18 +13,11 @@ import pyptx as px
 from pyptx.runtime.devices.cuda.linking import CudaPlatform
 from pyptx.runtime.devices.device import backend_of
 from pyptx.runtime.jit import cache
-from pyptx.runtime.launch.native import plans
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["PYPTX_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def native_launches_on_the_cpu():
-    """As early as on a GPU, so that the whole suite tests the plans."""
-    plans.CALLS_BEFORE_LOADING["cpu"] = plans.CALLS_BEFORE_LOADING["cuda"]
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The kernels of `matmul` for the CPU."""
+"""The kernels of `matmul` and `sgemm` for the CPU."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import math
 
 import pyptx as px
 
-from ..support.hardware import LANE_DISTANCES, WARP_SIZE
 from ..support.indexing import broadcast_index, ceil_div, unravel
 from ..support.types import Index, Scalar
 from .matmul_tiles import Epilogue, EpilogueArgs, Transposed, tile_corner
 from .panels import SIZE, THREADS, fill_from, multiply
 
 _MAX_DOT_ROWS = 8  # with more, it pays to copy `b` into panels
-_COLUMNS_AT_ONCE = 4
+_STREAM_COLUMNS = 4  # that are read one after another; a block follows several such streams
 
 
 def _store(
@@ -51,34 +50,42 @@ def _by_panels(
     multiply(shape, ceil_div(a.shape[-1], SIZE), load, finish)
 
 
-@px.kernel(max_threads=WARP_SIZE)
+def _add_products(totals: list[px.f32], vector: px.Array, columns: list[px.Array], k: int) -> None:
+    factor = px.f32(vector[k])
+    for j, column in px.unroll(enumerate(columns)):
+        totals[j] += factor * px.f32(column[k])
+
+
+@px.kernel(max_threads=THREADS)
 def _by_dots(
     a: px.Array, b: px.Array, c: px.Array, epilogue: px.Const[Epilogue | None], args: EpilogueArgs
 ) -> None:
-    """A warp computes 32 elements of a row of `c`. Its lanes walk along a few columns of `b`.
+    """A block computes an element of a row of `c` for each thread. They walk along `b` together.
 
-    Each column is adjacent in memory, and is read where it lies. So a product with a single row
-    takes no longer than reading `b` does.
+    Each column of `b` is adjacent in memory, and is read where it lies. So a product with a single
+    row takes little longer than reading `b` does.
     """
     rows, columns = c.shape[-2:]
-    *outer, part, row = unravel(px.block_idx.x, (*c.shape[:-2], ceil_div(columns, WARP_SIZE), rows))
-    batch, first, lane = tuple(outer), part * WARP_SIZE, px.thread_idx.x
+    *outer, part, row = unravel(px.block_idx.x, (*c.shape[:-2], ceil_div(columns, THREADS), rows))
+    batch, first, me = tuple(outer), part * THREADS, px.thread_idx.x
     vector = a[broadcast_index(batch, a.shape[:-2])][row]
     matrix = b[broadcast_index(batch, b.shape[:-2])]
-    mine = px.f32(0)
-    for start in px.unroll(range(0, WARP_SIZE, _COLUMNS_AT_ONCE), by=1):
-        chosen = [min(first + start + j, columns - 1) for j in range(_COLUMNS_AT_ONCE)]
-        totals = [px.f32(0)] * _COLUMNS_AT_ONCE
-        for k in px.unroll(range(lane, len(vector), WARP_SIZE), by=1):
-            factor = px.f32(vector[k])
-            for j in px.unroll(range(_COLUMNS_AT_ONCE)):
-                totals[j] += factor * px.f32(matrix[k, chosen[j]])
-        for j in px.unroll(range(_COLUMNS_AT_ONCE)):
-            for distance in LANE_DISTANCES:
-                totals[j] += px.warp.shuffle_xor(totals[j], distance)
-            mine = totals[j] if lane == start + j else mine
-    if first + lane < columns:
-        _store(c, (*batch, row, first + lane), mine, epilogue, args)
+    shares = px.shared((THREADS, THREADS), px.f32)  # for each column, each thread's
+    whole = len(vector) // THREADS * THREADS
+
+    for start in px.unroll(range(_STREAM_COLUMNS), by=1):
+        places = [start + j for j in range(0, THREADS, _STREAM_COLUMNS)]
+        chosen = [matrix[:, min(first + place, columns - 1)] for place in places]
+        totals = [px.f32(0)] * len(places)
+        for k in px.unroll(range(0, whole, THREADS), by=1):
+            _add_products(totals, vector, chosen, k + me)
+        if whole + me < len(vector):
+            _add_products(totals, vector, chosen, whole + me)
+        for place, total in zip(places, totals, strict=True):
+            shares[place, me] = total
+    px.sync_threads()
+    if first + me < columns:
+        _store(c, (*batch, row, first + me), sum(px.load(shares, (me, 0), THREADS)), epilogue, args)
 
 
 def _is_transposed(matrix: px.Array) -> bool:
@@ -91,7 +98,7 @@ def launch(
     *batch, m, n = c.shape
     transposed = bool(_is_transposed(a)), bool(_is_transposed(b))
     if transposed[1] and m <= _MAX_DOT_ROWS:
-        _by_dots[math.prod(batch) * m * ceil_div(n, WARP_SIZE), WARP_SIZE](a, b, c, epilogue, args)
+        _by_dots[math.prod(batch) * m * ceil_div(n, THREADS), THREADS](a, b, c, epilogue, args)
     else:
         grid = math.prod(batch) * ceil_div(m, SIZE) * ceil_div(n, SIZE)
         _by_panels[grid, THREADS](a, b, c, transposed, epilogue, args)

@@ -32,27 +32,36 @@ def whole_patches(rows: int, columns: int) -> tuple[int, int]:
     return down * _PATCH_ROWS, across * _PATCH_COLUMNS
 
 
-def fill(
-    target: px.Array, shape: tuple[int, int], element: Element, by_columns: px.Const[bool] = False
-) -> None:
-    """Neighbouring threads take neighbours in a row, or `by_columns` in a column."""
-    lines, length = shape[::-1] if by_columns else shape
-    for line in px.unroll(range(lines), by=1):
-        for at in px.unroll(range(px.thread_idx.x, length, THREADS), by=1):
-            row, column = (at, line) if by_columns else (line, at)
+def fill(target: px.Array, shape: tuple[int, int], element: Element) -> None:
+    for row in px.unroll(range(shape[0]), by=1):
+        for column in px.unroll(range(px.thread_idx.x, shape[1], THREADS), by=1):
             target[row, column] = element(row, column)
 
 
 def fill_from(
     target: px.Array, shape: tuple[int, int], source: px.Array, by_columns: px.Const[bool] = False
 ) -> None:
-    """What lies beyond `source` becomes zero."""
+    """What lies beyond `source` becomes zero. Read it `by_columns` if those are adjacent.
+
+    It then goes through shared memory in squares, which `target` must have room for.
+    """
 
     def element(row: int, column: int) -> Scalar | float:
         is_inside = row < source.shape[0] and column < source.shape[1]
         return px.f32(source[row, column]) if is_inside else 0.0
 
-    fill(target, shape, element, by_columns)
+    if not by_columns:
+        fill(target, shape, element)
+        return
+    square, me = px.shared((THREADS, THREADS), px.f32), px.thread_idx.x
+    for left in px.unroll(range(0, shape[1], THREADS), by=1):
+        for top in px.unroll(range(0, shape[0], THREADS), by=1):
+            for j in px.unroll(range(THREADS), by=1):
+                square[j, me] = element(top + me, left + j)
+            px.sync_threads()
+            for i, value in px.unroll(enumerate(px.load(square, (me, 0), THREADS))):
+                target[top + i, left + me] = value
+            px.sync_threads()
 
 
 def add_product(

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import pyptx as px
 
 from ..support.arguments import Call
-from ..support.hardware import WARP_SIZE
+from ..support.hardware import WARP_SIZE, is_cpu
 from ..support.indexing import ceil_div, tile_position
 from ..support.types import ArrayLike, Run, Scalar
+from . import matmul_cpu
 
 _RUN = 4  # f32 in 16 bytes; also the side of a patch
 _LANE_ROWS, _LANE_COLUMNS = 4, 8  # a warp's lanes, as a grid of patches
@@ -170,6 +171,10 @@ def sgemm(a: ArrayLike, b: ArrayLike, out: ArrayLike | None = None) -> Any:
     m, k = left.shape
     n = right.shape[1]
     result = call.output((m, n), px.f32)
+    if is_cpu(call.device):
+        matmul_cpu.launch(left, right, result, None, ())
+        return call.finish(result)
+
     tiling = _LARGE if m * n > _MAX_SMALL_RESULT and call.device.kind == "cuda" else _SMALL
     is_whole = k > 0 and m % tiling.rows == 0 and n % tiling.columns == 0 and k % tiling.depth == 0
     grid = ceil_div(m, tiling.rows) * ceil_div(n, tiling.columns)

@@ -53,7 +53,7 @@ def compile_kernel(module: Module, host: Machine, with_text: bool) -> HostCode:
     flow = find_gangs(module) if sum(map(_cost, module.walk())) <= _MAX_GANG_COST else None
     if flow is None:
         threads = _by_thread(module)
-        code, text = assemble(module_text(threads), host, options.optimize, with_text)
+        code, text = assemble(module_text(threads), host, 3 * options.optimize, True, with_text)
         checked = (
             (threads.granule, list(threads.sites)) if isinstance(threads, CheckedEmitter) else None
         )
@@ -61,7 +61,7 @@ def compile_kernel(module: Module, host: Machine, with_text: bool) -> HostCode:
             code, text, threads.wait_sites, threads.cluster, _stack_bytes(threads), checked
         )
     gangs = GangEmitter(module, flow, host.processor[1])
-    code, text = assemble(module_text(gangs), host, True, with_text)
+    code, text = assemble(module_text(gangs), host, 2, False, with_text)
     found = HostCode(
         code, text, [], gangs.cluster, _stack_bytes(gangs) * flow.size, None, flow.size
     )
@@ -90,11 +90,11 @@ def _by_thread(module: Module) -> CpuEmitter:
     return CpuEmitter(module)
 
 
-def assemble(text: str, host: Machine, optimize: bool, with_text: bool) -> tuple[bytes, str]:
+def assemble(text: str, host: Machine, level: int, vectorize: bool, with_text: bool) -> tuple[bytes, str]:
     """The object file for a kernel's LLVM IR, and if wanted, that IR as optimised."""
     machine = _machine(*host.processor)
     llvm_module = toolchain.parse(text, machine)
-    toolchain.optimize(llvm_module, machine, True, 3 if optimize else 0)
+    toolchain.optimize(llvm_module, machine, vectorize, level)
     optimised = str(llvm_module) if with_text else ""
     return machine.emit_object(llvm_module), optimised
 

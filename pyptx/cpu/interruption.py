@@ -62,9 +62,7 @@ def _choose(region: Region, places: set[Op], is_checked: bool) -> int:
         elif _is_quick(op) and not is_checked:
             places.add(op)
         else:
-            places.update(
-                x for x in op.regions[0].walk() if x.spec is ops.REPEAT and x.target is op
-            )
+            places.add(op.regions[0].ops[0])
     return total
 
 

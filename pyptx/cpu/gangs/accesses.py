@@ -15,6 +15,7 @@ from pyptx.llvm import memory
 _SHARED = (ops.SHARED, ops.DYNAMIC_SHARED, ops.SHARED_POINTER, ops.MODEL_STATE)
 _MAX_SPARSENESS = 4  # items in a run, for each one that is wanted
 _MAX_RUN_BYTES = SCRATCH_MARGIN
+_PREFETCH_BYTES = 256
 _MAX_STACK_BYTES = 16 << 10  # for all lanes' copies of one local array
 
 
@@ -140,6 +141,9 @@ def _in_run(e: LaneEmitter, op: Op, run: Run, first: str) -> list[str]:
     items = _put_together(e, op, run) if op.spec is ops.STORE else ""
     if is_own:
         return store(e.let(f"select {mask}, {whole} {items}, {whole} {load()}"))
+    if e.has_masked_access:  # on some processors, masked accesses do not start the prefetcher
+        ahead = e.let(f"getelementptr i8, ptr {address}, i64 {_PREFETCH_BYTES}")
+        e.do(f"call void @llvm.prefetch(ptr {ahead}, i32 0, i32 3, i32 1)")
     if e.has_masked_access and items:
         e.do(f"call void @llvm.masked.store({whole} {items}, ptr align 1 {address}, {mask})")
         return []

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pyptx.runtime.launch.native.assembler import Plan
 
 # A process that launches less would never earn back the time that loading the launcher takes.
-CALLS_BEFORE_LOADING = {"cuda": 16, "cpu": 2000}
+CALLS_BEFORE_LOADING = {"cuda": 16, "cpu": 16}
 _MAX_PLANS = 64
 _EAGER_ATTEMPTS, _LATER_INTERVAL = 16, 64
 
