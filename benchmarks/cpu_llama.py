@@ -64,7 +64,9 @@ def measure(clock: Callable[[], float]) -> None:
     # `transformers` imports a package named `kernels`, which our folder would hide.
     sys.path.sort(key=lambda folder: Path(folder).resolve() == ROOT)
     with px.Device("cpu") as device:
-        rivals = {"pyptx": with_pyptx()} | {x: with_transformers(x) for x in ("float32", "bfloat16")}
+        rivals = {"pyptx": with_pyptx()} | {
+            x: with_transformers(x) for x in ("float32", "bfloat16")
+        }
         samples = [[seconds_of(start(), clock) for start in rivals.values()] for _ in range(ROUNDS)]
     best = [[min(x) for x in zip(*column, strict=True)] for column in zip(*samples, strict=True)]
     print(device.name)

@@ -141,7 +141,11 @@ def random_model(width=256, hidden=384, layers=2, words=1000, head=64, key_heads
     shapes |= {f"self_attn.{x}_proj": narrow if x in "kv" else square for x in "qkvo"}
     shapes |= {"mlp.gate_proj": wide, "mlp.up_proj": wide, "mlp.down_proj": wide[::-1]}
     parts = {f"model.layers.{i}.{name}": x for i in range(layers) for name, x in shapes.items()}
-    parts |= {"model.embed_tokens": (words, width), "model.norm": (width,), "lm_head": (words, width)}
+    parts |= {
+        "model.embed_tokens": (words, width),
+        "model.norm": (width,),
+        "lm_head": (words, width),
+    }
     normal = np.random.default_rng(0).standard_normal
     w = {f"{name}.weight": normal(x) / x[-1] ** 0.5 + (len(x) == 1) for name, x in parts.items()}
     model = Model(w, 1e4 ** -np.arange(0, 1, 2 / head), 1e-5)

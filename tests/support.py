@@ -14,7 +14,10 @@ import numpy as np
 import pytest
 
 import pyptx as px
+from pyptx.abi.machine import Machine
 from pyptx.driver import tools
+from pyptx.runtime.devices.device import backend_of
+from pyptx.runtime.devices.platform import Platform
 
 ROOT = Path(__file__).parent.parent
 ARCHITECTURES = ["sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120"]
@@ -179,3 +182,16 @@ def assert_rounded(result, exact, slack=0.0):
     bound = epsilon(result.dtype) / 2 * (abs(exact) + slack) + slack + tiny
     wrong = ~(abs(result.astype(float) - exact) <= bound)
     assert not wrong.any(), (wrong.sum(), np.argwhere(wrong)[0], result[wrong][0], exact[wrong][0])
+
+
+def gang_size(kernel, *args):
+    """How many threads the CPU runs together."""
+    return kernel.compile(*args)._binary.details["gang_size"]
+
+
+def without_wide_vectors(monkeypatch):
+    """Compile for this processor as if it lacked AVX-512, and so masked loads and stores."""
+    backend = backend_of(px.Device("cpu"))
+    name, features = backend.platform.machine.processor
+    machine = Machine(processor=(name, features.replace("+avx512", "-avx512")))
+    monkeypatch.setattr(backend, "platform", Platform(backend.target, machine))

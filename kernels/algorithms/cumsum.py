@@ -194,7 +194,9 @@ def cumsum(x: ArrayLike, out: ArrayLike | None = None, *, dtype: DTypeLike | Non
     running_type = _running_type(values.dtype, result_type)
     source, target = as_rows(values), as_rows(result)
     if is_cpu(call.device):  # adding in order, f32 would lose more than a GPU's trees do
-        _scan_in_order[len(source), 1](source, target, px.f64 if running_type == px.f32 else running_type)
+        _scan_in_order[len(source), 1](
+            source, target, px.f64 if running_type == px.f32 else running_type
+        )
         return call.finish(result)
 
     length = values.shape[-1]

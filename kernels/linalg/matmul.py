@@ -8,7 +8,15 @@ import pyptx as px
 
 from ..support.arguments import Call, type_from
 from ..support.dtypes import HALVES
-from ..support.hardware import ADA, AMPERE, HOPPER, VECTOR_BYTES, capability, is_cpu, multiprocessors
+from ..support.hardware import (
+    ADA,
+    AMPERE,
+    HOPPER,
+    VECTOR_BYTES,
+    capability,
+    is_cpu,
+    multiprocessors,
+)
 from ..support.layouts import (
     broadcast_shape,
     has_vectors,

@@ -90,7 +90,9 @@ def _by_thread(module: Module) -> CpuEmitter:
     return CpuEmitter(module)
 
 
-def assemble(text: str, host: Machine, level: int, vectorize: bool, with_text: bool) -> tuple[bytes, str]:
+def assemble(
+    text: str, host: Machine, level: int, vectorize: bool, with_text: bool
+) -> tuple[bytes, str]:
     """The object file for a kernel's LLVM IR, and if wanted, that IR as optimised."""
     machine = _machine(*host.processor)
     llvm_module = toolchain.parse(text, machine)

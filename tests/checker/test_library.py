@@ -39,18 +39,25 @@ WORK = {
     "attend/attention_mma": lambda k: without_wgmma(k).attention(*[half(130, 64)] * 3),
     "linalg/warpgroups": lambda k: k.matmul(half(640, 64), half(64, 64)),
 }
+CPU_WORK = {
+    "linalg/panels": lambda k: k.matmul(half(20, 140), half(40, 140).T),
+    "linalg/matmul_cpu": lambda k: k.matmul(half(2, 40), half(20, 40).T),
+    "attend/attention_cpu": lambda k: k.attention(*[half(60, 64)] * 3),
+    "algorithms/sort_cpu": lambda k: k.sort(np.arange(700, dtype=np.uint8) // 3),
+}
 SLOW_TO_COMPILE = (
     "linalg/ampere",
     "attend/attention_mma",
     "algorithms/cumsum",
     "algorithms/scanning",
+    "attend/attention_cpu",
 )
 # The checker does not look for a block that ends before TMA has read its tiles.
 UNSEEN = "cuda.tma_store_wait()"
 
 
 def barriers():
-    for module in WORK:
+    for module in WORK | CPU_WORK:
         yield pytest.param(module, None, id=module)
         lines = (ROOT / "kernels" / f"{module}.py").read_text("utf-8").splitlines()
         marks = [pytest.mark.thorough] * (module in SLOW_TO_COMPILE)
@@ -71,8 +78,9 @@ def test_every_barrier_is_missed(cpu, module, dropped, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYPTX_CHECK", "1")
     kernels = importlib.import_module(name)
+    importlib.import_module(f"{name}.support.hardware").is_cpu = lambda device: module in CPU_WORK
     try:
-        WORK[module](kernels)
+        (WORK | CPU_WORK)[module](kernels)
         px.synchronize()
     except px.KernelError as error:
         assert dropped is not None, error

@@ -311,9 +311,12 @@ class Generator:
         return _HEADER + "\n".join([*lines, *self.thread()]) + "\n"
 
 
+def for_kernel(text):
+    return re.sub("⟦(.*?)¦.*?⟧", r"\1", text).replace("«", "(").replace("»", ")")
+
+
 def generate(seed):
     """The source of a kernel's module, and of its twin. Both define `thread`."""
     text = Generator(seed).program()
-    kernel = re.sub("⟦(.*?)¦.*?⟧", r"\1", text).replace("«", "(").replace("»", ")")
     twin = re.sub("⟦.*?¦(.*?)⟧", r"\1", text).replace("«", "wrap(").replace("»", ")")
-    return kernel, _TWIN_HELPERS + twin
+    return for_kernel(text), _TWIN_HELPERS + twin

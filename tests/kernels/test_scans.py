@@ -21,7 +21,7 @@ RADIX_SORT = pytest.mark.webgpu_needs("64-bit atomics", shared_bytes=48 << 10)
     ],
 )
 @pytest.mark.webgpu_needs("64-bit atomics", "long loops")
-def test_cumsum_of_integers(device, shape, dtype, result):
+def test_cumsum_of_integers(either_plan, shape, dtype, result):
     x = np.random.default_rng(0).integers(-(1 << 31), 1 << 31, shape).astype(dtype)
     found, expected = kernels.cumsum(x, dtype=result).numpy(), np.cumsum(x, -1, result)
     np.testing.assert_array_equal(found, expected, strict=True)
@@ -32,7 +32,7 @@ def test_cumsum_of_integers(device, shape, dtype, result):
     [(px.f32, 23), costly(px.bf16, 23, on=["webgpu"]), costly(px.f64, 44)],
 )
 @pytest.mark.webgpu_needs("64-bit atomics", "long loops")
-def test_cumsum_of_floats_in_place(device, dtype, bits):
+def test_cumsum_of_floats_in_place(either_plan, dtype, bits):
     x = abs(normal(2, 50_003, dtype=dtype))
     exact, array = np.cumsum(x.astype(float), -1), px.asarray(x)
     assert_rounded(kernels.cumsum(array, array), exact, 8 * 2.0**-bits * exact)
@@ -73,7 +73,7 @@ def test_histogram(device, bins, range, dtype):
         ((0, 3), px.i16, False),
     ],
 )
-def test_sort(device, shape, dtype, descending):
+def test_sort(either_plan, shape, dtype, descending):
     values = edge_values(dtype, 2000)
     x = np.random.default_rng(1).choice(
         np.concatenate([values, ~values if values.dtype.kind in "biu" else -values]), shape

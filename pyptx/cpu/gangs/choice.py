@@ -10,6 +10,7 @@ from pyptx.cpu.spins import atomic_spins
 from pyptx.ir import ops
 from pyptx.ir.nodes import Module, Op
 from pyptx.ir.passes.closing import close_scopes
+from pyptx.ir.passes.returning import return_early
 
 _NEED_THREADS = frozenset(
     {ops.CLUSTER_BARRIER, ops.PEER, ops.WAIT_WHILE, ops.CALL_ADDRESS, ops.ASM, ops.PURE_ASM}
@@ -27,6 +28,7 @@ def find_gangs(module: Module) -> Divergence | None:
     if atomic_spins(kernel.body, {arg for op in kernel.body.walk() for arg in op.args}):
         return None
     close_scopes(kernel)
+    return_early(kernel)
     flow = Divergence(kernel, interleave(module))
     waits = [op for op in flow.ops if op.spec.effect is ops.Effect.COLLECTIVE]
     if not all(_is_together(flow, op) for op in waits):

@@ -53,7 +53,9 @@ def expand_atomics(module: Module, is_native: Callable[[str, Type], bool]) -> No
     rewrite(module, expansion)
 
 
-def expand_narrow_floats(module: Module, types: Collection[Type], can_widen: Collection[Type] = ()) -> None:
+def expand_narrow_floats(
+    module: Module, types: Collection[Type], can_widen: Collection[Type] = ()
+) -> None:
     """Leave values of `types` only to be moved and bit-cast; compute with them in f32.
 
     f32 has more than twice their precision, so rounding its result again is exact. For the types

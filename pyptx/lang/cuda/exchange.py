@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from pyptx.abi.types import bf16, f8e4m3, f8e5m2, f16, f32, i8, i32, u8
+from pyptx.abi.types import bf16, f8e4m3, f8e5m2, f16, f32, i8, i32, u8, u32
 from pyptx.errors import CompileError
 from pyptx.lang.compile_time import Const, unroll
-from pyptx.lang.cuda.packed import PTX_NAMES
+from pyptx.lang.cuda.packed import PTX_NAMES, Packed
 from pyptx.lang.internal import is_checked, model_state, observe, peer, shared_at
 from pyptx.lang.memory import local
 from pyptx.lang.primitive import evaluated
-from pyptx.lang.threads import lane_id
+from pyptx.lang.threads import WARP_SIZE, lane_id
 from pyptx.lang.tile.shared import CHUNK, SharedTile
 from pyptx.lang.warp import ballot
 
@@ -66,11 +66,11 @@ def observe_tile(event: Const[str], tile: SharedTile, other: Any, rank: Any = No
 
 
 def exchanged(words: Any) -> Any:
-    """An array with a row for each lane, which starts with the `words` that the lane offered."""
-    table = model_state("exchange")
+    """An array with a row for each of `words`, which has what each lane offered."""
+    table = model_state("exchange").reshape(-1, WARP_SIZE)
     converge()
     for i, word in enumerate(words):
-        table[lane_id(), i] = word
+        table[i, lane_id()] = word
     converge()
     return table
 
@@ -81,17 +81,32 @@ def as_array(values: Any) -> Any:
     return array
 
 
-def factor_row(table: Any, dtype: Any, sum_type: Any, group: Any, words: Const[Any]) -> Any:
+def half_of(word: Any, place: Any) -> Any:
+    """The 16 bits of a u32 that lie at an even `place`, or at an odd one."""
+    return u32(word) >> u32(place & 1) * 16 & 0xFFFF
+
+
+def add_products(sums: Any, types: Const[Any], left: Any, right: Any) -> None:
+    """On the CPU: one step of depth, for 16 rows of an accumulator whose values are `sums`.
+
+    `left` has this lane's four words of those rows. `right(j)` gives its two of columns `8 * j` on.
+    """
+    group, place = divmod(lane_id(), 4)
+    table = exchanged(left)
+    rows = [_factor_row(table, types[0], sums.dtype, group, (n, n + 2)) for n in (0, 1)]
+    for j in unroll(range(len(sums) // 4), by=1):
+        table = exchanged(right(j))
+        for odd in (0, 1):
+            column = _factor_row(table, types[1], sums.dtype, 2 * place + odd, (0, 1))
+            sums[4 * j + odd] += _dot(rows[0], column)
+            sums[4 * j + odd + 2] += _dot(rows[1], column)
+
+
+def _factor_row(table: Any, dtype: Any, sum_type: Any, group: Any, words: Const[Any]) -> Any:
     """The 32 bytes of a row that the four lanes of `group` hold, in two of their words."""
-    items = table.view(dtype)
-    width = 4 // dtype.itemsize
-    return [
-        sum_type(items[4 * group + lane, word * width + i])
-        for word in words
-        for lane in range(4)
-        for i in range(width)
-    ]
+    held = [Packed(dtype, table[word, 4 * group + lane]) for word in words for lane in range(4)]
+    return [sum_type(item) for packed in held for item in packed._items()]
 
 
-def dot(xs: Any, ys: Any) -> Any:
+def _dot(xs: Any, ys: Any) -> Any:
     return sum([x * y for x, y in zip(xs[1:], ys[1:], strict=True)], xs[0] * ys[0])

@@ -13,11 +13,11 @@ from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.asm import asm, inout
 from pyptx.lang.cuda.exchange import (
     DEPTH_BYTES,
+    add_products,
     as_array,
     converge,
-    dot,
     exchanged,
-    factor_row,
+    half_of,
     product_types,
     registers,
 )
@@ -69,8 +69,17 @@ def _halves(rows: Any, matrix: Any, is_transposed: Const[bool]) -> Any:
     """On the CPU: the two u16 of a matrix that belong to this lane."""
     group, place = divmod(lane_id(), 4)
     if is_transposed:
-        return [shared_at(rows[8 * matrix + 2 * place + i, 0], 8, u16)[group:] for i in (0, 1)]
-    return [shared_at(rows[8 * matrix + group, 0], 8, u16)[2 * place + i :] for i in (0, 1)]
+        return [shared_at(rows[8 * matrix + 2 * place + i], 8, u16)[group:] for i in (0, 1)]
+    return [shared_at(rows[8 * matrix + group], 8, u16)[2 * place + i :] for i in (0, 1)]
+
+
+def _word(rows: Any, matrix: Any, is_transposed: Const[bool]) -> Any:
+    """What `_halves` hold. It reads whole words, which a vector of lanes can gather."""
+    group, place = divmod(lane_id(), 4)
+    if not is_transposed:
+        return shared_at(rows[8 * matrix + group], 4, u32)[place]
+    words = [shared_at(rows[8 * matrix + 2 * place + i], 4, u32)[group // 2] for i in (0, 1)]
+    return half_of(words[0], group) | half_of(words[1], group) << 16
 
 
 def ldmatrix(tile: SharedTile, role: Const[str], warps: Const[int] = 1) -> Operand:
@@ -90,10 +99,9 @@ def ldmatrix(tile: SharedTile, role: Const[str], warps: Const[int] = 1) -> Opera
         return Operand(tile.shape, tile.dtype, role, warps, tuple(words))
     starts, loaded = as_array(addresses), local(4 * len(addresses), u32)
     for i in unroll(range(len(addresses)), by=1):
-        rows = exchanged([starts[i]])
+        rows = exchanged([starts[i]])[0]
         for matrix in range(4):
-            low, high = _halves(rows, matrix, source._is_transposed)
-            loaded[4 * i + matrix] = u32(low[0]) | u32(high[0]) << 16
+            loaded[4 * i + matrix] = _word(rows, matrix, source._is_transposed)
     converge()
     return Operand(tile.shape, tile.dtype, role, warps, tuple(loaded))
 
@@ -122,7 +130,7 @@ def stmatrix(tile: SharedTile, accumulator: Accumulator) -> None:
         return
     starts, stored = as_array(addresses), as_array(words)
     for i in unroll(range(len(addresses)), by=1):
-        table = exchanged([starts[i]])
+        table = exchanged([starts[i]])[0]
         for matrix in range(4):
             low, high = _halves(table, matrix, tile._is_transposed)
             low[0], high[0] = u16(stored[4 * i + matrix]), u16(stored[4 * i + matrix] >> 16)
@@ -173,19 +181,17 @@ def mma(accumulator: Accumulator, a: Operand, b: Operand) -> None:
 def _model(sums: Any, a: Operand, b: Operand) -> Any:
     left, right = as_array(a._words), as_array(b._words)
     steps = a.shape[1] * a.dtype.itemsize // DEPTH_BYTES
-    across = b.shape[1] // 16
-    group, place = divmod(lane_id(), 4)
-    for number in unroll(range(a.shape[0] // 16 * across * steps), by=1):
-        block, k = divmod(number, steps)
-        i, j = divmod(block, across)
-        words = [left[4 * (i * steps + k) + n] for n in range(4)]
-        table = exchanged(words + [right[4 * (j * steps + k) + n] for n in range(4)])
-        rows = [factor_row(table, a.dtype, sums.dtype, group, (n, n + 2)) for n in (0, 1)]
-        for half in (0, 1):
-            for odd in unroll(range(2), by=1):
-                ys = factor_row(
-                    table, b.dtype, sums.dtype, 2 * place + odd, (4 + 2 * half, 5 + 2 * half)
-                )
-                sums[8 * block + 4 * half + odd] += dot(rows[0], ys)
-                sums[8 * block + 4 * half + odd + 2] += dot(rows[1], ys)
+    count = b.shape[1] // 2  # of a lane's values, in 16 rows
+
+    def step(number: int) -> None:
+        i, k = divmod(number, steps)
+        add_products(
+            sums[i * count :][:count],
+            (a.dtype, b.dtype),
+            [left[4 * number + n] for n in range(4)],
+            lambda j: [right[4 * (j // 2 * steps + k) + j % 2 * 2 + n] for n in (0, 1)],
+        )
+
+    for number in unroll(range(a.shape[0] // 16 * steps), by=1):
+        step(number)
     return tuple(sums)

@@ -11,18 +11,16 @@ from pyptx.lang.cuda.asm import asm, inout
 from pyptx.lang.cuda.exchange import (
     DEPTH_BYTES,
     PRODUCTS,
+    add_products,
     as_array,
     converge,
-    dot,
-    exchanged,
-    factor_row,
+    half_of,
     observe_tile,
     product_types,
     registers,
 )
 from pyptx.lang.cuda.meetings import gather_warpgroup
 from pyptx.lang.internal import has_ptx, is_known, observe, require, require_architecture, shared_at
-from pyptx.lang.memory import load
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.threads import WARPGROUP_SIZE, lane_id, sync_warp
 from pyptx.lang.tile.fragments import Accumulator, Operand, first_row, require_accumulator
@@ -159,42 +157,41 @@ def wgmma_wait(*accumulators: Accumulator, pending: Const[int] = 0) -> None:
         accumulator._is_idle[0] = True
 
 
-def _read(
-    descriptor: Any, position: Any, dtype: Any, sum_type: Any, transposed: Const[bool]
-) -> Any:
-    """On the CPU: the 32 bytes of depth that the hardware reads for one row or column."""
+def _read(descriptor: Any, position: Any, half: Const[int], transposed: Const[bool]) -> Any:
+    """On the CPU: this lane's word of a row or a column, in one half of an instruction's depth."""
     start, panels, groups = (u32(descriptor >> i & _FIELD) * CHUNK for i in (0, _PANELS, _GROUPS))
-    swizzle = u32(256) >> u32(descriptor >> _MODE)
-    size = dtype.itemsize
-    at = u32(position)
-    if transposed:
-        start += at * size // swizzle * panels + at * size % swizzle
-        places = [start + k // 8 * groups + k % 8 * swizzle for k in range(16)]
-        width = 1
-    else:
-        start += at // 8 * groups + at % 8 * swizzle
-        places = [start, start + CHUNK]
-        width = CHUNK // size
-    runs = [load(shared_at(x ^ twist(x, swizzle), width, dtype, True), 0, width) for x in places]
-    return [sum_type(x) for run in runs for x in run]
+    bits = 8 - u32(descriptor >> _MODE)
+    swizzle, at, place = u32(1) << bits, u32(position), u32(lane_id() % 4)
+
+    def word(address: Any) -> Any:
+        return shared_at(address ^ twist(address, swizzle), (), u32, True)[()]
+
+    if not transposed:
+        return word(start + at // 8 * groups + at % 8 * swizzle + half * CHUNK + 4 * place)
+    byte = at // 2 * 4
+    start += (byte >> bits) * panels + (byte & swizzle - 1) + half * groups
+    low, high = [half_of(word(start + (2 * place + i) * swizzle), at) for i in (0, 1)]
+    return low | high << 16
 
 
 def _model(
     sums: Any, left: Any, right: Any, types: Const[Any], transposed: Const[Any], columns: Const[int]
 ) -> None:
-    group, place = divmod(lane_id(), 4)
-    for number in unroll(range(len(sums) * 2 // columns * len(right)), by=1):
+    group, count = lane_id() // 4, columns // 2  # of a lane's values, in 64 rows
+
+    def step(number: int) -> None:
         i, k = divmod(number, len(right))
         if transposed[0] is None:
-            table = exchanged([left[4 * number + n] for n in range(4)])
-            rows = [factor_row(table, types[0], sums.dtype, group, (n, n + 2)) for n in (0, 1)]
+            words = [left[4 * number + n] for n in range(4)]
         else:
-            places = [first_row(4) + group + n for n in (0, 8)]
-            rows = [_read(left[number], n, types[0], sums.dtype, transposed[0]) for n in places]
-        for j in unroll(range(columns // 4), by=1):
-            ys = _read(
-                right[k], j // 2 * 8 + 2 * place + j % 2, types[1], sums.dtype, transposed[1]
-            )
-            at = i * columns // 2 + j // 2 * 4 + j % 2
-            sums[at] += dot(rows[0], ys)
-            sums[at + 2] += dot(rows[1], ys)
+            rows = [first_row(4) + group + n for n in (0, 8)]
+            words = [_read(left[number], n, half, transposed[0]) for half in (0, 1) for n in rows]
+        add_products(
+            sums[i * count :][:count],
+            types,
+            words,
+            lambda j: [_read(right[k], 8 * j + group, half, transposed[1]) for half in (0, 1)],
+        )
+
+    for number in unroll(range(len(sums) // count * len(right)), by=1):
+        step(number)

@@ -20,8 +20,8 @@ import numpy as np
 from pyptx import compiler, stacks
 from pyptx.abi import host, messages
 from pyptx.abi.binary import Binary
-from pyptx.abi.signature import MAX_THREADS
 from pyptx.abi.machine import Machine
+from pyptx.abi.signature import MAX_THREADS
 from pyptx.abi.target import CPU
 from pyptx.capture.spans import load_span
 from pyptx.errors import KernelError, OutOfMemoryError
