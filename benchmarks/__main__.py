@@ -14,7 +14,16 @@ ON_GPU = [
     "compile_time",
     "translated",
 ]
-ANYWHERE = ["cpu", "scaling", "checker", "accuracy", "webgpu"]
+ANYWHERE = [
+    "cpu",
+    "cpu_kernels",
+    "cpu_library",
+    "cpu_llama",
+    "scaling",
+    "checker",
+    "accuracy",
+    "webgpu",
+]
 
 
 def main() -> None:

@@ -55,7 +55,12 @@ def _normal(generator: Philox, dtype: DType, mean: float, deviation: float) -> R
 
 
 def _integers(generator: Philox, dtype: DType, low: int, high: int) -> Run:
-    return [generator.integers(low, high) for _ in range(_width(dtype))]
+    if px.target.kind != "cpu":
+        return [generator.integers(low, high) for _ in range(_width(dtype))]
+    values = px.local(_width(dtype), px.i64)
+    for i in px.unroll(range(len(values)), by=1):  # copies of it take long to compile as vectors
+        values[i] = generator.integers(low, high)
+    return tuple(values)
 
 
 @px.kernel(max_threads=_THREADS)

@@ -85,7 +85,8 @@ def _by_dots(
             shares[place, me] = total
     px.sync_threads()
     if first + me < columns:
-        _store(c, (*batch, row, first + me), sum(px.load(shares, (me, 0), THREADS)), epilogue, args)
+        total = sum(px.load(shares, (me, 0), THREADS), px.f32(0))
+        _store(c, (*batch, row, first + me), total, epilogue, args)
 
 
 def _is_transposed(matrix: px.Array) -> bool:

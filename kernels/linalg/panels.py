@@ -23,7 +23,8 @@ Element: TypeAlias = Callable[[int, int], Scalar | float]  # of a matrix, by row
 
 def panel(rows: px.Const[int] = SIZE, columns: px.Const[int] = SIZE) -> px.Array:
     """The padding spreads a column over the sets of the cache."""
-    return px.shared((rows, columns + THREADS), px.f32)
+    padded: px.Array = px.shared((rows, columns + THREADS), px.f32)
+    return padded
 
 
 def whole_patches(rows: int, columns: int) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import pyptx as px
 
 from ..support.arguments import Call
 from ..support.dtypes import FLOATS
-from ..support.hardware import REGISTER_BYTES, VECTOR_BYTES
+from ..support.hardware import REGISTER_BYTES, VECTOR_BYTES, is_cpu
 from ..support.indexing import ceil_div, next_power_of_two
 from ..support.layouts import (
     has_vectors,
@@ -20,6 +20,7 @@ from .rows import BLOCK_SIZES, Plan
 # A group grows until each of its threads has this many runs of 16 bytes, or of one element.
 _USUAL_VECTOR_RUNS = 4
 _USUAL_SINGLE_RUNS = 16
+_CPU_REGISTERS = 2
 
 KernelsByBlock: TypeAlias = dict[int, px.Kernel]
 
@@ -45,7 +46,9 @@ def plan_for(*matrices: px.Array, registers: int, most_threads: int) -> Plan:
     """A thread may use `registers` to hold its part of each matrix's row."""
     length, itemsize = matrices[0].shape[-1], matrices[0].itemsize
     width = VECTOR_BYTES // itemsize
-    if length % width or not all(has_vectors(matrix) for matrix in matrices):
+    if is_cpu(px.Device()):  # its cache holds a row, and its vectors run across the threads
+        width, registers, most_threads = 1, _CPU_REGISTERS, BLOCK_SIZES[0]
+    elif length % width or not all(has_vectors(matrix) for matrix in matrices):
         width = 1
     runs_in_row = length // width
     most_runs = registers // ceil_div(itemsize, REGISTER_BYTES) // width

@@ -2,9 +2,9 @@
 
 Each worker calls `run(parameters, launch, alarm, scratch, frames)`, which takes blocks from the
 shared `Launch` until none are left, or until its `Alarm` stops it. `scratch` is its shared memory;
-`frames` has `frame_size()` bytes for each gang (or each thread) of a block. If the blocks of a cluster run
-together, `Launch` counts clusters, and both are for a whole one, with the blocks' shared memories
-CLUSTER_STRIDE apart.
+`frames` has `frame_size()` bytes for each gang of a block, or each thread if it runs alone. If the
+blocks of a cluster run together, `Launch` counts clusters, and both are for a whole one, with the
+blocks' shared memories CLUSTER_STRIDE apart.
 """
 
 from __future__ import annotations

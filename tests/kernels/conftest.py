@@ -3,13 +3,9 @@ from pyptx.kernels.algorithms import cumsum, sort
 from pyptx.kernels.attend import attention
 from pyptx.kernels.convolution import conv2d
 from pyptx.kernels.linalg import matmul, sgemm
+from pyptx.kernels.normalization import plans
 
 from pyptx.runtime.ops.operation import Operation
-
-
-def without_traces(monkeypatch, module):
-    op = getattr(module, module.__name__.rpartition(".")[2])
-    monkeypatch.setattr(op, "_operation", Operation(op.__wrapped__))
 
 
 @pytest.fixture(
@@ -30,7 +26,8 @@ def generation(request, device, monkeypatch):
         monkeypatch.setattr(module, "is_cpu", lambda device: False)
         monkeypatch.setattr(module, "capability", lambda device: request.param)
         monkeypatch.setattr(module, "multiprocessors", lambda device: 4)
-        without_traces(monkeypatch, module)
+        op = getattr(module, module.__name__.rpartition(".")[2])
+        monkeypatch.setattr(op, "_operation", Operation(op.__wrapped__))  # without its traces
 
 
 @pytest.fixture(params=["own", "gpu"])
@@ -38,6 +35,5 @@ def either_plan(request, device, monkeypatch):
     """On the CPU, runs a test on the kernels that a GPU has too."""
     if request.param == "gpu" and device.kind != "cpu":
         pytest.skip("these are the device's own kernels")
-    for module in (cumsum, sgemm, sort) if request.param == "gpu" else ():
+    for module in (cumsum, plans, sgemm, sort) if request.param == "gpu" else ():
         monkeypatch.setattr(module, "is_cpu", lambda device: False)
-        without_traces(monkeypatch, module)

@@ -21,7 +21,7 @@ def assert_product(result, a, b):
 @pytest.mark.parametrize(
     "shape", [(1, 1, 1), (64, 128, 32), (130, 67, 45), (700, 8, 20), (5, 3, 0), (0, 4, 4)]
 )
-def test_sgemm(device, shape):
+def test_sgemm(either_plan, shape):
     m, n, k = shape
     a, b = random(m, k), random(k, n)
     assert_product(
@@ -37,7 +37,7 @@ def test_large_sgemm(gpu, shape):
     assert_product(kernels.sgemm(a, b), a, b)
 
 
-def test_sgemm_with_strides_and_an_output_that_is_an_input(device):
+def test_sgemm_with_strides_and_an_output_that_is_an_input(either_plan):
     a = random(70, 70)
     on_device = px.asarray(a)
     assert kernels.sgemm(on_device.T, on_device[::-1], out=on_device) is on_device
@@ -45,7 +45,7 @@ def test_sgemm_with_strides_and_an_output_that_is_an_input(device):
     assert_product(kernels.sgemm(a, a, out=np.empty_like(a)), a, a)
 
 
-def test_sgemm_keeps_infinities_where_they_belong(device):
+def test_sgemm_keeps_infinities_where_they_belong(either_plan):
     a, b = random(9, 9), random(9, 9)
     a[8, 8] = np.inf
     assert_product(kernels.sgemm(a, b), a, b)

@@ -39,7 +39,7 @@ def pulled_back(function, x, slope):
 
 
 @pytest.mark.parametrize(("shape", "dtype"), CASES)
-def test_softmax(device, shape, dtype):
+def test_softmax(either_plan, shape, dtype):
     x, dy = (normal(*shape) * 3 + 90).astype(dtype), normal(*shape, dtype=dtype, seed=1)
     x[..., 1:2] = -np.inf
     exact, y = softmax(x.astype(float)), kernels.softmax(x).numpy()
@@ -53,7 +53,7 @@ def test_softmax(device, shape, dtype):
 
 @pytest.mark.parametrize(("shape", "dtype"), CASES)
 @pytest.mark.parametrize("is_centred", [True, False])
-def test_norms(device, shape, dtype, is_centred):
+def test_norms(either_plan, shape, dtype, is_centred):
     x, dy = (normal(*shape) + 2).astype(dtype), normal(*shape, dtype=dtype, seed=1)
     weight, bias = (normal(shape[-1], dtype=dtype, seed=i) for i in (2, 3))
     plain, slope = norm(x.astype(float), is_centred), dy.astype(float)

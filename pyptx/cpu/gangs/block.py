@@ -1,4 +1,4 @@
-"""The body of `@block` for gangs: a loop over them, repeated for as long as any waits at a barrier."""
+"""The body of `@block` for gangs: a loop over them, repeated while any waits at a barrier."""
 
 from __future__ import annotations
 

@@ -63,6 +63,10 @@ class GangEmitter(LaneEmitter):
         else:
             super().stop()
 
+    def unrolling(self, loop: Op) -> int | str | None:
+        """Where lanes leave at different turns, each copy would need its own masks."""
+        return 1 if self.flow.labels(loop) else super().unrolling(loop)
+
     def _walk(self, region: Region) -> None:
         for op in region.ops:
             self.op = op

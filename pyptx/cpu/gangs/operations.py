@@ -76,8 +76,9 @@ def _has_vector_form(op: Op) -> bool:
         return op.attrs["name"] in (*arithmetic.MATH_INTRINSICS, "rsqrt")
     if op.spec in _DIVISIONS:  # processors divide one number at a time, but may multiply instead
         divisor = op.args[1]
-        is_cheap = isinstance(divisor, Constant) and divisor.value > 0
-        return is_cheap and (divisor.type.bits < 64 or divisor.value.bit_count() == 1)
+        if not isinstance(divisor, Constant) or divisor.value <= 0:
+            return False
+        return divisor.type.bits < 64 or int(divisor.value).bit_count() == 1
     return op.spec not in (ops.MUL_HI, ops.SHARED_ADDRESS) or op.args[0].type.bits < 64
 
 
