@@ -12,7 +12,7 @@ from pyptx.cpu.gangs.choice import find_gangs
 from pyptx.cpu.gangs.emitter import GangEmitter
 from pyptx.cpu.grid import module_text
 from pyptx.cpu.instrumented import CheckedEmitter
-from pyptx.cpu.lowering import BareEmitter, CpuEmitter, Wait
+from pyptx.cpu.lowering import BareEmitter, CpuEmitter, Wait, stack_bytes_of
 from pyptx.cpu.scheduler import BLOCK_BYTES
 from pyptx.errors import Span
 from pyptx.ir import ops
@@ -62,9 +62,7 @@ def compile_kernel(module: Module, host: Machine, with_text: bool) -> HostCode:
         )
     gangs = GangEmitter(module, flow, host.processor[1])
     code, text = assemble(module_text(gangs), host, 2, False, with_text)
-    found = HostCode(
-        code, text, [], gangs.cluster, _stack_bytes(gangs) * flow.size, None, flow.size
-    )
+    found = HostCode(code, text, [], gangs.cluster, gangs.stack_bytes, None, flow.size)
     if not flow.is_warp:
         return found
     threads = _by_thread(module)
@@ -102,11 +100,8 @@ def assemble(
 
 
 def _stack_bytes(emitter: CpuEmitter) -> int:
-    """Local arrays (twice, for the checker), a spill of every value, and the scheduler's state."""
-    total = BLOCK_BYTES * math.prod(emitter.cluster) if emitter.is_coroutine else 0
-    for op in emitter.module.walk():
-        total += 2 * op.attrs["buffer"].size if op.spec is ops.LOCAL else 8 * len(op.results)
-    return total
+    scheduler = BLOCK_BYTES * math.prod(emitter.cluster) if emitter.is_coroutine else 0
+    return scheduler + sum(map(stack_bytes_of, emitter.module.functions))
 
 
 def _function_text(emitter: BareEmitter, attributes: str) -> str:

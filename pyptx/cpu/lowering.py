@@ -12,7 +12,7 @@ from pyptx.cpu.spins import READS_ATOMICALLY, atomic_spins
 from pyptx.errors import CompileError, Span
 from pyptx.ir import ops
 from pyptx.ir.analysis.shared_memory import lay_out_shared
-from pyptx.ir.nodes import Module, Op, Value
+from pyptx.ir.nodes import Function, Module, Op, Value
 from pyptx.ir.passes.expand import ATOMIC_UPDATES
 from pyptx.ir.types import F16, F32, I64, NARROW_FLOATS
 from pyptx.llvm import arithmetic, memory
@@ -45,6 +45,14 @@ SCHEDULED = frozenset(
 class Wait(NamedTuple):
     span: Span | None
     is_warp_op: bool
+
+
+def stack_bytes_of(function: Function) -> int:
+    """For one thread: local arrays (twice, for the checker), and a spill of every value."""
+    return sum(
+        2 * op.attrs["buffer"].size if op.spec is ops.LOCAL else 8 * len(op.results)
+        for op in function.body.walk()
+    )
 
 
 def _register(e: CpuEmitter, op: Op) -> str:

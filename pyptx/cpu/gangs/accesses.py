@@ -68,6 +68,7 @@ def local(e: LaneEmitter, op: Op) -> str:
     if size > _MAX_STACK_BYTES or op in e.flow.apart or (e.lifetimes.barriers and not is_brief):
         return e.in_frame("%arrays", size, align)
     name = e.fresh()
+    e.local_bytes += size
     e.prologue.append(f"{name} = alloca [{size} x i8], align {align}")
     e.do(f"call void @llvm.memset(ptr {name}, i8 0, i64 {size}, i1 0)")
     return name

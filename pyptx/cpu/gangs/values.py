@@ -9,7 +9,7 @@ from functools import cached_property
 from pyptx.abi.host import FRAME_ALIGN
 from pyptx.cpu.gangs.divergence import Divergence
 from pyptx.cpu.gangs.lifetimes import Lifetimes
-from pyptx.cpu.lowering import CpuEmitter
+from pyptx.cpu.lowering import CpuEmitter, stack_bytes_of
 from pyptx.cpu.scheduler import EXCHANGE_BYTES
 from pyptx.ir import ops
 from pyptx.ir.analysis.effects import origins_of
@@ -31,6 +31,7 @@ class LaneEmitter(CpuEmitter):
         self.flow, self.lifetimes, self.size = flow, Lifetimes(flow), flow.size
         self.has_masked_access = "+avx512bw" in features.split(",")
         self.mask = ""
+        self.local_bytes = 0  # on the stack
         self.op = flow.ops[0]  # that is being emitted
         self.origins = origins_of(module)
         self._frame_bytes = _FRAME_HEADER
@@ -43,6 +44,16 @@ class LaneEmitter(CpuEmitter):
     @property
     def frame_size(self) -> int:
         return round_up(self._frame_bytes, FRAME_ALIGN)
+
+    @property
+    def stack_bytes(self) -> int:
+        """Roughly: the local arrays that are not in the frame, and a spill of every value."""
+        in_callees = sum(map(stack_bytes_of, self.module.functions[1:]))
+        values = [result for op in self.flow.ops for result in op.results]
+        return self.local_bytes + in_callees + sum(map(self._bytes_of, values))
+
+    def _bytes_of(self, value: Value) -> int:
+        return value.type.size * (1 if self.flow[value].is_sure else self.size)
 
     @cached_property
     def exchange(self) -> str:
@@ -81,7 +92,7 @@ class LaneEmitter(CpuEmitter):
     def bind(self, value: Value, name: str) -> None:
         self.names[value] = name
         if value in self.lifetimes.kept and value not in self.sources:
-            size = value.type.size * (1 if self.flow[value].is_sure else self.size)
+            size = self._bytes_of(value)
             slot = self._slots[value] = self.in_frame("%frame", size, size)
             self.do(f"store {self.held_as(value)} {name}, ptr {slot}")
 
