@@ -226,12 +226,12 @@ def _for_cpu(job: Job, module: Module, program: Program, memo: Memo) -> Program:
     )
 
 
-def assemble_by_thread(packed: str, machine: Machine) -> bytes:
+def compile_by_thread(packed: str, machine: Machine) -> bytes:
     """The object file for the detail "by_thread" of a CPU kernel."""
     from pyptx.cpu import compiler
 
     text = zlib.decompress(b64decode(packed)).decode()
-    return stacks.call(lambda: compiler.assemble(text, machine, 3, True, False)[0])
+    return stacks.call(lambda: compiler.compile_by_thread(text, machine))
 
 
 def _for_webgpu(job: Job, module: Module, program: Program, memo: Memo) -> Program:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -23,7 +25,6 @@ from pyptx.ir.types import F16, Type
 from pyptx.llvm import toolchain
 
 _COSTS = {ops.LOAD: 1, ops.STORE: 1, ops.IF: 1, ops.LOOP: LOOP_COST}
-_MAX_GANG_COST = 4 * LARGE  # LLVM takes too long over more, unless it is split
 
 
 class HostCode(NamedTuple):
@@ -46,31 +47,39 @@ def _machine(cpu: str, features: str) -> Any:
 
 
 def compile_kernel(module: Module, host: Machine, with_text: bool) -> HostCode:
-    options = module.options
-    expand_atomics(module, lambda name, type: _is_native(name, type, options.check))
+    expand_atomics(module, lambda name, type: _is_native(name, type, module.options.check))
     has_halves = "+f16c" in host.processor[1].split(",")
     expand_narrow_floats(module, CpuEmitter.soft_floats, [F16] if has_halves else [])
-    flow = find_gangs(module) if sum(map(_cost, module.walk())) <= _MAX_GANG_COST else None
-    if flow is None:
-        threads = _by_thread(module)
-        code, text = assemble(module_text(threads), host, 3 * options.optimize, True, with_text)
-        checked = (
-            (threads.granule, list(threads.sites)) if isinstance(threads, CheckedEmitter) else None
-        )
-        return HostCode(
-            code, text, threads.wait_sites, threads.cluster, _stack_bytes(threads), checked
-        )
-    gangs = GangEmitter(module, flow, host.processor[1])
-    code, text = assemble(module_text(gangs), host, 2, False, with_text)
-    found = HostCode(code, text, [], gangs.cluster, gangs.stack_bytes, None, flow.size)
-    if not flow.is_warp:
-        return found
+    cost = sum(map(_cost, module.walk()))
+    if flow := find_gangs(module, cost):
+        gangs = GangEmitter(module, flow, host.processor[1])
+        return _in_gangs(gangs, host, cost > LARGE, with_text)
     threads = _by_thread(module)
+    optimize = partial(toolchain.optimize, vectorize=True, level=3 * module.options.optimize)
+    code, text = _assemble(module_text(threads), host, optimize, with_text)
+    checked = (
+        (threads.granule, list(threads.sites)) if isinstance(threads, CheckedEmitter) else None
+    )
+    return HostCode(code, text, threads.wait_sites, threads.cluster, _stack_bytes(threads), checked)
+
+
+def _in_gangs(gangs: GangEmitter, host: Machine, is_large: bool, with_text: bool) -> HostCode:
+    optimize = toolchain.tidy if is_large else partial(toolchain.optimize, vectorize=False, level=2)
+    code, text = _assemble(module_text(gangs), host, optimize, with_text)
+    found = HostCode(code, text, [], gangs.cluster, gangs.stack_bytes, None, gangs.size)
+    if not gangs.flow.is_warp:
+        return found
+    threads = _by_thread(gangs.module)
     return found._replace(
         by_thread=module_text(threads),
         wait_sites=threads.wait_sites,
         stack_bytes=max(found.stack_bytes, _stack_bytes(threads)),
     )
+
+
+def compile_by_thread(text: str, host: Machine) -> bytes:
+    """The object file for `HostCode.by_thread`."""
+    return _assemble(text, host, partial(toolchain.optimize, vectorize=True), False)[0]
 
 
 def _is_native(name: str, type: Type, is_checked: bool) -> bool:
@@ -88,13 +97,13 @@ def _by_thread(module: Module) -> CpuEmitter:
     return CpuEmitter(module)
 
 
-def assemble(
-    text: str, host: Machine, level: int, vectorize: bool, with_text: bool
+def _assemble(
+    text: str, host: Machine, optimize: Callable[[Any, Any], None], with_text: bool
 ) -> tuple[bytes, str]:
     """The object file for a kernel's LLVM IR, and if wanted, that IR as optimised."""
     machine = _machine(*host.processor)
     llvm_module = toolchain.parse(text, machine)
-    toolchain.optimize(llvm_module, machine, vectorize, level)
+    optimize(llvm_module, machine)
     optimised = str(llvm_module) if with_text else ""
     return machine.emit_object(llvm_module), optimised
 

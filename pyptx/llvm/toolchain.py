@@ -50,6 +50,18 @@ def optimize(module: Any, machine: Any, vectorize: bool, level: int = 3) -> None
         llvm.set_option("pyptx", "-enable-if-conversion=true")
 
 
+def tidy(module: Any, machine: Any) -> None:
+    """Much quicker than `optimize`. It leaves loops as they are."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_aggressive_dce_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+
+
 def remove_unused(module: Any, machine: Any) -> None:
     passes = llvm.create_new_module_pass_manager()
     passes.add_global_dead_code_eliminate_pass()

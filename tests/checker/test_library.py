@@ -40,7 +40,9 @@ WORK = {
     "linalg/warpgroups": lambda k: k.matmul(half(640, 64), half(64, 64)),
 }
 CPU_WORK = {
-    "linalg/panels": lambda k: k.matmul(half(20, 140), half(40, 140).T),
+    "linalg/panels": lambda k: [
+        k.matmul(half(20, 140), b) for b in (half(140, 40), half(40, 140).T)
+    ],
     "linalg/matmul_cpu": lambda k: k.matmul(half(2, 40), half(20, 40).T),
     "attend/attention_cpu": lambda k: k.attention(*[half(60, 64)] * 3),
     "algorithms/sort_cpu": lambda k: k.sort(np.arange(700, dtype=np.uint8) // 3),

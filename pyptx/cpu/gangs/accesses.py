@@ -39,7 +39,7 @@ def _type_and_count(op: Op) -> tuple[Type, int]:
 
 def run_of(e: LaneEmitter, op: Op) -> Run | None:
     offsets, (type, count) = e.flow[op.args[0]].offsets, _type_and_count(op)
-    if not offsets or type is BOOL or any(offset % type.size for offset in offsets):
+    if not offsets or any(offset % type.size for offset in offsets):
         return None
     start = min(offsets)
     places = [[(offset - start) // type.size + i for offset in offsets] for i in range(count)]
@@ -100,21 +100,69 @@ def _test_guess(e: LaneEmitter, op: Op) -> tuple[str, str]:
 
 
 def _each_lane(e: LaneEmitter, op: Op) -> list[str]:
-    return e.lane_by_lane(op, lambda lane: memory.RULES[op.spec](e, op))
+    """By calls of one function for each type: a loop at every access takes long to compile."""
+    type, count = _type_and_count(op)
+    wide, addresses, results = e.wide(type), e.vector(op.args[0]), []
+    name = f"@{op.spec}.{e.type(type)}"
+    e.globals[name] = _lane_loop(name, e.size, e.type(type), op.spec is ops.STORE)
+    running = f"i{e.size} {e.bits(e.mask)}"
+    for i in range(count):
+        args = f"{e.wide(PTR)} {addresses}, i64 {i * type.size}, {running}"
+        if op.spec is ops.STORE:
+            e.do(f"call {wide} {name}({args}, {wide} {e.vector(op.args[1 + i])})")
+        else:
+            results.append(e.let(f"call {wide} {name}({args}, {wide} zeroinitializer)"))
+    return results
+
+
+def _lane_loop(name: str, size: int, item: str, is_store: bool) -> str:
+    """Moves `%values` to or from `%offset` bytes past each address, for the lanes `%running`."""
+    wide, word = f"<{size} x {item}>", f"i{size}"
+    source, target = ("%cell", "%at") if is_store else ("%at", "%cell")
+    params = f"<{size} x ptr> %addresses, i64 %offset, {word} %running, {wide} %values"
+    return f"""
+define internal {wide} {name}({params}) noinline nounwind {{
+entry:
+  %pointers = alloca <{size} x ptr>
+  %items = alloca {wide}
+  store <{size} x ptr> %addresses, ptr %pointers
+  store {wide} %values, ptr %items
+  br label %each
+each:
+  %left = phi {word} [%running, %entry], [%rest, %each]
+  %lane = call {word} @llvm.cttz({word} %left, i1 1)
+  %own = getelementptr ptr, ptr %pointers, {word} %lane
+  %address = load ptr, ptr %own
+  %at = getelementptr i8, ptr %address, i64 %offset
+  %cell = getelementptr {item}, ptr %items, {word} %lane
+  %item = load {item}, ptr {source}, align 1
+  store {item} %item, ptr {target}, align 1
+  %lower = add {word} %left, -1
+  %rest = and {word} %left, %lower
+  %more = icmp ne {word} %rest, 0
+  br i1 %more, label %each, label %done
+done:
+  %result = load {wide}, ptr %items
+  ret {wide} %result
+}}"""
 
 
 def _scattered(e: LaneEmitter, op: Op) -> list[str]:
     type, count = _type_and_count(op)
-    if not e.has_masked_access or type.bits < 32 or count > 1 or e.flow[op.args[0]].is_uniform:
+    if not e.has_masked_access or type.bits < 32 or e.flow[op.args[0]].is_uniform:
         return _each_lane(e, op)
-    wide, pointers = e.wide(type), f"{e.wide(PTR)} align 1 {e.vector(op.args[0])}"
+    wide, first, results = e.wide(type), e.vector(op.args[0]), []
     mask = f"{e.wide(BOOL)} {e.mask}"
-    if op.spec is ops.LOAD:
-        return [
-            e.let(f"call {wide} @llvm.masked.gather({pointers}, {mask}, {wide} zeroinitializer)")
-        ]
-    e.do(f"call void @llvm.masked.scatter({wide} {e.vector(op.args[1])}, {pointers}, {mask})")
-    return []
+    for i in range(count):
+        addresses = e.let(f"getelementptr i8, {e.wide(PTR)} {first}, i64 {i * type.size}")
+        operands = f"{e.wide(PTR)} align 1 {addresses}, {mask}"
+        if op.spec is ops.STORE:
+            e.do(f"call void @llvm.masked.scatter({wide} {e.vector(op.args[1 + i])}, {operands})")
+        else:
+            results.append(
+                e.let(f"call {wide} @llvm.masked.gather({operands}, {wide} zeroinitializer)")
+            )
+    return results
 
 
 def _in_run(e: LaneEmitter, op: Op, run: Run, first: str) -> list[str]:

@@ -11,16 +11,24 @@ from pyptx.ir import ops
 from pyptx.ir.nodes import Module, Op
 from pyptx.ir.passes.closing import close_scopes
 from pyptx.ir.passes.returning import return_early
+from pyptx.ir.passes.splitting import LARGE
 
+_MAX_COST = 4 * LARGE  # where the alternative is coroutines
 _NEED_THREADS = frozenset(
     {ops.CLUSTER_BARRIER, ops.PEER, ops.WAIT_WHILE, ops.CALL_ADDRESS, ops.ASM, ops.PURE_ASM}
 )
 
 
-def find_gangs(module: Module) -> Divergence | None:
-    """How the kernel's lanes part and meet; or None, if gangs would be wrong or slower."""
+def find_gangs(module: Module, cost: int) -> Divergence | None:
+    """How the kernel's lanes part and meet; or None, if gangs would be wrong or slower.
+
+    `cost` is as for `split_large_kernel`. Gangs cannot be split, so large ones take long to compile.
+    """
     kernel, options = module.entry, module.options
     if options.check or not options.optimize or any(map(_needs_threads, module.walk())):
+        return None
+    has_waits = any(op.spec in SCHEDULED for op in module.walk())
+    if cost > (_MAX_COST if has_waits else LARGE):
         return None
     callees = module.functions[1:]
     if any(op.spec in SCHEDULED for function in callees for op in function.body.walk()):
@@ -33,7 +41,7 @@ def find_gangs(module: Module) -> Divergence | None:
     waits = [op for op in flow.ops if op.spec.effect is ops.Effect.COLLECTIVE]
     if not all(_is_together(flow, op) for op in waits):
         return None
-    return flow if waits or _gains_by_vectors(flow) else None
+    return flow if has_waits or _gains_by_vectors(flow) else None
 
 
 def _needs_threads(op: Op) -> bool:

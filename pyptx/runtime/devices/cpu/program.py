@@ -120,7 +120,7 @@ class CpuProgram:
         packed, machine = self._binary.details["by_thread"], Machine(processor=host_processor())
         name = f"by thread {hashlib.sha256(packed.encode()).hexdigest()} {machine}"
         with locks.compiling:
-            code = store.memo(name, lambda: compiler.assemble_by_thread(packed, machine))
+            code = store.memo(name, lambda: compiler.compile_by_thread(packed, machine))
         return stacks.call(partial(LoadedKernel, code))
 
     def _code_for(self, geometry: Geometry) -> tuple[LoadedKernel, int]:
