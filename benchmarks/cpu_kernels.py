@@ -12,23 +12,23 @@ import numpy as np
 
 import pyptx as px
 from benchmarks import timing
-from benchmarks.algorithms import gemm_tiled
+from benchmarks.algorithms import gemm_tiled, histogram, reduction, stencil
 
 COUNT, SIDE, MATRIX, TILE, THREADS, HISTOGRAM_BLOCKS = 1 << 22, 2048, 512, 16, 256, 64
 POCL_METHODS = ("loopvec", "cbs")
 
 OPENCL = """
 #define SYNC barrier(CLK_LOCAL_MEM_FENCE)
-kernel void saxpy(global float* y, global const float* x, float a, int n) {
+kernel void saxpy(float a, global const float* x, global float* y, int n) {
     int i = get_global_id(0);
     if (i < n) y[i] += a * x[i];
 }
-kernel void stencil(global float* out, global const float* a, int n) {
+kernel void stencil(global const float* a, global float* out, int n) {
     int x = get_global_id(0), y = get_global_id(1), at = y * n + x;
     if (0 < y && y < n - 1 && 0 < x && x < n - 1)
         out[at] = 0.25f * (a[at - n] + a[at + n] + a[at - 1] + a[at + 1]);
 }
-kernel void gemm(global float* out, global const float* a, global const float* b, int n) {
+kernel void gemm(global const float* a, global const float* b, global float* out, int n) {
     local float left[16][16], right[16][16];
     int x = get_local_id(0), y = get_local_id(1), column = get_global_id(0), row = get_global_id(1);
     float total = 0;
@@ -41,7 +41,7 @@ kernel void gemm(global float* out, global const float* a, global const float* b
     }
     if (row < n && column < n) out[row * n + column] = total;
 }
-kernel void reduction(global float* out, global const float* a, int n) {
+kernel void reduction(global const float* a, global float* out, int n) {
     local float sums[256];
     int t = get_local_id(0), i = get_global_id(0);
     sums[t] = i < n ? a[i] : 0;
@@ -52,7 +52,7 @@ kernel void reduction(global float* out, global const float* a, int n) {
     }
     if (t == 0) out[get_group_id(0)] = sums[0];
 }
-kernel void histogram(global int* out, global const uchar* a, int n) {
+kernel void histogram(global const uchar* a, global int* out, int n) {
     local int bins[256];
     int t = get_local_id(0);
     bins[t] = 0;
@@ -65,45 +65,12 @@ kernel void histogram(global int* out, global const uchar* a, int n) {
 
 
 @px.kernel
-def saxpy(y, x, a, n):
+def saxpy(a, x, y, n):
     if (i := px.global_idx.x) < n:
         y[i] += a * x[i]
 
 
-@px.kernel
-def stencil(out, a, n):
-    x, y = px.global_idx.x, px.global_idx.y
-    if 0 < y < n - 1 and 0 < x < n - 1:
-        out[y, x] = 0.25 * (a[y - 1, x] + a[y + 1, x] + a[y, x - 1] + a[y, x + 1])
-
-
-@px.kernel
-def reduction(out, a, n):
-    sums, t, i = px.shared(THREADS, px.f32), px.thread_idx.x, px.global_idx.x
-    sums[t] = a[i] if i < n else 0
-    px.sync_threads()
-    step = px.block_dim.x // 2
-    while step > 0:
-        if t < step:
-            sums[t] += sums[t + step]
-        px.sync_threads()
-        step //= 2
-    if t == 0:
-        out[px.block_idx.x] = sums[0]
-
-
-@px.kernel
-def histogram(out, a, n):
-    bins, t = px.shared(THREADS, px.i32), px.thread_idx.x
-    bins[t] = 0
-    px.sync_threads()
-    for i in px.grid_range(n):
-        px.atomic.add(bins, a[i], 1)
-    px.sync_threads()
-    px.atomic.add(out, t, bins[t])
-
-
-def gemm_by_hand(out, a, b, n):
+def gemm_by_hand(a, b, out, n):
     left, right = np.empty((TILE, TILE), np.float32), np.empty((TILE, TILE), np.float32)
     totals, zero = np.empty((TILE, TILE), np.float32), np.float32(0)
     for top in range(0, n, TILE):
@@ -124,7 +91,7 @@ def gemm_by_hand(out, a, b, n):
             out[top : top + TILE, first : first + TILE] = totals
 
 
-def reduction_by_hand(out, a, n):
+def reduction_by_hand(a, out, n):
     sums = np.empty(THREADS, np.float32)
     for block in range(n // THREADS):
         for t in range(THREADS):
@@ -141,38 +108,30 @@ def reduction_by_hand(out, a, n):
 
 class Case(NamedTuple):
     name: str
-    launch: Callable[..., object]  # it takes the same arguments as the peers
+    kernel: px.Kernel
     grid: tuple[int, ...]
     block: tuple[int, ...]
-    args: list[Any]  # the first is the result
+    args: list[Any]  # the last two are the result and the size
     expected: np.ndarray
     by_hand: Callable[..., None] | None = None
 
 
 def cases() -> Iterator[Case]:
-    def case(name, kernel, grid, block, *rest):
-        return Case(name, kernel[grid, block], grid, block, *rest)
-
     rng, line, square = np.random.default_rng(0), (THREADS,), (TILE, TILE)
     x, y = rng.random((2, COUNT), np.float32)
-    yield case("saxpy", saxpy, (COUNT // THREADS,), line, [y, x, 2.0, COUNT], y + 2 * x)
+    yield Case("saxpy", saxpy, (COUNT // THREADS,), line, [2.0, x, y, COUNT], y + 2 * x)
     a, mean = rng.random((SIDE, SIDE), np.float32), np.zeros((SIDE, SIDE), np.float32)
     mean[1:-1, 1:-1] = (a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:]) / 4
-    yield case("stencil", stencil, (SIDE // TILE,) * 2, square, [0 * a, a, SIDE], mean)
+    yield Case("stencil", stencil, (SIDE // TILE,) * 2, square, [a, 0 * a, SIDE], mean)
     a, b = rng.random((2, MATRIX, MATRIX), np.float32)
-    grid = (MATRIX // TILE,) * 2
-    product = gemm_tiled[grid, square]
-    args = [0 * a, a, b, MATRIX]
-    yield Case(
-        "gemm", lambda c, a, b, n: product(a, b, c, n), grid, square, args, a @ b, gemm_by_hand
-    )
+    args = [a, b, 0 * a, MATRIX]
+    yield Case("gemm", gemm_tiled, (MATRIX // TILE,) * 2, square, args, a @ b, gemm_by_hand)
     sums = x.reshape(-1, THREADS).sum(1)
-    yield case(
-        "reduction", reduction, sums.shape, line, [0 * sums, x, COUNT], sums, reduction_by_hand
-    )
+    args = [x, 0 * sums, COUNT]
+    yield Case("reduction", reduction, sums.shape, line, args, sums, reduction_by_hand)
     a = rng.integers(0, THREADS, COUNT, np.uint8)
-    args = [np.zeros(THREADS, np.int32), a, COUNT]
-    yield case("histogram", histogram, (HISTOGRAM_BLOCKS,), line, args, np.bincount(a))
+    args = [a, np.zeros(THREADS, np.int32), COUNT]
+    yield Case("histogram", histogram, (HISTOGRAM_BLOCKS,), line, args, np.bincount(a))
 
 
 def converted(args: list[Any], convert: Callable[[np.ndarray], Any]) -> list[Any]:
@@ -192,7 +151,7 @@ def on_pocl(case: Case, unroll: str) -> timing.Work:
     args = [scalars[type(x)](x) if type(x) in scalars else x for x in args]
     size = tuple(np.multiply(case.grid, case.block).tolist())
     kernel(queue, size, case.block, *args)
-    cl.enqueue_copy(queue, found := np.empty_like(case.args[0]), args[0])
+    cl.enqueue_copy(queue, found := np.empty_like(case.args[-2]), args[-2])
     np.testing.assert_allclose(found, case.expected, rtol=1e-4)
     return lambda: kernel(queue, size, case.block, *args).wait()
 
@@ -201,17 +160,17 @@ def measure(case: Case) -> list[float]:
     """Our time, PoCL's, and that of the loops if there are any."""
     import numba
 
-    ours = converted(case.args, px.asarray)
-    case.launch(*ours)
-    np.testing.assert_allclose(ours[0].numpy(), case.expected, rtol=1e-4)
-    rivals = [lambda: case.launch(*ours), on_pocl(case, ""), on_pocl(case, '_Pragma("unroll")')]
+    ours, launch = converted(case.args, px.asarray), case.kernel[case.grid, case.block]
+    launch(*ours)
+    np.testing.assert_allclose(ours[-2].numpy(), case.expected, rtol=1e-4)
+    rivals = [lambda: launch(*ours), on_pocl(case, ""), on_pocl(case, '_Pragma("unroll")')]
     if case.by_hand:
         loops, plain = (
             numba.njit(fastmath={"contract"})(case.by_hand),
             converted(case.args, np.asarray),
         )
         loops(*plain)
-        np.testing.assert_allclose(plain[0], case.expected, rtol=1e-4)
+        np.testing.assert_allclose(plain[-2], case.expected, rtol=1e-4)
         rivals.append(lambda: loops(*plain))
     mine, *others = timing.least_cpu_time(*rivals)
     return [mine, min(others[:2]), *others[2:]]

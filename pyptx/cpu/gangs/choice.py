@@ -22,7 +22,7 @@ _NEED_THREADS = frozenset(
 def find_gangs(module: Module, cost: int) -> Divergence | None:
     """How the kernel's lanes part and meet; or None, if gangs would be wrong or slower.
 
-    `cost` is as for `split_large_kernel`. Gangs cannot be split, so large ones take long to compile.
+    `cost` is as for `split_large_kernel`. Gangs are not split, so large ones compile slowly.
     """
     kernel, options = module.entry, module.options
     if options.check or not options.optimize or any(map(_needs_threads, module.walk())):
