@@ -30,7 +30,8 @@ def times() -> None:
     }
     with px.Device("cpu"):
         for name, run in work.items():
-            print(f"{name}: {timing.on_host(run, rounds=5)[0]}")
+            run()
+            print(f"{name}: {timing.least_cpu_time(run, rounds=3)[0]}")
 
 
 def measure(**settings: str) -> dict[str, float]:
@@ -40,6 +41,6 @@ def measure(**settings: str) -> dict[str, float]:
 
 
 def main() -> None:
-    checked, one, every = measure(PYPTX_CHECK="1"), measure(PYPTX_CPU_THREADS="1"), measure()
+    checked, plain = measure(PYPTX_CHECK="1"), measure(PYPTX_CPU_THREADS="1")
     for name, time in checked.items():
-        print(f"{name}: {time / one[name]:.0f}x one core, {time / every[name]:.0f}x all cores")
+        print(f"{name}: {time * 1e3:.0f} ms, {time / plain[name]:.0f}x one core")
