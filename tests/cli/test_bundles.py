@@ -49,7 +49,8 @@ def flat(a):
 
 def _load_on_cpu(code, device):
     fields = {name: getattr(code, name) for name in Binary._fields if name in code._fields}
-    details, nothing = {"waits": [], "cluster": (1, 1, 1), "stack_bytes": 0}, Dependencies(())
+    details = {"waits": [], "cluster": (1, 1, 1), "stack_bytes": 0, "gang_size": 1}
+    nothing = Dependencies(())
     binary = Binary(
         base64.b64decode(code.cubin), details=details, reads=[], texts={}, files={}, **fields
     )
