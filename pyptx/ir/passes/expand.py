@@ -10,7 +10,7 @@ from pyptx.ir.nodes import Module, Op, Region, Value
 from pyptx.ir.rewriting import rewrite
 from pyptx.ir.types import F8E4M3, F32, F64, U32, UNSIGNED, Type, nan_bits, overflow_bits
 
-_ATOMIC_UPDATES = {
+ATOMIC_UPDATES = {
     "add": ops.ADD,
     "min": ops.MIN,
     "max": ops.MAX,
@@ -39,7 +39,7 @@ def expand_atomics(module: Module, is_native: Callable[[str, Type], bool]) -> No
         loop.regions = [Region([expected])]
         body = Builder(loop.regions[0])
         if op.attrs["name"] != "exchange":
-            update = _ATOMIC_UPDATES[op.attrs["name"]]
+            update = ATOMIC_UPDATES[op.attrs["name"]]
             operand = body.apply(update, body.bitcast(expected, type), operand)
         desired = body.bitcast(operand, word)
         seen = body.value(ops.ATOMIC_CAS, [pointer, expected, desired], word, **attrs)
@@ -53,13 +53,18 @@ def expand_atomics(module: Module, is_native: Callable[[str, Type], bool]) -> No
     rewrite(module, expansion)
 
 
-def expand_narrow_floats(module: Module, types: Collection[Type]) -> None:
+def expand_narrow_floats(
+    module: Module, types: Collection[Type], can_widen: Collection[Type] = ()
+) -> None:
     """Leave values of `types` only to be moved and bit-cast; compute with them in f32.
 
-    f32 has more than twice their precision, so rounding its result again is exact.
+    f32 has more than twice their precision, so rounding its result again is exact. For the types
+    in `can_widen`, the back end has its own conversion to f32.
     """
 
     def widen(b: Builder, value: Value) -> Value:
+        if value.type in can_widen:
+            return b.convert(value, F32)
         return _decode(b, value) if value.type in types else value
 
     def expansion(b: Builder, op: Op) -> Value | None:
@@ -67,7 +72,7 @@ def expand_narrow_floats(module: Module, types: Collection[Type]) -> None:
             if op.result.type in types:
                 return _encode(b, _to_odd_f32(b, widen(b, op.args[0])), op.result.type)
             if op.args[0].type in types:
-                return _decode(b, op.args[0])
+                return widen(b, op.args[0])
         elif op.spec in _COMPUTES and op.args[0].type in types:
             value = b.apply(op.spec, *(widen(b, arg) for arg in op.args))
             return _encode(b, value, op.result.type) if op.result.type in types else value
