@@ -53,6 +53,9 @@ def _parser() -> argparse.ArgumentParser:
     translate.add_argument("--force", action="store_true", help="replace the output if it exists")
     translate.add_argument("-D", action="append", metavar="NAME[=VALUE]", help="define a macro")
     translate.add_argument("-I", action="append", metavar="FOLDER", help="look for headers there")
+    translate.add_argument(
+        "--instance", action="append", metavar="'KERNEL<...>'", help="a template's arguments"
+    )
     return parser
 
 

@@ -3,11 +3,25 @@
 from __future__ import annotations
 
 import sys
+import time
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 from pyptx.cli.files import write_whole
 from pyptx.errors import Error
+
+_QUIET_SECONDS = 3  # a run that is over sooner shows no progress
+
+
+def _progress() -> Callable[[int, int, str], None]:
+    start = time.monotonic()
+
+    def report(number: int, count: int, name: str) -> None:
+        if count > 1 and time.monotonic() - start > _QUIET_SECONDS:
+            print(f"[{number}/{count}] {name}", file=sys.stderr, flush=True)
+
+    return report
 
 
 def run(args: Namespace) -> int:
@@ -20,7 +34,7 @@ def run(args: Namespace) -> int:
         raise Error(f"{output} exists", "choose another name, or pass --force to replace it")
     options = [f"-D{macro}" for macro in args.D or ()]
     options += [f"-I{folder}" for folder in args.I or ()]
-    result = translate(args.file, options)
+    result = translate(args.file, options, args.instance or (), _progress())
     for line in (*result.notes, *result.refusals):
         print(line, file=sys.stderr)
     if not result.kernels:

@@ -6,11 +6,12 @@ import re
 from dataclasses import replace
 
 from pyptx.translate import operands, places, pointers, values
-from pyptx.translate.ctype import INT
+from pyptx.translate.ctype import INT, is_stateless
 from pyptx.translate.places import Element, Part, Place, Pointer
 from pyptx.translate.pointers import whole_array
 from pyptx.translate.scope import Scope
 from pyptx.translate.storing import assignment, for_variable, held_by_variables, passed
+from pyptx.translate.structs import Field, pointee
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import STEPS, Usage, is_assignment, root, sides
 from pyptx.translate.values import Value, convert, literal
@@ -19,11 +20,13 @@ from pyptx.translate.values import Value, convert, literal
 def discard(s: Scope, node: Node) -> None:
     """An expression that is there for its effects."""
     node = node.bare
-    if is_assignment(node) or node.operator in STEPS:
+    if node.kind == "DECL_REF_EXPR":  # as in `(void)x`
+        s.generics.mention(node)
+    elif is_assignment(node) or node.operator in STEPS:
         with s.statement(node):
             assign(s, node, is_used=False)
     elif node.operator == "," or (node.kind.endswith("_CAST_EXPR") and node.type.kind == "void"):
-        for inner in node.operands:
+        for inner in node.operands if node.operator else node.operands[-1:]:
             discard(s, inner)
     elif node.kind == "CONDITIONAL_OPERATOR" or node.operator in ("&&", "||"):
         test = operands.condition(s, node.operands[0])
@@ -68,7 +71,9 @@ def _replacement(node: Node, target: Part, text: str) -> str:
     assert isinstance(whole, Value)
     for depth in reversed(range(len(target.path))):
         owner = whole.text + places.path_text(target.path[:depth])
-        text = f"{owner}._replace({target.path[depth]}={text})"
+        if not isinstance(field := target.path[depth], Field):
+            raise Refusal(node, "an array beside a pointer in a struct cannot be changed")
+        text = f"{owner}._replace({field.name}={text})"
     return f"{whole.text} = {text}"
 
 
@@ -86,9 +91,10 @@ def _emit_replacement(s: Scope, line: str) -> None:
 
 
 def _write_pointer(s: Scope, node: Node, target: Place, new: Pointer) -> None:
-    if isinstance(target, Element) or new.is_field:
-        raise Refusal(node, "a pointer in memory, or to a struct's field, cannot be stored")
+    if isinstance(target, Element):
+        raise Refusal(node, "a pointer in memory is not supported")
     if target.path:
+        new = pointers.recast(s, node, new, pointee(target.type))
         s.emit(_replacement(node, target, whole_array(s, new)))
         return
     old = _own(node, target)
@@ -105,12 +111,14 @@ def _write_pointer(s: Scope, node: Node, target: Place, new: Pointer) -> None:
 def _steady(s: Scope, target: Place) -> Place:
     if isinstance(target, Part):
         return target
-    path = tuple(x if isinstance(x, str) else s.once(x) for x in target.path)
+    path = tuple(x if isinstance(x, Field) else s.once(x) for x in target.path)
     return replace(target, indices=tuple(map(s.once, target.indices)), path=path)
 
 
 def assign(s: Scope, node: Node, is_used: bool) -> Value | Pointer | None:
     left, *rest = sides(node)
+    if is_stateless(left.type):
+        return operands.zero(s, node, left.type)
     # The arithmetic in `++x` or `x += y`; none for `x = y`.
     symbol = node.operator.removesuffix("=") if rest else node.operator.strip("x")[0]
     right: Value | Pointer
@@ -141,9 +149,9 @@ def assign(s: Scope, node: Node, is_used: bool) -> Value | Pointer | None:
     if is_postfix and not can_wait:
         old = s.kept(old, "before") if isinstance(old, Value) else s.kept_pointer(old)
     if isinstance(old, Pointer):
-        new: Value | Pointer = pointers.moved(node, old, symbol, right)
+        new: Value | Pointer = old.moved(symbol, right)
     else:
-        new = convert(operands.combine(node, symbol, old, right), old.type)
+        new = convert(s.noted(operands.combine(node, symbol, s.noted(old), right)), old.type)
     if is_used and not is_postfix and isinstance(target, Element) and isinstance(new, Value):
         new = s.kept(for_variable(new, held_by_variables(new.type)))
     with s.capture() as lines:

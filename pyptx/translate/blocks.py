@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node
 
-LOOPS = ("FOR_STMT", "WHILE_STMT", "DO_STMT")
+LOOPS = ("FOR_STMT", "WHILE_STMT", "DO_STMT", "CXX_FOR_RANGE_STMT")
 
 
 def comments_until(s: Scope, end: int) -> None:
     """Write the comments and the empty lines that come before this offset."""
     data = s.program.source.data(s.node.file)
+    end = min(end, s.node.span[1])
     for comment in s.program.source.comments(s.node.file):
         if s.cursor <= comment.start < end:
             _gap(s, data[s.cursor : comment.start])

@@ -1,44 +1,106 @@
-"""Calls of the file's own functions, methods and constructors."""
+"""Calls of functions, methods and constructors that are written in C++."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from pyptx.translate import declarations, intrinsics, operands, places, pointers, storing, values
-from pyptx.translate.ctype import BYTE, from_clang, is_stateless
-from pyptx.translate.places import Element, Pointer
+from pyptx.translate import (
+    declarations,
+    inlining,
+    intrinsics,
+    operands,
+    places,
+    pointers,
+    storing,
+    values,
+)
+from pyptx.translate.ctype import BOOL, LONG, CType, is_stateless
+from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, Variable
+from pyptx.translate.program import Function
 from pyptx.translate.scope import Scope
+from pyptx.translate.structs import pointee, struct_name
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import THIS, arguments_of, by_reference, receiver
-from pyptx.translate.values import Value, exact
+from pyptx.translate.values import Value, exact, literal, sized
+
+Argument = Value | str
 
 
-def call(s: Scope, node: Node, wants_place: bool = False) -> Value | Pointer:
+def _callee(s: Scope, node: Node) -> Node:
     callee = node.referenced
+    if not callee and node.operands and node.operands[0].bare.is_substituted:
+        callee = node.operands[0].bare.substitute
     if not callee or callee.kind in ("VAR_DECL", "PARM_DECL", "FIELD_DECL"):
-        raise Refusal(node, "a call through a pointer is not supported")
-    if callee.kind == "CONSTRUCTOR" and (callee.cursor.is_default_method() or callee.is_builtin):
-        if len(node.arguments) == 1 and not is_stateless(node.type):
-            return operands.value(s, node.arguments[0], node.type)
-        return operands.zero(s, node, node.type)
-    if callee.is_builtin:
-        return intrinsics.call(s, node, callee)
+        raise s.program.faults.refusal(node, "a call through a pointer is not supported")
     if callee.has("global"):
         raise Refusal(node, "a launch from a kernel is not supported")
-    function = s.program.function(callee, node)
-    args: list[Value | str] = []
-    if (owner := receiver(node)) and callee.parent and not is_stateless(callee.parent.type):
-        is_this = owner.bare.kind == "CXX_THIS_EXPR" or owner.type.kind == "other"
-        if is_this:
-            whole = s.places[THIS]
-        elif owner.type.kind == "pointer":
-            whole = places.dereference(operands.pointer(s, owner))
-        else:
-            whole = operands.place(s, owner)
-        args += _object(s, node, whole, by_reference(callee, None))
-    for parameter, argument in zip(callee.arguments, arguments_of(node, callee), strict=True):
-        args += _argument(s, callee, parameter, argument, function.stepped)
-    args += _template_arguments(s, node, callee)
+    return callee.definition or callee
+
+
+def call(s: Scope, node: Node) -> Value | Pointer:
+    return operands.read(s, node, place(s, node))
+
+
+def place(s: Scope, node: Node) -> Place:
+    """What a call gives. It is a place of its own unless the function returns a reference."""
+    if not node.referenced and not node.operands and node.type.is_number:  # as in `T()`
+        return Part(Variable(literal(0, node.type)), node.type)
+    callee = _callee(s, node)
+    result: Value | Pointer
+    if callee.kind == "CONSTRUCTOR" and callee.cursor.is_default_method():
+        result = _copy(s, node)
+    elif callee.kind == "CONSTRUCTOR" and inlining.only_fills(callee):
+        result = operands.members(s, node, node.type, arguments_of(node, callee))
+    elif callee.kind == "CONSTRUCTOR" and callee.is_builtin and is_stateless(node.type):
+        result = _copy(s, node)
+    elif intrinsics.is_intrinsic(callee):
+        result = intrinsics.call(s, node, callee)
+    elif inlining.suits(callee):
+        return inlining.expand(s, node, callee, _owner(s, node, callee))
+    else:
+        result = _written(s, node, callee)
+    if isinstance(result, Pointer) and callee.result.kind == "reference":
+        return places.dereference(result)
+    return Part(Variable(result), node.type)
+
+
+def _copy(s: Scope, node: Node) -> Value:
+    if len(node.arguments) == 1 and not is_stateless(node.type):
+        return operands.value(s, node.arguments[0], node.type)
+    return operands.zero(s, node, node.type)
+
+
+def _owner(s: Scope, node: Node, callee: Node) -> Place | None:
+    """The object of a method's call."""
+    if not ((owner := receiver(node)) and callee.parent):
+        return None
+    if is_stateless(type := callee.parent.type):
+        return Part(Variable(sized("None", type)), type)
+    if owner.bare.kind == "CXX_THIS_EXPR" or owner.type.kind == "other":
+        whole = s.places[THIS]
+    elif owner.type.kind == "pointer":
+        whole = places.dereference(operands.pointer(s, owner))
+    else:
+        whole = operands.place(s, owner)
+    return operands.as_base(s, node, whole, type)
+
+
+def _written(s: Scope, node: Node, callee: Node) -> Value | Pointer:
+    owner = _owner(s, node, callee)
+    given: list[Argument | Pointer] = []
+    if owner and not is_stateless(owner.type) and owner.type.kind != "lambda":
+        given.append(_object(s, node, owner, by_reference(callee, None)))
+    for number, argument in enumerate(arguments_of(node, callee)):
+        given += _argument(s, callee, number, argument)
+    args = [y for x in given for y in ((x.base, x.offset) if isinstance(x, Pointer) else (x,))]
+    if owner and owner.type.kind == "lambda":
+        closure = operands.read(s, node, owner)
+        assert isinstance(closure, Value)
+        function = Function(callee, closure.text, callee.result)
+    else:
+        function = s.program.function(callee, node)
+        is_shifted = any(isinstance(x, Pointer) and x.is_shifted for x in given)
+        function = s.program.call(callee, node, is_shifted and function.trusts_alignment)
+        s.trusts_alignment |= function.trusts_alignment
+        args += _template_arguments(s, node, callee)
     s.globals |= function.globals
     args += map(s.program.global_name, function.globals.values())
     s.has_effects |= function.has_effects
@@ -47,71 +109,88 @@ def call(s: Scope, node: Node, wants_place: bool = False) -> Value | Pointer:
         return result
     base, offset = s.name("array"), s.name("offset")
     s.emit(f"{base}, {offset} = {result.text}")
-    found = Pointer(base, declarations.offset_named(offset), function.result.target)
-    is_read = function.result.kind == "reference" and not wants_place
-    return operands.read(s, node, places.dereference(found)) if is_read else found
+    return Pointer(base, declarations.offset_named(offset), pointee(function.result), True)
 
 
-def _object(s: Scope, node: Node, place: places.Place, is_shared: bool) -> list[Value | str]:
+def _object(s: Scope, node: Node, place: Place, is_shared: bool) -> Value | Pointer:
     if is_shared and isinstance(place, Element):
-        found = pointers.address(s, node, place)
-        return [found.base, found.offset]
+        return pointers.address(s, node, place)
     value = operands.read(s, node, place)
-    assert isinstance(value, Value)
-    return _boxed(s, node, value) if is_shared else [value]
+    if isinstance(value, Pointer):
+        raise Refusal(node, "a reference to a pointer is not supported")
+    is_choice = node.bare.kind == "CONDITIONAL_OPERATOR" and not node.type.is_const
+    if is_shared and (is_choice or s.program.has_pointers(value.type, node)):
+        raise Refusal(node, "a reference to this is not supported")
+    return _boxed(s, node, value) if is_shared else value
 
 
-def _boxed(s: Scope, node: Node, value: Value) -> list[Value | str]:
+def reference(s: Scope, node: Node) -> Pointer:
+    """To the expression, or to a copy if it is not in memory."""
+    found = _object(s, node, operands.place(s, node), True)
+    assert isinstance(found, Pointer)
+    return found
+
+
+def _boxed(s: Scope, node: Node, value: Value) -> Pointer:
     name = s.name("argument")
     s.emit(f"{name} = px.local(1, {s.program.type_name(value.type, node)})")
     s.emit(f"{name}[0] = {value.text}")
-    return [name, "0"]
+    return Pointer(name, ZERO, value.type)
 
 
-def _argument(
-    s: Scope, callee: Node, parameter: Node, node: Node, stepped: set[int]
-) -> list[Value | str]:
+def _array(s: Scope, node: Node) -> str:
+    """For a reference to one."""
+    array = operands.place(s, node)
+    if isinstance(array, Element) and not array.indices:
+        return array.base
+    row = pointers.address(s, node, array)
+    return f"{row.base}[{row.offset.text}]"
+
+
+def _argument(s: Scope, callee: Node, number: int, node: Node) -> list[Argument | Pointer]:
+    parameter = callee.arguments[number]
     type = parameter.type
     target = type.target if type.kind == "reference" else type
-    if is_stateless(target):
+    is_shared = by_reference(callee, parameter)
+    if is_stateless(target.inner or target):
         return []
-    if type.kind in ("pointer", "array"):
-        found = operands.pointer(s, node)
-        if found.is_field and callee.arguments.index(parameter) in stepped:
-            raise Refusal(node, "a pointer to a struct's field cannot step to other fields")
-        if type.target.kind == "void":
-            found = pointers.recast(s, node, found, BYTE)
-        is_whole = s.program.takes_whole_arrays(callee, callee.arguments.index(parameter))
-        return [found.base] if is_whole else [found.base, found.offset]
-    if not by_reference(callee, parameter):
+    if type.kind == "reference" and target.kind == "array":
+        return [_array(s, node)]
+    if target.kind in ("pointer", "array") and not is_shared:
+        found = pointers.recast(s, node, operands.pointer(s, node), pointee(target))
+        return [found.base if s.program.takes_whole_arrays(callee, number) else found]
+    if not is_shared:
         return [storing.passed(operands.value(s, node, target))]
-    if target.kind in ("pointer", "array"):
-        raise Refusal(node, "a reference to a pointer or an array is not supported")
-    if node.bare.type == target:
-        place = operands.place(s, node)
-        if isinstance(place, Element) or target.is_const:
-            return _object(s, node, place, True)
-    if not target.is_const:
-        raise Refusal(node, "a reference to this is not supported")
-    return _boxed(s, node, operands.value(s, node, target))
+    if target.kind == "pointer":
+        raise Refusal(node, "a reference to a pointer is not supported")
+    if s.program.has_pointers(target, node):
+        raise Refusal(node, f"`{target.name}` holds a pointer, so it cannot be changed in a call")
+    if node.bare.type.kind == target.kind:
+        return [reference(s, node)]
+    return [_boxed(s, node, operands.value(s, node, target))]
 
 
-def _template_arguments(s: Scope, node: Node, callee: Node) -> list[Value | str]:
-    if not callee.template or callee.template.kind != "FUNCTION_TEMPLATE":
-        return []
-    name = next(x for x in node.operands if x.bare.name == callee.name).bare
-    written = [x for x in name.operands if x.type.is_integer]
-    found: list[Value | str] = []
-    for i, parameter in enumerate(s.program.template_parameters(callee.template)):
-        if parameter.kind == "TEMPLATE_TYPE_PARAMETER":
-            type = from_clang(callee.cursor.get_template_argument_type(i))
-            found.append(
-                s.program.type_name(replace(type, is_parameter=type in s.type_names), node)
-            )
-        elif written:
-            found.append(exact(operands.value(s, written.pop(0), parameter.type)))
-        else:
-            found.append(
-                values.literal(callee.cursor.get_template_argument_value(i), parameter.type)
-            )
+def _type_argument(s: Scope, node: Node, type: CType) -> str:
+    return f'"{struct_name(type)}"' if is_stateless(type) else s.program.type_name(type, node)
+
+
+def _template_arguments(s: Scope, node: Node, callee: Node) -> list[Argument]:
+    parameters = s.program.template_parameters(callee)
+    name = next((x.bare for x in node.operands if x.bare.name == callee.name), None)
+    # A type among the arguments may have numbers of its own, which clang lists beside these.
+    is_plain = name and not any(x.kind == "TEMPLATE_REF" for x in name.children)
+    written = list(name.operands) if name and is_plain else []
+    found: list[Argument] = []
+    for i, parameter in enumerate(parameters):
+        if type := callee.template_type(i):
+            found.append(_type_argument(s, node, type))
+            continue
+        type = parameter.type if parameter.type.is_integer else LONG
+        number = literal(callee.cursor.get_template_argument_value(i), type)
+        if written and written[0].constant == number.number:
+            number = exact(declarations.known(s, written.pop(0), type))
+        elif not (parameter.operands and parameter.operands[-1].constant == number.number):
+            s.generics.pin_all()  # it was deduced, or its default depends on other arguments
+        is_plain_number = number.held == "constant" or type == BOOL
+        found.append(number if is_plain_number else f"int({number.text})")
     return found

@@ -9,16 +9,23 @@ from dataclasses import replace
 from pyptx.translate import arrays, values
 from pyptx.translate.ctype import CType
 from pyptx.translate.namespace import Namespace, identifier
+from pyptx.translate.structs import struct_name
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.values import Value, literal
 
 _NUMPY = {"i": "int", "u": "uint", "f": "float"}
+_DTYPES = {"bool": "np.bool_", "bf16": "px.bf16"}
+_VARIABLES = ("VAR_DECL", "UNEXPOSED_DECL")  # the second is an instance of a variable template
 _NUMBER = r"(?:0[xX][\da-fA-F]+|[\d.]+(?:[eE][-+]?\d+)?)[uUlLfF]*"
 
 
 class Constants(Namespace):
     def _define(self, node: Node, text: str, type: CType, number: float) -> Value:
-        name = self.global_name(node)
+        owner = node.parent
+        is_member = owner and owner.type.kind == "struct" and node.kind == "VAR_DECL"
+        name = self.global_name(
+            node, f"{struct_name(owner.type)}_{node.name}" if owner and is_member else ""
+        )
         self.definitions.setdefault(name, (node, [f"{name} = {text}"]))
         return replace(literal(number, type), text=name, level=values.ATOM, number=None)
 
@@ -26,13 +33,15 @@ class Constants(Namespace):
         type = node.type
         if node.kind == "ENUM_CONSTANT_DECL":
             number = node.cursor.enum_value
-            return self._define(node, str(number), type, number)
-        is_fixed = node.kind == "VAR_DECL" and type.is_const and type.is_number
-        if not is_fixed or node.constant is None:
+        elif node.kind in _VARIABLES and type.is_const and type.is_number:
+            number = None if type.is_volatile else node.constant
+        else:
             return None
-        if node.is_builtin:
-            return literal(node.constant, type)
-        return self._define(node, literal(node.constant, type).text, type, node.constant)
+        if number is None:
+            return None
+        if node.is_builtin or node.kind == "UNEXPOSED_DECL":
+            return literal(number, type)
+        return self._define(node, literal(number, type).text, type, number)
 
     def _macro_text(self, name: str) -> str | None:
         """In Python, if it is one number, or arithmetic on such macros inside parentheses."""
@@ -95,7 +104,7 @@ class Constants(Namespace):
             return None
         name = self.global_name(node)
         kind = type.element.kind
-        dtype = "np.bool_" if kind == "bool" else f"np.{_NUMPY[kind[0]]}{kind[1:]}"
+        dtype = _DTYPES.get(kind) or f"np.{_NUMPY[kind[0]]}{kind[1:]}"
         shape = arrays.shape_text(type.shape or [1])
         if not start:
             lines = [f"# Fill {name} in place before a launch, where C++ calls cudaMemcpyToSymbol."]

@@ -6,27 +6,26 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 _SCALARS = {
-    **{"BOOL": "bool", "VOID": "void", "NULLPTR": "null", "FLOAT": "f32", "DOUBLE": "f64"},
+    **{"BOOL": "bool", "VOID": "void", "NULLPTR": "null"},
+    **{"HALF": "f16", "BFLOAT16": "bf16", "FLOAT": "f32", "DOUBLE": "f64"},
     **dict.fromkeys(("CHAR_S", "SCHAR", "SHORT", "INT", "LONG", "LONGLONG"), "i"),
     **dict.fromkeys(("CHAR_U", "UCHAR", "USHORT", "UINT", "ULONG", "ULONGLONG"), "u"),
 }
-_UNEXPOSED = 1  # libclang's kind for a template's parameter
-_FLOAT16 = 32  # a kind that its Python binding lacks
 _POINTER_BYTES = 8
-# Follows the name of a type that stands for a template's parameter, until its function is written.
-PARAMETER_MARK = "\0"
+FLOATS = ("f16", "bf16", "f32", "f64")
 
 
 @dataclass(frozen=True)
 class CType:
-    kind: str  # a scalar's name in pyptx, "pointer", "reference", "array", "struct" or "other"
+    # A scalar's name in pyptx, "pointer", "reference", "array", "struct", "lambda" or "other".
+    kind: str
     inner: CType | None = None
     length: int | None = None
     name: str = ""  # of a struct, or of a type that is not supported
     size: int = field(default=0, compare=False)
+    align: int = field(default=1, compare=False)
     is_const: bool = field(default=False, compare=False)
     is_volatile: bool = field(default=False, compare=False)
-    is_parameter: bool = field(default=False, compare=False)  # spelled as a template's `T`
     declaration: Any = field(default=None, compare=False)
 
     @property
@@ -35,7 +34,7 @@ class CType:
 
     @property
     def is_float(self) -> bool:
-        return self.kind in ("f16", "f32", "f64")
+        return self.kind in FLOATS
 
     @property
     def is_number(self) -> bool:
@@ -47,7 +46,7 @@ class CType:
 
     @property
     def bits(self) -> int:
-        return 1 if self.kind == "bool" else int(self.kind[1:])
+        return 1 if self.kind == "bool" else int(self.kind.lstrip("iubf"))
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -76,7 +75,14 @@ class CType:
 
 
 BOOL, INT, UINT, LONG, VOID = (CType(name) for name in ("bool", "i32", "u32", "i64", "void"))
-BYTE = CType("u8", size=1)
+
+
+def word(size: int) -> CType:
+    """The unsigned integer of that many bytes."""
+    return CType(f"u{8 * size}", size=size, align=size)
+
+
+BYTE = word(1)
 
 
 def promoted(type: CType) -> CType:
@@ -88,33 +94,41 @@ def usual(a: CType, b: CType) -> CType:
     return max(promoted(a), promoted(b), key=lambda x: (x.is_float, x.bits, not x.is_signed))
 
 
+def _kind(type: Any) -> str:
+    if type.spelling.split()[-1:] == ["__bf16"]:  # libclang does not expose it
+        return "BFLOAT16"
+    try:
+        return str(type.kind.name)
+    except ValueError:  # newer than the binding
+        return "UNEXPOSED"
+
+
 def from_clang(written: Any) -> CType:
     type = written.get_canonical()
-    kind = "FLOAT16" if type._kind_id == _FLOAT16 else type.kind.name
-    shared: dict[str, Any] = {
-        "is_const": type.is_const_qualified(),
-        "is_volatile": type.is_volatile_qualified(),
-        "is_parameter": written._kind_id == _UNEXPOSED,
-    }
+    kind = _kind(type)
+    flags = {"is_const": type.is_const_qualified(), "is_volatile": type.is_volatile_qualified()}
     if kind == "ENUM":
-        return from_clang(type.get_declaration().enum_type)
-    if kind in _SCALARS or kind == "FLOAT16":
-        name = _SCALARS.get(kind, "f16")
+        return qualified(from_clang(type.get_declaration().enum_type), flags)
+    if name := _SCALARS.get(kind):
         size = max(type.get_size(), 1)
-        return CType(f"{name}{8 * size}" if len(name) == 1 else name, size=size, **shared)
-    source = written if written._kind_id == type._kind_id else type
+        name = f"{name}{8 * size}" if len(name) == 1 else name
+        return CType(name, size=size, align=size, **flags)
     if kind in ("POINTER", "LVALUEREFERENCE", "RVALUEREFERENCE"):
         name = "pointer" if kind == "POINTER" else "reference"
-        return CType(name, from_clang(source.get_pointee()), size=_POINTER_BYTES, **shared)
+        inner = from_clang(type.get_pointee())
+        return CType(name, inner, size=_POINTER_BYTES, align=_POINTER_BYTES, **flags)
     if kind in ("CONSTANTARRAY", "INCOMPLETEARRAY"):
-        inner = from_clang(source.element_type)
-        flags = {x: shared[x] or getattr(inner, x) for x in ("is_const", "is_volatile")}
+        inner = from_clang(type.element_type)
+        flags = {name: x or getattr(inner, name) for name, x in flags.items()}
         length = type.element_count if kind == "CONSTANTARRAY" else None
-        return CType("array", qualified(inner, flags), length, size=type.get_size(), **flags)
+        size = (length or 0) * inner.size
+        return CType("array", qualified(inner, flags), length, "", size, inner.align, **flags)
     if kind == "RECORD":
         found = type.get_declaration()
         name = found.type.spelling
-        return CType("struct", name=name, size=type.get_size(), declaration=found, **shared)
+        kind = "lambda" if name.startswith("(lambda at ") else "struct"
+        sizes = {"size": type.get_size(), "align": type.get_align()}
+        return CType(kind, name=name, declaration=found, **sizes, **flags)
     return CType("other", name=type.spelling)
 
 
@@ -127,4 +141,6 @@ def is_stateless(type: CType) -> bool:
     """Such a struct, as a cooperative group is, needs no variable and no argument."""
     if type.kind != "struct" or type.size != 1:
         return False
-    return not list(type.declaration.type.get_fields())
+    fields = type.declaration.type.get_fields()
+    bases = (x for x in type.declaration.get_children() if x.kind.name == "CXX_BASE_SPECIFIER")
+    return not list(fields) and all(is_stateless(from_clang(x.type)) for x in bases)

@@ -5,15 +5,24 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from pyptx.translate import assignments, calls, declarations, operands, places, pointers, values
-from pyptx.translate.ctype import BOOL, INT
+from pyptx.translate import (
+    assignments,
+    calls,
+    declarations,
+    lambdas,
+    operands,
+    places,
+    pointers,
+    values,
+)
+from pyptx.translate.ctype import BOOL, INT, LONG, UINT, is_stateless
 from pyptx.translate.intrinsics import MAX_THREADS
 from pyptx.translate.operands import combine, condition, place, pointer, read, value
-from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, Variable
-from pyptx.translate.pointers import moved
+from pyptx.translate.places import ZERO, Part, Place, Pointer, Variable
 from pyptx.translate.scope import Scope
+from pyptx.translate.structs import pointee
 from pyptx.translate.syntax import Node, Refusal, unsupported
-from pyptx.translate.usage import STEPS, THIS, is_assignment
+from pyptx.translate.usage import STEPS, THIS, Usage, is_assignment
 from pyptx.translate.values import Value, literal, sized
 
 _LITERALS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_BOOL_LITERAL_EXPR")
@@ -29,19 +38,37 @@ _COORDINATES = {  # its name in pyptx, its least value, and its most along x and
 
 
 def evaluate(s: Scope, node: Node) -> Value | Pointer:
+    count, written = len(s.lines), set(s.generics.written)
+    try:
+        result = _evaluate(s, node)
+    except Refusal:
+        if not node.type.is_number or node.constant is None or Usage(node).assigned:
+            raise
+        # What only C++ can compute, such as a trait, is often a constant.
+        del s.lines[count:]
+        s.generics.written = written
+        return literal(node.constant, node.type)
+    return s.noted(result) if isinstance(result, Value) else result
+
+
+def _evaluate(s: Scope, node: Node) -> Value | Pointer:
     kind = node.kind
     if node.type.kind == "other":
-        raise Refusal(node, f"the type `{node.type.name}` is not supported")
+        raise s.program.faults.refusal(node, f"the type `{node.type.name}` is not supported")
     if node.kind != "UNEXPOSED_EXPR" and (named := s.program.macro_at(node)):
         return named
+    if is_stateless(node.type) and node.bare.kind != "CALL_EXPR":
+        return sized("None", node.type)
+    if node.is_reference_cast:
+        return read(s, node, place(s, node))
     if node.is_wrapper or kind.removesuffix("_CAST_EXPR") in _CASTS:
         return _cast(s, node)
     if kind in (*_LITERALS, "CXX_UNARY_EXPR") and node.constant is not None:
-        text = s.program.source.text(node)
-        size = re.fullmatch(r"sizeof *\((\w+)\)", text)
-        if size and size[1] in s.type_names.values():
-            return Value(f"{size[1]}.itemsize", node.type, "constant", bounds=(1, 8))
-        return literal(node.constant, node.type, text.lower().startswith("0x"))
+        return literal(node.constant, node.type, s.program.source.text(node)[:2].lower() == "0x")
+    if kind == "UNEXPOSED_EXPR" and not node.operands and node.type.kind in ("struct", "array"):
+        return operands.zero(s, node, node.type)
+    if kind == "LAMBDA_EXPR":
+        return lambdas.define(s, node, "function")
     if kind == "DECL_REF_EXPR" and (constant := _constant(s, node)):
         return constant
     if kind == "MEMBER_REF_EXPR" and (coordinate := _coordinate(node)):
@@ -70,16 +97,18 @@ def evaluate(s: Scope, node: Node) -> Value | Pointer:
 def is_place(node: Node) -> bool:
     node = node.bare
     kinds = ("DECL_REF_EXPR", "MEMBER_REF_EXPR", "ARRAY_SUBSCRIPT_EXPR")
-    return node.kind in kinds or (node.kind == "UNARY_OPERATOR" and node.operator == "*")
+    return (
+        node.kind in kinds
+        or node.is_reference_cast
+        or (node.kind == "UNARY_OPERATOR" and node.operator == "*")
+    )
 
 
 def _constant(s: Scope, node: Node) -> Value | None:
-    if node.operands and not node.name:  # a template's parameter, which clang has replaced
-        if not s.constants:  # of a class, each instance of which stands alone
-            return value(s, node.operands[0], node.type)
-        if (name := s.program.source.text(node)) not in s.constants:
-            raise Refusal(node, "a template's parameter is used inside a macro")
-        return s.constants[name]
+    if name := s.generics.mention(node):
+        return name
+    if node.is_substituted:
+        return value(s, node.operands[0], node.type)
     target = node.referenced
     return s.program.constant(target) if target and target.key not in s.places else None
 
@@ -88,14 +117,23 @@ def _coordinate(node: Node) -> Value | None:
     owner = node.operands[0].bare.referenced if node.operands else None
     if not (owner and owner.is_builtin and owner.name in _COORDINATES):
         return None
-    name, least, most_x, most_y = _COORDINATES[owner.name]
-    most = most_x if node.name == "x" else most_y
-    return Value(f"px.{name}.{node.name}", node.type, "int", bounds=(least, most))
+    return _axis(owner.name, node.name)
+
+
+def _axis(variable: str, axis: str) -> Value:
+    name, least, most_x, most_y = _COORDINATES[variable]
+    return Value(
+        f"px.{name}.{axis}", UINT, "int", bounds=(least, most_x if axis == "x" else most_y)
+    )
 
 
 def find_place(s: Scope, node: Node) -> Place:
     first = node.operands[0] if node.operands else None
     if node.kind == "DECL_REF_EXPR" and (target := node.referenced) and not _constant(s, node):
+        if target.is_builtin and target.name in _COORDINATES:
+            axes = (_axis(target.name, axis) for axis in "xyz")
+            whole = values.call(s.program.type_name(node.type, node), node.type, *axes)
+            return Part(Variable(whole), node.type)
         return s.places.get(target.key) or declarations.global_variable(s, node, target)
     if node.kind == "MEMBER_REF_EXPR" and not _coordinate(node):
         return _member(s, node, first)
@@ -107,50 +145,58 @@ def find_place(s: Scope, node: Node) -> Place:
             array = place(s, base)
             if array.type.kind == "array":
                 return places.item(array, value(s, index))
-        return places.dereference(pointers.moved(node, pointer(s, base), "+", value(s, index)))
+        return places.dereference(pointer(s, base).moved("+", value(s, index)))
     if node.kind == "UNARY_OPERATOR" and node.operator == "*" and first:
         if first.bare.kind == "CXX_THIS_EXPR":
             return s.places[THIS]
         return places.dereference(pointer(s, first))
-    if node.kind == "CALL_EXPR":
-        result = calls.call(s, node, wants_place=True)
-        if isinstance(result, Pointer):
-            return places.dereference(result)
-        return Part(Variable(result), node.type)
-    if node.kind.endswith("_CAST_EXPR") and node.type != node.operands[-1].type:
-        if "&" in s.program.source.text(node).partition(node.operands[-1].bare.name or "(")[0]:
-            raise Refusal(node, "a cast to a reference is not supported: cast a pointer")
+    if node.kind == "CALL_EXPR" and not is_assignment(node):
+        return calls.place(s, node)
+    if node.is_reference_cast:
+        inner = place(s, node.operands[-1])
+        if inner.type == node.type:
+            return inner
+        if inner.type.kind == "pointer":
+            raise Refusal(node, "a reference to a pointer is not supported")
+        start = pointers.address(s, node, inner)
+        return places.dereference(pointers.recast(s, node, start, node.type))
     return Part(Variable(evaluate(s, node)), node.type)
 
 
 def _member(s: Scope, node: Node, owner: Node | None) -> Place:
-    if node.referenced and node.referenced.kind == "VAR_DECL":  # a static one
-        return Part(
-            Variable(s.program.constant(node.referenced) or value(s, node.referenced)), node.type
+    declared = node.referenced
+    if not declared or declared.kind not in ("VAR_DECL", "ENUM_CONSTANT_DECL", "FIELD_DECL"):
+        raise unsupported(node)
+    if declared.kind != "FIELD_DECL":  # a static one
+        found = s.program.constant(declared)
+        return (
+            Part(Variable(found), node.type)
+            if found
+            else declarations.global_variable(s, node, declared)
         )
     if owner is None or owner.bare.kind == "CXX_THIS_EXPR":
         whole = s.places[THIS]
-    elif owner.type.kind == "pointer":
+    elif owner.type.kind in ("pointer", "array"):
         whole = places.dereference(pointer(s, owner))
     else:
-        whole = place(s, owner)
-    s.program.fields(whole.type, node)
-    return replace(whole, path=(*whole.path, s.program.field_name(node.name)), type=node.type)
+        whole = s.language.find_place(s, owner.bare)
+    return operands.field_of(s, node, whole, declared)
 
 
 def _cast(s: Scope, node: Node) -> Value | Pointer:
     type = node.type
+    if not node.operands:  # as in `float()`
+        return operands.zero(s, node, type)
     inner = node.operands[-1]
     if type.kind == "pointer":
         return pointers.recast(s, node, pointer(s, inner), type.target)
-    if type.kind == "array":  # a parameter that was declared as one
+    if type.kind in ("array", "lambda"):  # a parameter may be declared as an array
         return evaluate(s, inner)
     if type.kind == "struct" and inner.type != type and inner.kind != "INIT_LIST_EXPR":
-        raise Refusal(node, "a cast between structs is not supported")
-    if not node.is_wrapper and re.search(
-        r"&\s*[>)]", s.program.source.text(node)[: inner.span[0] - node.span[0]]
-    ):
-        raise Refusal(node, "a cast to a reference is not supported: cast a pointer")
+        return read(s, node, operands.as_base(s, node, place(s, inner), type))
+    if type.kind == "void":
+        assignments.discard(s, inner)
+        return sized("None", type)
     result = value(s, inner, type)
     return (
         values.held_as(result, type) if result.held == "integer" and not node.is_wrapper else result
@@ -161,12 +207,11 @@ def _unary(s: Scope, node: Node) -> Value | Pointer:
     symbol = node.operator
     inner = node.operands[0]
     if symbol == "&":
-        target = place(s, inner)
-        if target.type.kind == "array" and isinstance(target, Element) and not target.indices:
-            return pointers.address(s, node, places.item(target, ZERO))
-        return pointers.address(s, node, target)
+        return pointers.address(s, node, place(s, inner))
     if symbol == "!":
         test = condition(s, inner)
+        if test.number is not None:
+            return literal(not test.number, BOOL)
         if test.text.endswith(" is not None") and test.level == values.COMPARISON:
             return replace(test, text=test.text.replace(" is not ", " is "))
         return sized(f"not {test.at(values.COMPARISON + 1)}", BOOL, values.NOT, test.has_effects)
@@ -188,6 +233,10 @@ def _binary(s: Scope, node: Node) -> Value | Pointer:
     if {left.type.kind, right.type.kind} & {"pointer", "array"}:
         return _pointer_operation(s, node, left, right)
     a, b = value(s, left), value(s, right)
+    if node.is_builtin and node.constant is not None and None not in (a.number, b.number):
+        return literal(node.constant, node.type)
+    if node.is_builtin and symbol in ("<<", ">>") and b.number == 0:
+        return a
     return _global_coordinate(symbol, a, b) or combine(node, symbol, a, b)
 
 
@@ -209,8 +258,13 @@ def _logical(s: Scope, node: Node, left: Node, right: Node) -> Value:
     with s.capture() as lines:
         a = value(s, left, BOOL)
     s.lines += lines
+    if a.number is not None:
+        is_decided = bool(a.number) == (word == "or")
+        return a if is_decided else value(s, right, BOOL)
     with s.capture() as lines:
         b = value(s, right, BOOL)
+    if not lines and b.number == (word == "and"):
+        return a
     if not lines:
         text = f"{a.at(level if a.level == level else values.NOT)} {word} {b.at(values.NOT)}"
         return sized(text, BOOL, level, a.has_effects or b.has_effects)
@@ -221,13 +275,18 @@ def _logical(s: Scope, node: Node, left: Node, right: Node) -> Value:
 
 
 def _choice(s: Scope, node: Node) -> Value | Pointer:
+    question, *answers = node.operands
+    is_known = question.constant is not None and not Usage(question).assigned
+    if is_known and (node.is_builtin or s.node.template) and not s.generics.depends(question):
+        s.generics.excuse(answers[bool(question.constant)])
+        return evaluate(s, answers[not question.constant])
     with s.capture() as lines:
-        test = condition(s, node.operands[0])
+        test = condition(s, question)
     s.lines += lines
+    is_pointer = node.type.kind in ("pointer", "array")
     arms = []
-    for operand in node.operands[1:]:
+    for operand in answers:
         with s.capture() as lines:
-            is_pointer = node.type.kind == "pointer"
             arms.append(
                 (lines, pointer(s, operand) if is_pointer else value(s, operand, node.type))
             )
@@ -236,13 +295,16 @@ def _choice(s: Scope, node: Node) -> Value | Pointer:
         return _chosen(s, test, first, second, *values.alike(a, b))
     assert isinstance(a, Pointer) and isinstance(b, Pointer)
     test = s.once(test)
+    if "None" not in (a.base, b.base) and a.target != b.target:
+        a, b = (pointers.recast(s, node, x, pointee(node.type)) for x in (a, b))
     base = a.base
     offset = _chosen(s, test, first, second, *values.alike(a.offset, b.offset))
     if a.base != b.base:
         base = f"({a.base} if {test.at(values.OR)} else {b.base})"
     offset = ZERO if a.offset.number == b.offset.number == 0 else offset
     is_steady = a.is_steady and a.base == b.base
-    return Pointer(base, offset, node.type.target, a.is_field or b.is_field, is_steady)
+    target = (b if a.base == "None" else a).target
+    return Pointer(base, offset, target, a.is_shifted or b.is_shifted, is_steady)
 
 
 def _chosen(
@@ -261,12 +323,16 @@ def _chosen(
 def _pointer_operation(s: Scope, node: Node, left: Node, right: Node) -> Value | Pointer:
     if left.type.is_integer or right.type.is_integer:
         start, step = (right, left) if left.type.is_integer else (left, right)
-        return moved(node, pointer(s, start), node.operator, value(s, step))
+        return pointer(s, start).moved(node.operator, value(s, step))
     a, b = pointer(s, left), pointer(s, right)
     if "None" in (a.base, b.base) and node.operator in ("==", "!="):
         other = b.base if a.base == "None" else a.base
         test = f"{other} is None" if node.operator == "==" else f"{other} is not None"
         return sized(test, BOOL, values.COMPARISON)
-    if a.base != b.base:
-        raise Refusal(node, "these pointers may be into different arrays")
-    return combine(node, node.operator, a.offset, b.offset)
+    if a.base == b.base:
+        return combine(node, node.operator, a.offset, b.offset)
+    addresses = (values.convert(pointers.as_number(s, node, x), LONG) for x in (a, b))
+    result = combine(node, node.operator, *addresses)
+    if node.operator == "-":
+        return combine(node, "/", result, literal(a.target.size, LONG))
+    return result

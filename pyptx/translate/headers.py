@@ -1,31 +1,37 @@
-"""Which of the headers that were not found the user should hear of."""
+"""The headers that are never read, since those in `include` have what kernels use of them."""
 
 from __future__ import annotations
 
-from pyptx.translate.source import Source
+from functools import cache
+from pathlib import Path
 
 _C = (
     "assert ctype errno float inttypes limits math stdarg stdbool stddef stdint stdio stdlib "
     "string time"
 )
 _CPP = (
-    "algorithm array atomic chrono complex deque exception fstream functional iomanip iostream "
-    "iterator limits list map memory mutex numeric queue random set sstream stdexcept string "
-    "thread tuple type_traits unordered_map unordered_set utility vector"
+    "algorithm array atomic chrono complex deque exception fstream functional initializer_list "
+    "iomanip iostream iterator limits list map memory mutex numeric optional queue random set "
+    "sstream stdexcept string string_view thread tuple type_traits unordered_map unordered_set "
+    "utility vector"
 )
 _CUDA = (
-    "cooperative_groups cuda cuda_bf16 cuda_fp16 cuda_runtime cuda_runtime_api "
-    "device_launch_parameters"
+    "cooperative_groups.h cooperative_groups/memcpy_async.h cooperative_groups/reduce.h "
+    "cooperative_groups/scan.h cuda.h cuda/atomic cuda/barrier cuda/pipeline cuda/std/limits "
+    "cuda/std/type_traits cuda_bf16.h cuda_fp16.h cuda_pipeline.h cuda_runtime.h "
+    "cuda_runtime_api.h device_functions.h device_launch_parameters.h math_constants.h mma.h "
+    "vector_functions.h vector_types.h cub/cub.cuh cub/block/block_reduce.cuh "
+    "cub/block/block_scan.cuh cub/warp/warp_reduce.cuh cub/warp/warp_scan.cuh"
 )
-# These are never read: prelude.h has what kernels use of them.
-_STANDARD = {
-    *(f"{name}.h" for name in f"{_C} {_CUDA}".split()),
-    *(f"c{name}" for name in _C.split()),
-    *_CPP.split(),
-}
+_STANDARD = {*(f"{x}.h" for x in _C.split()), *(f"c{x}" for x in _C.split()), *_CPP.split()}
 
 
-def missed(source: Source) -> list[str]:
-    """All but the standard ones. In quotes, even such a name may be a file of the user's."""
-    quoted = {x.name for x in source.includes if not source.text(x).endswith(">")}
-    return [name for name in source.missing_headers if name in quoted or name not in _STANDARD]
+def is_standard(name: str) -> bool:
+    return name in _STANDARD
+
+
+@cache
+def built_in() -> dict[str, bytes]:
+    """Ours; and in `cuda`, empty ones that hide a toolkit's, which would declare it all again."""
+    ours = {x.name: x.read_bytes() for x in Path(__file__).with_name("include").glob("*.h")}
+    return ours | {f"cuda/{name}": b"" for name in _CUDA.split()}

@@ -21,18 +21,41 @@ def c_round(x):
 
 def c_cast(array, dtype, size):
     """The array's bytes as whole items of another type, which has `size` bytes."""
+    if array is None:
+        return None
     step = math.lcm(array.itemsize, size) // array.itemsize
     return array[: len(array) // step * step].view(dtype)
+
+
+def c_from(array, start):
+    """The items from `start` on. A null pointer stays one."""
+    return None if array is None else array[start:]
+
+
+def c_rows(array, *shape):
+    """The array as whole rows of that shape."""
+    count = math.prod(shape)
+    return array[: len(array) // count * count].reshape(-1, *shape)
+
+
+def c_address(array, offset):
+    """A pointer as a number."""
+    return px.u64(0) if array is None else px.address(array) + px.u64(int(offset) * array.itemsize)
+
+
+def c_memcpy(target, target_at, source, source_at, count):
+    for i in range(count):
+        target[target_at + i] = source[source_at + i]
+
+
+def c_memset(target, target_at, value, count):
+    for i in range(count):
+        target[target_at + i] = value
 
 
 def fast_exp(x):
     """CUDA's __expf."""
     return px.cuda.approx_exp2(x * math.log2(math.e))
-
-
-def low_24(x):
-    """An operand of CUDA's 24-bit products."""
-    return x << 8 >> 8
 
 
 def atomic_count(array, index, limit, step, scope="device"):
@@ -57,8 +80,33 @@ def shuffle_within(width, value, source, mask=None):
 
 def shuffle_xor_within(width, value, bits, mask=None):
     """A butterfly that reads no group of `width` lanes after this lane's."""
+    if width == 32:
+        return px.warp.shuffle_xor(value, bits, mask)
     source, end = px.lane_id() ^ bits, (px.lane_id() // width + 1) * width
     return px.warp.shuffle(value, source if source < end else px.lane_id(), mask)
+
+
+def warp_factor(items, role):
+    """Eight numbers of a WMMA fragment, as a factor. Bytes get zeros for a depth of 32."""
+    dtype = type(items[0])
+    depth = 32 // dtype.itemsize
+    memory = px.local(depth // 2, dtype)
+    memory.fill(0)
+    for i in px.unroll(range(8)):
+        memory[i if depth == 16 or role == "a" else i + i // 4 * 4] = items[i]
+    shape = (16, depth) if role == "a" else (depth, 16)
+    return px.tile.Operand(shape, dtype, role, 1, tuple(memory.view(px.u32)))
+
+
+def warp_product(a, b, c, dtype):
+    """`a @ b + c` on tensor cores, for the numbers of WMMA's fragments."""
+    wide = px.i32 if dtype == px.i32 else px.f32
+    found = []
+    for i in px.unroll(range(0, len(c), 8)):
+        sums = px.tile.zeros((16, 16), dtype=wide).like([wide(x) for x in c[i : i + 8]])
+        px.cuda.mma(sums, warp_factor(a[i % len(a) :], "a"), warp_factor(b[i % len(b) :], "b"))
+        found += [dtype(x) for x in sums.values]
+    return tuple(found)
 
 
 def thread_rank():

@@ -1,46 +1,39 @@
-"""Calls of the functions that CUDA provides."""
+"""Calls of the functions that the headers in `include` declare and do not define."""
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import replace
 
-from pyptx.translate import assignments, operands, places, printing, storing, values
-from pyptx.translate.ctype import BOOL, INT, UINT, VOID, CType, is_stateless
+from pyptx.translate import operands, places, pointers, printing, storing, values
+from pyptx.translate.ctype import BOOL, BYTE, INT, LONG, UINT, VOID, CType, word
+from pyptx.translate.places import Element, Pointer
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import arguments_of
-from pyptx.translate.values import Value, exact, held_as, sized
+from pyptx.translate.values import Value, exact, held_as, literal, sized
 
 WARP_SIZE = 32
 MAX_THREADS = 1024  # in a block
+_WIDEST_COPY = 8  # bytes
 _IN_MATH = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh
 tanh asinh acosh atanh erf erfc lgamma pow atan2 hypot fmod remainder copysign nextafter ldexp isnan
 isinf isfinite"""
 # Each argument has its parameter's type in the kernel too, and so does the result.
 _PLAIN = {
     **{name: f"math.{name}" for name in _IN_MATH.split()},
-    **{name: f"np.{name}" for name in "floor ceil trunc rint fmin fmax".split()},
+    **{name: f"np.{name}" for name in "floor ceil trunc rint fmin fmax signbit".split()},
     **{"tgamma": "math.gamma", "nearbyint": "np.rint", "round": "c_round", "rsqrt": "px.rsqrt"},
-    **dict.fromkeys(("fabs", "abs", "labs", "llabs"), "abs"),
-    **dict.fromkeys(("fma", "__fmaf_rn", "__hfma"), "px.fma"),
-    **{f"__{name}f": f"math.{name}" for name in "log log2 sin cos tan pow".split()},
-    **{"__expf": "fast_exp", "__fsqrt_rn": "math.sqrt", "__activemask": "px.warp.active_mask"},
+    **dict.fromkeys(("fabs", "abs", "labs", "llabs", "__habs"), "abs"),
+    **dict.fromkeys(("fma", "__hfma"), "px.fma"),
+    **{"__hmin": "np.fmin", "__hmax": "np.fmax"},
+    **{f"__{name}f": f"math.{name}" for name in "log log2 log10 sin cos tan tanh pow".split()},
+    **{"__expf": "fast_exp", "__activemask": "px.warp.active_mask"},
     **dict.fromkeys(("__brev", "__brevll"), "px.bit_reverse"),
-    **dict.fromkeys(("__mulhi", "__umulhi", "__umul64hi"), "px.mul_hi"),
+    **dict.fromkeys(("__mulhi", "__umulhi", "__mul64hi", "__umul64hi"), "px.mul_hi"),
 }
 _COUNTS = {"popc": "popcount", "clz": "clz", "ffs": "ffs"}
-_FORMULAS = {
-    **dict.fromkeys(("__fdividef", "fdividef"), "({} / {})"),
-    **dict.fromkeys(("__mul24", "__umul24"), "(low_24({}) * low_24({}))"),
-    **{
-        "__hadd": "({} + {})",
-        "__hsub": "({} - {})",
-        "__hmul": "({} * {})",
-        "__frcp_rn": "(1 / {})",
-    },
-    "__saturatef": "np.fmin(np.fmax({}, 0), 1)",
-}
 _ROUNDINGS = {"rn": "np.rint", "rd": "np.floor", "ru": "np.ceil"}
 _STATEMENTS = {
     "__syncthreads": "px.sync_threads()",
@@ -54,37 +47,62 @@ _SHUFFLES = {
     "_up": "px.lane_id() - int({n})",
     "_down": "px.lane_id() + int({n})",
 }
-_BLOCK_SIZE = "px.block_dim.x * px.block_dim.y * px.block_dim.z"
-_GROUPS = {  # its barrier, a thread's rank in it, and its size
-    "thread_block": ("px.sync_threads()", "thread_rank()", f"({_BLOCK_SIZE})"),
-    "warp": ("px.sync_warp()", "px.lane_id()", str(WARP_SIZE)),
-    "grid_group": ("px.sync_grid()", "", ""),
-}
 
 
-def call(s: Scope, node: Node, callee: Node) -> Value:
+def is_intrinsic(callee: Node) -> bool:
+    """clang declares its own built-in functions at the place of their first use."""
+    is_ours = callee.is_builtin or callee.name.startswith("__builtin_")
+    return is_ours and not callee.body and not callee.pattern.body
+
+
+def call(s: Scope, node: Node, callee: Node) -> Value | Pointer:
     name = callee.name
     type = node.type
     if name == "printf":
         return printing.printf(s, node)
+    if name.startswith("__builtin_"):
+        raise Refusal(node, f"`{name}` is not supported")
     args = arguments_of(node, callee)
-    if callee.parent and callee.parent.name in ("cooperative_groups", *_GROUPS):
-        return _group(s, node, callee)
+    if name.startswith("__python"):
+        return _python(s, node, name, args)
     if name == "assert":
         s.has_effects = True
         s.emit(f"assert {operands.condition(s, args[0]).text}")
         return sized("None", VOID)
-    if name in ("__ldg", "sincos", "sincosf", "__sincosf") or name.startswith("atomic"):
-        return _with_pointers(s, node, name, args)
+    if name in ("memcpy", "memset"):
+        return _bytes(s, node, name, args)
+    if name.startswith("atomic"):
+        return _atomic(s, node, name, args)
     inputs = [operands.value(s, x, y.type) for x, y in zip(args, callee.arguments, strict=True)]
     if name.startswith("make_"):
         return values.call(s.program.type_name(type, node), type, *map(storing.passed, inputs))
-    if name.lstrip("u") in ("min", "max"):
-        return _extremum(name.lstrip("u"), type, *inputs)
+    if name in ("min", "max"):
+        return _extremum(name, type, *inputs)
     if re.match("__(sync|threadfence|nanosleep|.*_sync$)|clock", name):
         s.has_effects = True
         return replace(_together(name, type, inputs), has_effects=True)
     return _pure(node, name, inputs)
+
+
+def _python(s: Scope, node: Node, name: str, args: list[Node]) -> Value:
+    """A header says what it becomes. A pointer fills two braces, with an array and an index."""
+    texts = []
+    has_effects = name == "__python"
+    for argument in args[1:]:
+        if argument.type.kind == "pointer":
+            element = _element(s, argument)
+            texts += [element.base, places.index_of(element)]
+            continue
+        value = operands.value(s, argument)
+        texts.append(held_as(value, value.type).text)
+        has_effects |= value.has_effects
+    s.has_effects |= has_effects
+    text = printing.string(args[0]).format(*texts)
+    if name == "__python_index":
+        return Value(text, node.type, "int", bounds=(0, MAX_THREADS))
+    if node.type.kind == "struct":
+        text = text.replace("RESULT", s.program.type_name(node.type, node))
+    return sized(text, node.type, has_effects=has_effects)
 
 
 def _extremum(name: str, type: CType, a: Value, b: Value) -> Value:
@@ -108,12 +126,9 @@ def _pure(node: Node, name: str, inputs: list[Value]) -> Value:
         return values.call(function, type, *args)
     if count := _COUNTS.get(name.strip("_").removesuffix("ll")):
         return replace(values.call(f"px.{count}", type, *firm), held="signed", bounds=(0, 64))
-    if name in _FORMULAS:
-        text = _FORMULAS[name].format(*(x.at(values.UNARY) for x in firm))
-        return sized(text, type, has_effects=any(x.has_effects for x in firm))
     if "_as_" in name:
         return values.call("px.bitcast", type, firm[0], f"px.{type.kind}")
-    if found := re.fullmatch(r"__[a-z]+2[a-z]+(?:_(r.))?", name):
+    if found := re.fullmatch(r"__\w+2\w+?(?:_(r.))?", name):
         if type.is_integer and found[1] in _ROUNDINGS:
             firm = [values.call(_ROUNDINGS[found[1]], firm[0].type, *firm)]
         return values.call(f"px.{type.kind}", type, *firm)
@@ -153,27 +168,19 @@ def _together(name: str, type: CType, inputs: list[Value]) -> Value:
     return replace(result, type=type)
 
 
-def _with_pointers(s: Scope, node: Node, name: str, args: list[Node]) -> Value:
-    def element(argument: Node) -> places.Place:
-        inner = argument.bare
-        if inner.kind == "UNARY_OPERATOR" and inner.operator == "&":
-            found = operands.place(s, inner.operands[0])
-            if isinstance(found, places.Element) and not found.path:
-                return found
-        return places.dereference(operands.pointer(s, argument))
+def _element(s: Scope, pointer: Node) -> Element:
+    """What it points to, with the indices that the source has if it is `&a[i][j]`."""
+    inner = pointer.bare
+    if inner.kind == "UNARY_OPERATOR" and inner.operator == "&":
+        found = operands.place(s, inner.operands[0])
+        if isinstance(found, Element) and not found.path:
+            return found
+        return places.dereference(pointers.address(s, pointer, found))
+    return places.dereference(operands.pointer(s, pointer))
 
-    if "sincos" in name:
-        angle = operands.value(s, args[0])
-        angle = s.kept(held_as(angle, angle.type), "angle")
-        for function, argument in zip(("sin", "cos"), args[1:], strict=True):
-            assignments.write(
-                s, node, element(argument), values.call(f"math.{function}", angle.type, angle)
-            )
-        return sized("None", VOID)
-    target = element(args[0])
-    assert isinstance(target, places.Element)
-    if name == "__ldg":
-        return sized(target.text, node.type, has_effects=target.has_effects)
+
+def _atomic(s: Scope, node: Node, name: str, args: list[Node]) -> Value:
+    target = _element(s, args[0])
     s.has_effects = True
     kind, _, scope = name.removeprefix("atomic").partition("_")
     given = [operands.value(s, x, node.type) for x in args[1:]]
@@ -188,24 +195,19 @@ def _with_pointers(s: Scope, node: Node, name: str, args: list[Node]) -> Value:
     return values.call(function, node.type, target.base, index, *inputs, has_effects=True)
 
 
-def _group(s: Scope, node: Node, callee: Node) -> Value:
-    if is_stateless(node.type):
-        return sized("None", node.type)
-    assert callee.parent
-    owner = callee.parent if callee.kind == "CXX_METHOD" else callee.arguments[0]
-    barrier, rank, size = _GROUPS[owner.type.name.rpartition("::")[2]]
-    if callee.name == "thread_rank":
-        return Value(rank, node.type, "int", bounds=(0, MAX_THREADS - 1))
-    if callee.name == "size":
-        if size.isdecimal():
-            return values.literal(int(size), node.type)
-        return Value(size, node.type, "int", bounds=(1, MAX_THREADS))
+def _bytes(s: Scope, node: Node, name: str, args: list[Node]) -> Pointer:
+    """`memcpy` and `memset`, in the widest words that the types and the count allow."""
+    ends = [operands.pointer(s, x) for x in (args[:2] if name == "memcpy" else args[:1])]
+    ends = [replace(x, offset=s.once(x.offset)) for x in ends]
+    fill = None if name == "memcpy" else values.convert(operands.value(s, args[1]), BYTE)
+    size = operands.value(s, args[2], LONG)
+    known = 1 if args[2].constant is None or s.generics.depends(args[2]) else int(args[2].constant)
+    width = math.gcd(known, _WIDEST_COPY, *(s.program.alignment(x.target, node) for x in ends))
+    unit = word(1 if fill and fill.number != 0 else width)
+    target, *source = (pointers.recast(s, node, x, unit) for x in ends)
+    count = literal(known // unit.size, LONG) if known > 1 else exact(size)
+    given = [source[0].base, source[0].offset] if source else [exact(fill or literal(0, BYTE))]
+    call = values.call(f"c_{name}", VOID, target.base, target.offset, *given, count)
     s.has_effects = True
-    if callee.name == "sync":
-        return sized(barrier, VOID, has_effects=True)
-    pairs = zip(node.arguments, callee.arguments, strict=True)
-    given = [operands.value(s, x, y.type) for x, y in pairs]
-    all_lanes = values.literal(-1, UINT)
-    width = values.literal(WARP_SIZE, INT)
-    result = _together(f"__{callee.name}_sync", node.type, [all_lanes, *given, width])
-    return replace(result, has_effects=True)
+    s.emit(call.text)
+    return ends[0]

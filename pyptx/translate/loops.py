@@ -6,8 +6,8 @@ import re
 from collections.abc import Hashable
 from dataclasses import replace
 
-from pyptx.translate import assignments, blocks, operands, places, values
-from pyptx.translate.ctype import INT, LONG, CType, usual
+from pyptx.translate import assignments, blocks, declarations, operands, places, values
+from pyptx.translate.ctype import BOOL, INT, LONG, CType, usual
 from pyptx.translate.places import Element, Part, Variable
 from pyptx.translate.scope import Loop, Scope
 from pyptx.translate.syntax import Node, Refusal
@@ -18,6 +18,9 @@ from pyptx.translate.values import Value, exact, literal
 def loop(s: Scope, node: Node, pragma: str | None) -> None:
     if node.kind == "DO_STMT":
         _do(s, *node.children)
+        return
+    if node.kind == "CXX_FOR_RANGE_STMT":
+        _over_array(s, *node.children[-3:])
         return
     if node.kind == "WHILE_STMT" and len(node.children) == 2:
         _while(s, node.children[0], None, node.children[1])
@@ -30,6 +33,29 @@ def loop(s: Scope, node: Node, pragma: str | None) -> None:
             _while(s, test, step, node.children[-1])
 
 
+def _over_array(s: Scope, variable: Node, source: Node, body: Node) -> None:
+    is_array = source.type.kind == "array" and source.bare.kind != "INIT_LIST_EXPR"
+    if not (is_array and isinstance(array := operands.place(s, source), Element)):
+        raise Refusal(source, "a `for` can only go over an array")
+    with s.braces():
+        index = Value(s.name("i"), INT, "int", bounds=(0, INT.bounds[1]))
+        item = places.item(array, index)
+        with s.capture() as first:
+            if variable.type.kind == "reference" and variable.type.target == item.type:
+                s.places[variable.key] = item
+            elif variable.key in s.usage.boxed or not isinstance(
+                value := operands.read(s, source, item), Value
+            ):
+                raise Refusal(variable, "make this loop's variable a reference")
+            else:
+                type = variable.type.inner or variable.type
+                declarations.bind(s, variable, values.convert(value, type))
+        count = (
+            source.type.length if array.path else places.length(array.base, len(array.indices)).text
+        )
+        s.block(f"for {index.text} in range({count}):", first + _body(s, body, []))
+
+
 def _header(s: Scope, node: Node) -> list[Node | None]:
     """clang leaves out the parts that are empty, so the semicolons must tell which is which."""
     parts = node.children[:-1]
@@ -37,13 +63,16 @@ def _header(s: Scope, node: Node) -> list[Node | None]:
         raise Refusal(node, "a declaration in a loop's condition is not supported")
     if len(parts) in (0, 3):
         return [*parts] or [None] * 3
-    tokens = list(node.cursor.get_tokens())
-    ends = [
-        x.extent.start.offset for x in tokens if x.kind.name == "PUNCTUATION" and x.spelling == ";"
-    ]
-    if not s.program.source.text(node).startswith("for"):
-        raise Refusal(node, "a `for` with an empty part inside a macro is not supported")
-    found = {sum(end < x.span[0] for end in ends[:2]): x for x in parts}
+    if s.program.source.text(node).startswith("for"):
+        tokens = (x for x in node.cursor.get_tokens() if x.kind.name == "PUNCTUATION")
+        ends = [x.extent.start.offset for x in tokens if x.spelling == ";"]
+        found = {sum(end < x.span[0] for end in ends[:2]): x for x in parts}
+    else:  # in a macro, only the kinds of the parts can tell
+        found = {0 if x.kind == "DECL_STMT" else 1 if x.type == BOOL else -1: x for x in parts}
+        if -1 in found and 1 in found and found[-1] is parts[-1]:
+            found[2] = found.pop(-1)
+        if -1 in found or len(found) < len(parts):
+            raise Refusal(node, "a `for` with an empty part inside a macro is not supported")
     return [found.get(i) for i in range(3)]
 
 
@@ -63,7 +92,7 @@ def _exit_unless(s: Scope, test: Node) -> tuple[list[str], Value, list[str]]:
 def _while(s: Scope, test: Node | None, step: Node | None, body: Node) -> None:
     head = "while True:"
     first: list[str] = []
-    if test and not test.constant:
+    if test and not (test.constant and test.bare.kind.endswith(("LITERAL", "LITERAL_EXPR"))):
         lines, value, check = _exit_unless(s, test)
         if lines:
             first = check

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Hashable
 
 from pyptx.translate import helpers
+from pyptx.translate.faults import Faults
 from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node
 
@@ -21,26 +22,32 @@ RESERVED = {
 def identifier(name: str) -> str:
     name = unicodedata.normalize("NFKC", name)  # else Python could take two names for one
     name = re.sub(r"\W+", "_", name) or "unnamed"
+    name = re.sub(r"^__+(?=[A-Za-z])", "", name)  # in a class, Python would change such a name
     return f"{name}_" if name in RESERVED else name
 
 
 class Namespace:
     def __init__(self, source: Source) -> None:
         self.source = source
+        self.faults = Faults(source)
+        self.local_names: set[str] = set()  # of any function
         self.definitions: dict[str, tuple[Node, list[str]]] = {}  # of constants and structs
         self.global_names = {identifier(x.name) for x in source.top if x.name and is_global(x)}
         self._names: dict[Hashable, str] = {}
 
     def global_name(self, node: Node, wanted: str = "") -> str:
-        if node.key not in self._names:
-            stem = name = identifier(wanted or node.name)
+        return self.name_for(node.key, wanted or node.name)
+
+    def name_for(self, key: Hashable, wanted: str) -> str:
+        if key not in self._names:
+            stem = name = identifier(wanted)
             count = 1
-            while name in self._names.values():
+            while name in self._names.values() or name in self.local_names:
                 count += 1
                 name = f"{stem}_{count}"
-            self._names[node.key] = name
+            self._names[key] = name
             self.global_names.add(name)
-        return self._names[node.key]
+        return self._names[key]
 
 
 def is_global(node: Node) -> bool:

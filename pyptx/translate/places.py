@@ -6,10 +6,14 @@ import re
 from dataclasses import dataclass, replace
 
 from pyptx.translate import values
-from pyptx.translate.ctype import INT, LONG, CType
+from pyptx.translate.ctype import INT, LONG, CType, qualified
+from pyptx.translate.structs import Field
 from pyptx.translate.values import Value, arithmetic, exact, literal
 
-ZERO = literal(0, LONG)
+ZERO, ONE = literal(0, LONG), literal(1, LONG)
+
+
+Path = tuple[Field | Value, ...]  # the fields, and the items of fields, that lead into a struct
 
 
 @dataclass(frozen=True)
@@ -17,7 +21,7 @@ class Pointer:
     base: str  # "None" for a null pointer
     offset: Value
     target: CType
-    is_field: bool = False  # into an array of one field of structs, where no step is allowed
+    is_shifted: bool = False  # `base` may start at an address that suits no wider type
     is_steady: bool = True  # no name in `base` is ever bound again
 
     def moved(self, symbol: str, step: Value) -> Pointer:
@@ -31,8 +35,8 @@ class Element:
     base: str
     indices: tuple[Value, ...]
     type: CType
-    path: tuple[str | Value, ...] = ()
-    is_field: bool = False
+    path: Path = ()
+    is_shifted: bool = False
     is_steady: bool = True
 
     @property
@@ -62,14 +66,14 @@ class Part:
 
     variable: Variable
     type: CType
-    path: tuple[str | Value, ...] = ()
+    path: Path = ()
 
 
 Place = Element | Part
 
 
-def path_text(path: tuple[str | Value, ...]) -> str:
-    return "".join(f".{x}" if isinstance(x, str) else f"[{x.text}]" for x in path)
+def path_text(path: Path) -> str:
+    return "".join(f".{x.name}" if isinstance(x, Field) else f"[{x.text}]" for x in path)
 
 
 def as_index(value: Value) -> Value:
@@ -103,6 +107,8 @@ def add(symbol: str, a: Value, b: Value) -> Value:
 def scaled(offset: Value, factor: Value) -> Value:
     if offset.number == 0 or factor.number == 1:
         return offset
+    if factor.number == 0 and not offset.has_effects:
+        return ZERO
     if offset.number is not None and factor.number is not None:
         return literal(offset.number * factor.number, LONG)
     return arithmetic("*", offset, factor)
@@ -110,23 +116,30 @@ def scaled(offset: Value, factor: Value) -> Value:
 
 def dereference(pointer: Pointer) -> Element:
     return Element(
-        pointer.base, (pointer.offset,), pointer.target, (), pointer.is_field, pointer.is_steady
+        pointer.base, (pointer.offset,), pointer.target, (), pointer.is_shifted, pointer.is_steady
     )
 
 
-def address(place: Element) -> Pointer | None:
-    """None for an item of an array in a struct."""
-    if not all(isinstance(x, str) for x in place.path):
-        return None
+def flattened(place: Element, type: CType) -> Pointer:
+    """A pointer to `base[indices]`, which has that type."""
     base = place.base
     offset, *others = place.indices
     for axis, index in enumerate(others, 1):
-        length = Value(f"{base}.shape[{axis}]", LONG, "signed", bounds=(0, 1 << 31))
-        offset = add("+", scaled(offset, length), index)
+        offset = add("+", scaled(offset, length(base, axis)), index)
     if others:
-        base += f".reshape({', '.join(map(str, [-1, *place.type.shape]))})"
-    base += "".join(f'["{name}"]' for name in place.path)
-    return Pointer(base, offset, place.type, place.is_field or bool(place.path), place.is_steady)
+        rest = (length(base, len(place.indices) + i).text for i in range(len(type.shape)))
+        base += f".reshape({', '.join(['-1', *rest])})"
+    return Pointer(base, offset, type, place.is_shifted, place.is_steady)
+
+
+def length(base: str, axis: int) -> Value:
+    """It is read from the array, as it may depend on a template's parameter."""
+    return Value(f"{base}.shape[{axis}]", LONG, "signed", bounds=(0, 1 << 31))
+
+
+def member(whole: Place, field: Field) -> Place:
+    flags = {"is_const": whole.type.is_const, "is_volatile": whole.type.is_volatile}
+    return replace(whole, path=(*whole.path, field), type=qualified(field.type, flags))
 
 
 def item(array: Place, index: Value) -> Place:

@@ -18,7 +18,7 @@ _INTEGERS = tuple("diuxXo")
 _FLOATS = tuple("fFeEgG")
 
 
-def _string(node: Node) -> str:
+def string(node: Node) -> str:
     if node.bare.kind != "STRING_LITERAL" or not node.bare.name.startswith('"'):
         raise Refusal(node, "printf needs literal strings")
     data = ast.literal_eval("b" + node.bare.name)  # clang escapes all that is not plain ASCII
@@ -28,10 +28,14 @@ def _string(node: Node) -> str:
         raise Refusal(node, "printf's text is not UTF-8") from None
 
 
+def quoted(node: Node) -> str:
+    """A string literal, as one of Python's."""
+    return json.dumps(string(node), ensure_ascii=False)
+
+
 def _escaped(text: str) -> str:
     """For the inside of an f-string."""
-    quoted = json.dumps(text, ensure_ascii=False)
-    return quoted[1:-1].replace("{", "{{").replace("}", "}}")
+    return json.dumps(text, ensure_ascii=False)[1:-1].replace("{", "{{").replace("}", "}}")
 
 
 def _field(s: Scope, node: Node, conversion: re.Match[str], argument: Node) -> str:
@@ -66,13 +70,13 @@ def _piece(s: Scope, node: Node, found: re.Match[str], args: list[Node]) -> str:
     if not is_known or not args or (precision and kind in _INTEGERS):
         raise Refusal(node, f"printf's `{found[0]}` is not supported, or has no argument")
     if kind == "s":
-        return _escaped(found[0] % _string(args.pop(0)))
+        return _escaped(found[0] % string(args.pop(0)))
     return _field(s, node, found, args.pop(0))
 
 
 def printf(s: Scope, node: Node) -> Value:
     first, *args = node.arguments
-    text = "".join([_piece(s, node, found, args) for found in _PIECE.finditer(_string(first))])
+    text = "".join([_piece(s, node, found, args) for found in _PIECE.finditer(string(first))])
     if re.search(r"(?<!\\)(\\\\)*\\n$", text):
         text = text.removesuffix("\\n")
         ending = ""

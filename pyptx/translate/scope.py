@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
 from pyptx.translate.ctype import VOID, CType
+from pyptx.translate.generics import Generics
 from pyptx.translate.namespace import identifier
 from pyptx.translate.places import Place, Pointer
 from pyptx.translate.program import Program
@@ -49,12 +51,14 @@ class Scope:
         self.lines: list[str] = []
         self.later: list[str] | None = None  # increments that can wait for the statement's end
         self.places: dict[Hashable, Place] = {}
-        self.constants: dict[str, Value] = {}  # a template's parameters
-        self.type_names: dict[CType, str] = {}
+        self.generics = Generics(node)
+        self.held: defaultdict[str, set[str]] = defaultdict(set)  # what each text was held as
         self.globals: dict[Hashable, Node] = {}  # that it needs to be passed
         self.loops: list[Loop] = []
         self.result: CType = VOID
         self.has_effects = False
+        self.is_shifted = False  # the arrays that it is given may start anywhere
+        self.trusts_alignment = False  # it takes a pointer's array to start at an aligned address
         self.cursor = node.span[0]  # comments before this offset have been written
         self._statement = node
         self._live: list[set[str]] = [set()]
@@ -69,8 +73,10 @@ class Scope:
         saved = self.lines, self.later
         self.lines = []
         self.later = None
-        yield self.lines
-        self.lines, self.later = saved
+        try:
+            yield self.lines
+        finally:
+            self.lines, self.later = saved
 
     @contextmanager
     def statement(self, node: Node) -> Iterator[None]:
@@ -80,6 +86,10 @@ class Scope:
         yield
         self.lines += self.later or []
         self.later, self._statement = saved
+
+    def may_change(self, variable: Node) -> bool:
+        is_open = self.generics.has_holes and not variable.type.is_const
+        return bool(self.usage.assigned[variable.key]) or (is_open and variable.type.is_number)
 
     def can_wait(self, variable: Hashable) -> bool:
         """Whether `variable++` can take effect after the statement."""
@@ -106,8 +116,13 @@ class Scope:
             count += 1
             name = f"{stem}_{count}"
         self._live[-1].add(name)
+        self.program.local_names.add(name)
         self._types[name] = unset
         return name
+
+    def noted(self, value: Value) -> Value:
+        self.held[value.text].add(value.held)
+        return value
 
     def kept(self, value: Value, name: str = "temporary") -> Value:
         """The value as it is now."""

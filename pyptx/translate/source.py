@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,13 +13,15 @@ from typing import NamedTuple
 from clang import cindex
 
 from pyptx import Error, c_text
-from pyptx.translate.syntax import PRELUDE, Node, Refusal
+from pyptx.translate import headers
+from pyptx.translate.syntax import BUILT_IN, Node
 
 _EMPTY = "/pyptx/empty"  # the folder of the stand-ins for missing headers
 _FLAGS = (
     "-xcuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib -nostdinc -std=c++17 "
     "--target=x86_64-linux-gnu -ferror-limit=0 -w -fno-spell-checking -Wno-register "
-    f"-Wno-c++11-narrowing -include {PRELUDE} -idirafter {_EMPTY}"
+    "-Wno-c++11-narrowing -Xclang -fnative-half-type -Xclang -fnative-half-arguments-and-returns "
+    f"-Xclang -fno-recovery-ast-type -include {BUILT_IN}all.h -I{BUILT_IN}cuda -idirafter {_EMPTY}"
 )
 _KEEP_GOING = 0x200
 _LEXEMES = re.compile(c_text.LEXEME.encode(), c_text.LEXEME_FLAGS)
@@ -64,7 +67,8 @@ class Source:
         self._options = options
         self.missing_headers: list[str] = []
         self._data = {self.path: _read(path) + b"\n\n"}
-        self._data[PRELUDE] = Path(__file__).with_name("prelude.h").read_bytes()
+        self._data |= {BUILT_IN + name: data for name, data in headers.built_in().items()}
+        self._words: dict[tuple[str, tuple[int, int]], Counter[str]] = {}
         self._comments: dict[str, list[Comment]] = {}
         self.parse()
 
@@ -75,7 +79,7 @@ class Source:
         while self._supply_headers():
             self._run_clang(extra)
         self._require_included()
-        for name in ("macros", "macro_uses", "broken_names"):
+        for name in ("macros", "macro_uses"):
             vars(self).pop(name, None)
 
     def _run_clang(self, extra: str) -> None:
@@ -117,8 +121,9 @@ class Source:
             if not error.location.file or "file not found" in error.spelling:
                 continue
             file, line = str(error.location.file), error.location.line
-            text = self.data(file).split(b"\n")[line - 1]
-            if re.match(rb"\s*#\s*include", text):
+            data = self.data(file)
+            start = data.rfind(b"\n", 0, error.location.offset) + 1
+            if re.match(rb"[ \t]*#\s*include", data[start : start + 100]):
                 raise Error(f"{file}:{line}: {error.spelling}", "correct this #include")
 
     def data(self, file: str) -> bytes:
@@ -149,35 +154,19 @@ class Source:
     def macro_uses(self) -> dict[tuple[str, int], Node]:
         return {(x.file, x.span[0]): x for x in self.top if x.kind == "MACRO_INSTANTIATION"}
 
-    def words(self, node: Node) -> set[str]:
-        code = _LEXEMES.sub(b" ", self.data(node.file)[slice(*node.span)])
-        return set(re.findall(r"\w+", code.decode()))
+    def words(self, node: Node) -> Counter[str]:
+        """How often its text has each name, outside comments and strings."""
+        key = node.file, node.span
+        if key not in self._words:
+            code = _LEXEMES.sub(b" ", self.data(node.file)[slice(*node.span)])
+            self._words[key] = Counter(re.findall(r"\w+", code.decode()))
+        return self._words[key]
 
-    @cached_property
-    def broken_names(self) -> set[str]:
-        """clang drops, without a word, a statement that uses a declaration with an error in it."""
-        kinds = ("VAR_DECL", "TYPEDEF_DECL", "STRUCT_DECL", "CLASS_DECL", "FUNCTION_DECL")
-        declared = [x for x in self.top if x.kind in kinds and x.name]
-        names = {x.name for x in declared if x.is_invalid}
-        macros = [(x.name, self.words(x)) for each in self.macros.values() for x in each]
-        while new := {name for name, words in macros if words & names} - names:
-            names |= new
-        return names
-
-    def require_sound(self, node: Node) -> None:
-        for error in self.errors:
-            at = error.location
-            is_instance = any(x.spelling.startswith("in instantiation") for x in error.children)
-            if (
-                str(at.file) == node.file
-                and node.span[0] <= at.offset <= node.span[1]
-                and not is_instance
-            ):
-                raise Refusal(node, error.spelling, at.line)
-        if broken := self.words(node) & self.broken_names:
-            raise Refusal(
-                node, f"the declaration of `{min(broken)}` has an error; is a header missing?"
-            )
+    @property
+    def missed_headers(self) -> list[str]:
+        """All but the standard ones. In quotes, even such a name may be a file of the user's."""
+        quoted = {x.name for x in self.includes if not self.text(x).endswith(">")}
+        return [x for x in self.missing_headers if x in quoted or not headers.is_standard(x)]
 
 
 def _flattened(scope: Node) -> list[Node]:

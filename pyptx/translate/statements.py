@@ -3,12 +3,28 @@
 from __future__ import annotations
 
 import re
+from itertools import zip_longest
 
-from pyptx.translate import assignments, declarations, loops, operands, pointers, storing, values
+from pyptx.translate import (
+    assembly,
+    assignments,
+    calls,
+    declarations,
+    lambdas,
+    loops,
+    operands,
+    pointers,
+    printing,
+    storing,
+    values,
+)
 from pyptx.translate.blocks import LOOPS, body, comments_until, jumps
-from pyptx.translate.places import Pointer
+from pyptx.translate.ctype import BOOL
+from pyptx.translate.places import Part, Variable
 from pyptx.translate.scope import Loop, Scope, indented
+from pyptx.translate.structs import pointee
 from pyptx.translate.syntax import Node, Refusal, unsupported
+from pyptx.translate.usage import THIS, Usage
 from pyptx.translate.values import exact
 
 _LABELS = ("CASE_STMT", "DEFAULT_STMT")
@@ -21,7 +37,8 @@ _IGNORED = (
     "USING_DIRECTIVE",
     "USING_DECLARATION",
     "NAMESPACE_ALIAS",
-    "STATIC_ASSERT",
+    "UNION_DECL",
+    "CLASS_DECL",
 )
 
 
@@ -39,6 +56,8 @@ def statement(s: Scope, node: Node) -> None:
         loops.loop(s, node, None)
     elif kind == "UNEXPOSED_STMT" and len(node.children) == 1 and node.children[0].kind in LOOPS:
         loops.loop(s, node.children[0], s.program.source.text(node).partition("\n")[0])
+    elif kind == "UNEXPOSED_STMT" and len(node.children) == 1:  # it has an attribute
+        statement(s, node.children[0])
     elif kind == "IF_STMT":
         _if(s, node)
     elif kind == "SWITCH_STMT":
@@ -55,11 +74,10 @@ def _simple(s: Scope, node: Node) -> None:
         assignments.discard(s, node)
     elif node.kind == "DECL_STMT":
         for inner in node.children:
-            if inner.kind == "VAR_DECL":
-                with s.statement(inner):
-                    declarations.declare(s, inner)
-            elif inner.kind not in _IGNORED:
-                raise unsupported(inner)
+            with s.statement(inner):
+                _declaration(s, inner)
+    elif node.kind == "ASM_STMT":
+        assembly.translate(s, node)
     elif node.kind == "RETURN_STMT":
         _return(s, node)
     elif node.kind == "BREAK_STMT":
@@ -70,48 +88,112 @@ def _simple(s: Scope, node: Node) -> None:
                 node, "`continue` in a switch that has `break` inside a case is not supported"
             )
         s.lines += [*before, "continue"]
-    elif node.kind != "NULL_STMT" and not (
-        node.kind == "UNEXPOSED_STMT" and "fallthrough" in s.program.source.text(node)
-    ):
+    elif node.kind != "NULL_STMT":
         raise unsupported(node)
+
+
+def _declaration(s: Scope, node: Node) -> None:
+    start = node.initializer if node.kind == "VAR_DECL" else None
+    if start and start.bare.kind == "LAMBDA_EXPR" and node.type.kind == "lambda":
+        s.places[node.key] = Part(Variable(lambdas.define(s, start.bare, node.name)), node.type)
+    elif node.kind == "VAR_DECL":
+        declarations.declare(s, node)
+    elif node.kind == "STATIC_ASSERT":
+        _static_assert(s, node)
+    elif node.kind == "UNEXPOSED_DECL" and node.name.startswith("["):
+        declarations.unpack(s, node)
+    elif node.kind not in _IGNORED:
+        raise unsupported(node)
+
+
+def _static_assert(s: Scope, node: Node) -> None:
+    """clang has checked it for this instance. Python checks it for other numbers."""
+    test = node.operands[0]
+    if test.constant == 0:
+        raise s.program.faults.refusal(node, "this `static_assert` fails")
+    if s.generics.depends(test):
+        holds = declarations.known(s, test, BOOL)
+        messages = [printing.quoted(x) for x in node.operands[1:] if x.kind == "STRING_LITERAL"]
+        if holds.number is None:
+            s.emit(", ".join([f"assert {holds.text}", *messages]))
+
+
+def return_this(s: Scope) -> None:
+    made = operands.read(s, s.node, s.places[THIS])
+    assert isinstance(made, values.Value)
+    s.emit(f"return {made.text}")
 
 
 def _return(s: Scope, node: Node) -> None:
     type = s.result
     source = node.operands[0] if node.operands else None
-    if source is None or type.kind == "void":
+    if source is None and type.kind == "struct":  # in a constructor
+        return_this(s)
+    elif source is None or type.kind == "void":
         for inner in node.operands:
             assignments.discard(s, inner)
-        s.emit("return self" if s.node.kind == "CONSTRUCTOR" else "return")
+        s.emit("return")
     elif type.kind in ("pointer", "reference"):
-        found: Pointer
         if type.kind == "pointer":
-            found = operands.pointer(s, source)
+            found = pointers.recast(s, node, operands.pointer(s, source), pointee(type))
         else:
-            found = pointers.address(s, node, operands.place(s, source))
-        if found.is_field and type.kind == "pointer":
-            raise Refusal(node, "a pointer to a struct's field cannot be returned")
+            found = calls.reference(s, source)
         s.emit(f"return {found.base}, px.i64({found.offset.text})")
     else:
         s.emit(f"return {storing.passed(operands.value(s, source, type)).text}")
 
 
+def _arms(node: Node) -> tuple[list[Node], Node, list[Node]]:
+    """Of an `if`: what it declares first, its test, and its arms."""
+    parts = node.children
+    count = next(i for i, x in enumerate(parts) if x.is_expression)
+    if parts[count].type.kind not in ("bool", "other"):  # as in `if (i++; i < n)`
+        count += 1
+    return parts[:count], parts[count], parts[count + 1 :]
+
+
+def _arm(s: Scope, test: Node, arm: Node | None, written: Node) -> list[str]:
+    """An instance lacks the arm of an `if constexpr` that it does not take."""
+    is_empty = arm and arm.kind in ("COMPOUND_STMT", "NULL_STMT") and not arm.children
+    if arm and not (is_empty and (written.children or arm.kind != written.kind)):
+        return body(s, [arm])
+    s.generics.excuse(written)
+    s.cursor = max(s.cursor, written.span[1])
+    return [s.generics.hole(test)]
+
+
 def _if(s: Scope, node: Node) -> None:
-    test, then, *otherwise = node.children
-    if not test.is_expression or len(otherwise) > 1:
-        raise Refusal(node, "a declaration in an `if` is not supported")
-    if s.program.source.text(node).split()[1:2] == ["constexpr"] and any(
-        x.type.bits > 1 for x in s.constants.values()
-    ):
-        raise Refusal(node, "`if constexpr` in a template of numbers is not supported: use `if`")
-    head = f"if {operands.condition(s, test).text}:"
-    s.block(head, body(s, [then]))
-    if otherwise and (lines := body(s, otherwise)):
-        is_chain = otherwise[0].kind == "IF_STMT" and lines[0].startswith("if ")
+    first, test, arms = _arms(node)
+    with s.braces():
+        for inner in sorted(first, key=lambda x: x.kind == "VAR_DECL"):
+            (_declaration if inner.kind == "VAR_DECL" else statement)(s, inner)
+        written = _arms(s.generics.written_if(node))[2]
+        is_known = test.constant is not None and not Usage(test).assigned
+        if is_known and s.node.template and not s.generics.depends(test):
+            _decided(s, arms, written, 0 if test.constant else 1)
+            return
+        holds = declarations.known(s, test, BOOL) if is_known else operands.condition(s, test)
+        if is_known and holds.number is not None:
+            _decided(s, arms, written, 0 if holds.number else 1)
+            return
+        then, *others = (_arm(s, test, *x) for x in zip_longest(arms, written))
+    s.block(f"if {holds.text}:", then)
+    if others and (lines := others[0]):
+        is_chain = written[1].kind == "IF_STMT" and lines[0].startswith("if ")
         if is_chain and all(re.match(r"\s|elif |else:|$", line) for line in lines[1:]):
             s.lines += [f"el{lines[0]}", *lines[1:]]
         else:
             s.block("else:", lines)
+
+
+def _decided(s: Scope, arms: list[Node], written: list[Node], taken: int) -> None:
+    """An `if` whose test is the same wherever this instance's translation is used."""
+    for i, each in enumerate(written):
+        if i == taken:
+            s.lines += body(s, arms[i : i + 1])
+        else:
+            s.generics.excuse(each)
+            s.cursor = max(s.cursor, each.span[1])
 
 
 def _cases(node: Node) -> list[tuple[list[Node | None], list[Node]]]:

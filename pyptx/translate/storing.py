@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pyptx.translate import values
-from pyptx.translate.ctype import BOOL, INT, LONG, PARAMETER_MARK, CType
+from pyptx.translate.ctype import BOOL, INT, LONG, CType
 from pyptx.translate.syntax import Node
 from pyptx.translate.usage import STEPS
 from pyptx.translate.values import Value, exact, held_as
@@ -16,14 +16,14 @@ from pyptx.translate.values import Value, exact, held_as
 
 def passed(value: Value) -> Value:
     """For a store or an annotated parameter, which convert by themselves."""
-    inner = re.fullmatch(rf"px\.{value.type.kind}{PARAMETER_MARK}?\((.*)\)", value.text)
+    inner = re.fullmatch(rf"px\.{value.type.kind}\((.*)\)", value.text)
     if inner and value.type.is_float and _is_expression(inner[1]):
         return replace(value, text=inner[1], level=values.CHOICE)
     return value if value.held != "constant" or not value.type.is_integer else exact(value)
 
 
 def _parsed(text: str) -> ast.expr:
-    return ast.parse(text.replace(PARAMETER_MARK, ""), mode="eval").body
+    return ast.parse(text, mode="eval").body
 
 
 def _is_expression(text: str) -> bool:
@@ -37,7 +37,7 @@ def _is_expression(text: str) -> bool:
 def held_by_variables(type: CType, changes: Sequence[Node] = ()) -> str:
     """A counter can be a plain `int`. Other variables keep 32 bits, and so wrap as on a GPU."""
     counts = all(x.operator in (*STEPS, "+=", "-=") for x in changes)
-    return "signed" if type == INT and not type.is_parameter and counts else type.kind
+    return "signed" if type == INT and counts else type.kind
 
 
 def for_variable(value: Value, held: str) -> Value:

@@ -12,26 +12,29 @@ from clang import cindex
 
 from pyptx.translate.ctype import CType, from_clang
 
-PRELUDE = "/pyptx/prelude.h"
+BUILT_IN = "/pyptx/include/"  # where clang takes the headers in `include` to be
 _BINARY = (
     ". .* ->* * / % + - << >> <=> < > <= >= == != & ^ | && || = *= /= %= += -= <<= >>= &= ^= |= ,"
 )
 _UNARY = ". x++ x-- ++x --x & * + - ~ ! __real __imag __extension__"
 _INVALID, _EXPRESSIONS = range(70, 100), range(100, 200)  # kinds of cursors
+_ARGUMENTS = {1: "Type", 2: "Declaration", 4: "Integral"}  # of templates
 _INTEGER, _FLOAT = 1, 2  # kinds of evaluated results
 
 
 @cache
-def _function(name: str, result: type | None, argument: type = cindex.Cursor) -> Any:
+def _function(name: str, result: type | None, *rest: type, first: type = cindex.Cursor) -> Any:
     """One that the Python binding lacks."""
-    function = getattr(cindex.conf.lib, f"clang_{name}")
-    function.restype, function.argtypes = result, [argument]
+    function = cindex.conf.lib[f"clang_{name}"]  # a copy, so that the binding keeps its own types
+    function.restype, function.argtypes = result, [first, *rest]
     return function
 
 
 class Refusal(Exception):  # noqa: N818 (it is an outcome, and no fault)
     def __init__(self, node: Node, reason: str, line: int = 0) -> None:
         super().__init__(f"{node.file}:{line or node.line}: {reason}")
+        self.reason = reason
+        self.is_builtin = node.is_builtin
 
 
 class Node:
@@ -85,7 +88,42 @@ class Node:
 
     @property
     def is_builtin(self) -> bool:
-        return self.file in (PRELUDE, "")
+        return not self.file or self.file.startswith(BUILT_IN)
+
+    @property
+    def position(self) -> int:
+        """Of its token. Each use of a macro has its own, and instances keep their template's."""
+        return int(self.cursor.location.int_data)
+
+    @property
+    def is_substituted(self) -> bool:
+        """Whether it is a template's parameter, which clang has replaced with its value."""
+        return self.kind == "DECL_REF_EXPR" and not self.name and len(self.operands) == 1
+
+    @property
+    def substitute(self) -> Node | None:
+        """Of a template's parameter: the function that stands in its place, if one does."""
+        found = (x.referenced for x in self.walk() if x.kind == "DECL_REF_EXPR" and x.name)
+        return next((x for x in found if x and x.kind in ("FUNCTION_DECL", "CXX_METHOD")), None)
+
+    def template_argument_kind(self, number: int) -> str:
+        read = _function("Cursor_getTemplateArgumentKind", ctypes.c_int, ctypes.c_uint)
+        return _ARGUMENTS.get(read(self.cursor, number), "")
+
+    def template_type(self, number: int) -> CType | None:
+        """Of an instance of a function: that argument, if it is a type."""
+        if self.template_argument_kind(number) != "Type":
+            return None
+        return from_clang(self.cursor.get_template_argument_type(number))
+
+    @cached_property
+    def printed(self) -> str:
+        """Of a declaration: its text as clang has understood it, with macros expanded."""
+        policy = _function("getCursorPrintingPolicy", ctypes.c_void_p)(self.cursor)
+        printer = _function("getCursorPrettyPrinted", cindex._CXString, ctypes.c_void_p)
+        text = cindex._CXString.from_result(printer(self.cursor, policy))
+        _function("PrintingPolicy_dispose", None, first=ctypes.c_void_p)(policy)
+        return str(text)
 
     @cached_property
     def key(self) -> Hashable:
@@ -108,6 +146,14 @@ class Node:
     @cached_property
     def template(self) -> Node | None:
         return self._related(cindex.conf.lib.clang_getSpecializedCursorTemplate(self.cursor))
+
+    @cached_property
+    def pattern(self) -> Node:
+        """Of a function: the one that was written, of which this may be an instance."""
+        origin = self.template and (self.template.definition or self.template)
+        if not origin or (self.body and origin.body and self.body.span != origin.body.span):
+            return self  # it is no instance, or a specialization
+        return origin.pattern
 
     @cached_property
     def initializer(self) -> Node | None:
@@ -150,7 +196,7 @@ class Node:
             return None
 
         def read(name: str, returns: type | None) -> Any:
-            return _function(f"EvalResult_{name}", returns, ctypes.c_void_p)(result)
+            return _function(f"EvalResult_{name}", returns, first=ctypes.c_void_p)(result)
 
         kind = read("getKind", ctypes.c_int)
         number = None
@@ -176,6 +222,29 @@ class Node:
     def bare(self) -> Node:
         return self.operands[0].bare if self.is_wrapper else self
 
+    @property
+    def is_reference_cast(self) -> bool:
+        """Any other cast of something in memory has an implicit step that reads it."""
+        if not self.kind.endswith("_CAST_EXPR") or self.type.kind == "void" or not self.operands:
+            return False
+        inner = self.operands[-1]
+        while inner.kind == "PAREN_EXPR":
+            inner = inner.operands[0]
+        target = inner.referenced
+        if inner.kind in ("DECL_REF_EXPR", "MEMBER_REF_EXPR"):
+            return bool(target and target.kind in ("VAR_DECL", "PARM_DECL", "FIELD_DECL"))
+        if inner.kind == "CALL_EXPR":
+            return bool(target and target.result.kind == "reference")
+        is_dereference = inner.kind == "UNARY_OPERATOR" and inner.operator == "*"
+        return inner.kind == "ARRAY_SUBSCRIPT_EXPR" or is_dereference or inner.is_reference_cast
+
+    @cached_property
+    def result(self) -> CType:
+        """Of a function."""
+        if self.kind == "CONSTRUCTOR" and self.parent:
+            return self.parent.type
+        return from_clang(self.cursor.result_type)
+
     def walk(self) -> Iterator[Node]:
         pending = [self]
         while pending:
@@ -185,6 +254,8 @@ class Node:
 
 
 def unsupported(node: Node) -> Refusal:
+    if node.kind in ("GOTO_STMT", "LABEL_STMT"):
+        return Refusal(node, "`goto` and its labels are not supported")
     kind = re.sub(r"^CXX_|_(EXPR|STMT|DECL)$", "", node.kind).lower().replace("_", " ")
     return Refusal(
         node, f"`{kind}` is not supported" if "unexposed" not in kind else "this is not supported"

@@ -10,11 +10,13 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pyptx.translate.ctype import BOOL, INT, LONG, PARAMETER_MARK, CType
+import numpy as np
+
+import pyptx as px
+from pyptx.translate.ctype import BOOL, FLOATS, INT, LONG, CType
 
 # How tightly Python's operators bind.
 CHOICE, OR, AND, NOT, COMPARISON, UNARY, ATOM = 0, 1, 2, 3, 4, 11, 13
@@ -27,7 +29,7 @@ _EXACT: dict[str, Callable[[int, int], int]] = {
 _SMALL = ("bool", "i8", "u8", "i16", "u16")
 _MOST_DIGITS = 17  # that tell all floats apart
 _LEAST_MASK = 0xFFFFFF00  # from here on, a number reads better in hexadecimal
-_EXACT_IN_FLOATS = 2048  # every float type has all the integers below this
+_EXACT_IN_FLOATS = 256  # every float type has all the integers below this
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,8 @@ def sized(text: str, type: CType, level: int = ATOM, has_effects: bool = False) 
 
 
 def _rounded(number: float, type: CType) -> float:
-    try:
-        code = {"f16": "e", "f32": "f", "f64": "d"}[type.kind]
-        return float(struct.unpack(code, struct.pack(code, number))[0])
-    except OverflowError:
-        return math.copysign(math.inf, number)
+    with np.errstate(over="ignore"):
+        return float(np.array(number).astype(getattr(px, type.kind)))
 
 
 def literal(number: float, type: CType, is_hex: bool = False) -> Value:
@@ -65,7 +64,9 @@ def literal(number: float, type: CType, is_hex: bool = False) -> Value:
     if type.is_float:
         number = _rounded(number, type)
         short = (float(f"{number:.{digits}g}") for digits in range(1, _MOST_DIGITS + 1))
-        text = repr(next((x for x in short if _rounded(x, type) == number), number))
+        # A kernel computes in f32 with a Python float and an f16, so the digits must suit f32.
+        wide = type if type.bits > 16 else CType("f32")
+        text = repr(next((x for x in short if _rounded(x, wide) == number), number))
         text = text.replace("inf", "math.inf").replace("nan", "math.nan")
         return Value(text, type, "constant", level, number=number)
     number = type.wrap(int(number))
@@ -92,24 +93,17 @@ def call(name: str, type: CType, *args: Value | str, has_effects: bool = False) 
     )
 
 
-def marked(name: str, type: CType) -> str:
-    """A template's parameter is marked, for the function that is being written to name it."""
-    return name + PARAMETER_MARK if type.is_parameter else name
-
-
 def type_name(type: CType) -> str:
-    return marked(f"px.{type.kind}", type)
+    return f"px.{type.kind}"
 
 
 def held_as(value: Value, type: CType) -> Value:
     """The same C value, which has `type` in the kernel too."""
-    if value.held == type.kind and not type.is_parameter:
+    if value.held == type.kind or not type.is_number:
         return value
-    if value.held == type.kind and value.type.is_parameter:
-        return value
-    is_same = value.held != "f32" and type.is_integer and is_within(value.bounds, type)
+    is_same = value.held not in FLOATS and type.is_integer and is_within(value.bounds, type)
     result = replace(call(type_name(type), type, value), type=value.type)
-    return replace(result, bounds=value.bounds) if is_same and value.held[0] != "f" else result
+    return replace(result, bounds=value.bounds) if is_same else result
 
 
 def exact(value: Value) -> Value:
@@ -141,13 +135,15 @@ def convert(value: Value, type: CType) -> Value:
         return replace(exact(value) if type.bits > source.bits else value, type=type)
     if source.is_integer:  # it stays an integer until it is known not to meet a float
         return replace(exact(value), type=type, held="integer", number=None)
-    if type.is_float and value.held == "constant" and type.bits < source.bits:
+    if type.kind == "f32" and value.held == "constant" and source.kind == "f64":
         return replace(value, type=type, number=None)
     value = value if source.kind == "f64" else held_as(value, source)
     return call(type_name(type), type, value)
 
 
 def _floats(a: Value, b: Value, type: CType) -> tuple[Value, Value]:
+    if type.bits == 16:  # a kernel would not round the other operand first
+        a, b = (x if x.number is not None else held_as(x, type) for x in (a, b))
     if type.kind in (a.held, b.held):
         return a, b
     return (a, held_as(b, type)) if a.held == "constant" != b.held else (held_as(a, type), b)

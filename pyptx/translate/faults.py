@@ -1,0 +1,76 @@
+"""Finds the error that clang had with some code, or with a declaration that the code uses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from pyptx.translate.source import Source
+from pyptx.translate.syntax import Node, Refusal
+
+_DECLARATIONS = (
+    *("VAR_DECL", "TYPEDEF_DECL", "TYPE_ALIAS_DECL", "STRUCT_DECL", "CLASS_DECL", "UNION_DECL"),
+    *("FUNCTION_DECL", "FUNCTION_TEMPLATE", "CLASS_TEMPLATE"),
+)
+_UNKNOWN = re.compile(r"(?:undeclared identifier|unknown type name|no \w+ named) '(\w+)'")
+
+
+class Faults:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def _within(self, node: Node) -> Iterator[Any]:
+        for error in self._source.errors:
+            at = error.location
+            if node.span[0] <= at.offset <= node.span[1] and str(at.file) == node.file:
+                yield error
+
+    def _explained(self, error: Any) -> str:
+        """With the header that may have declared a name, if clang does not know one."""
+        unknown = _UNKNOWN.search(error.spelling)
+        if not (unknown and (missing := self._source.missed_headers)):
+            return str(error.spelling)
+        name = unknown[1].lower()
+        stems = {x: re.findall(r"[a-z\d]{3,}", x.lower()) for x in missing}
+        likely = [x for x in missing if any(name.startswith(stem) for stem in stems[x])]
+        named = " or ".join(likely or missing)
+        return f"{error.spelling}, which may be in {named}: that was not found, so give it with -I"
+
+    def refusal(self, node: Node, otherwise: str) -> Refusal:
+        """For code that clang gave up on."""
+        error = next(self._within(node), None)
+        if error is None:
+            return Refusal(node, otherwise)
+        return Refusal(node, self._explained(error), error.location.line)
+
+    @cached_property
+    def _broken(self) -> dict[str, Node]:
+        """The declarations that have an error, by their names and by the macros that use them."""
+        source = self._source
+        declared = (x for x in source.top if x.kind in _DECLARATIONS and x.name and x.is_invalid)
+        found = {x.name: x for x in declared}
+        macros = [(x.name, source.words(x)) for each in source.macros.values() for x in each]
+        while new := {
+            name: found[min(used)]
+            for name, words in macros
+            if name not in found and (used := words.keys() & found.keys())
+        }:
+            found |= new
+        return found
+
+    def require_sound(self, node: Node) -> None:
+        # Errors of instances come after their template's own, and only the first says what it is.
+        error = next(self._within(node), None)
+        if error and not any(x.spelling.startswith("in instantiation") for x in error.children):
+            raise Refusal(node, self._explained(error), error.location.line)
+        # clang drops, without a word, a statement that uses a declaration with an error in it.
+        if suspects := self._source.words(node).keys() & self._broken.keys():
+            suspects -= {x.name for x in node.walk() if x.kind in ("VAR_DECL", "PARM_DECL")}
+        if suspects - {node.name}:
+            name = min(suspects - {node.name})
+            cause = self.refusal(self._broken[name], "its declaration has an error")
+            before = re.split(rf"\b{re.escape(name)}\b", self._source.text(node))[0]
+            line = node.cursor.extent.start.line + before.count("\n")
+            raise Refusal(node, f"`{name}` cannot be used, because of {cause}", line)

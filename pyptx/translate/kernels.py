@@ -1,0 +1,117 @@
+"""Translates a kernel, or the instances of a template that are worth keeping, and tries it out."""
+
+from __future__ import annotations
+
+import runpy
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyptx as px
+from pyptx.translate import merging, writing
+from pyptx.translate.generics import HOLE
+from pyptx.translate.instances import Instances
+from pyptx.translate.program import Function, Program
+from pyptx.translate.syntax import Node, Refusal
+
+# The lines that a guess may add, beside one in twenty, if the file uses no instance and if it does.
+_SPARE_LINES = {False: 20, True: 1}
+
+
+def _try_out(program: Program, instances: Sequence[Function]) -> None:
+    """Raises a Refusal unless pyptx compiles the first."""
+    first = instances[0]
+    text = writing.module(program, instances)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "translated.py")
+        path.write_text(text, "utf-8")
+        try:
+            namespace = runpy.run_path(str(path))
+            examples = [eval(x.example, namespace) for x in first.parameters]
+            cooperative = "px.sync_grid()" in text
+            namespace[first.name].compile(*examples, arch="sm_90", cooperative=cooperative)
+        except px.Error as error:
+            raise Refusal(first.node, _compile_error(error, text)) from None
+
+
+def _compile_error(error: px.Error, text: str) -> str:
+    lines = str(error).splitlines()
+    code = next((x.strip() for x in lines[1:2] if x.strip() in text), "the result")
+    return f"pyptx cannot compile `{code}`: {error.message}"
+
+
+def plain(program: Program, node: Node) -> list[Function]:
+    found = [program.function(node, node)]
+    _try_out(program, found)
+    return found
+
+
+def _row(function: Function, names: Sequence[str]) -> list[str | None]:
+    return [function.name, *map(function.settings.get, names)]
+
+
+def _types(instance: Node) -> list[object]:
+    return [instance.template_type(i) for i in range(instance.cursor.get_num_template_arguments())]
+
+
+def _with_guesses(
+    program: Program, kept: list[Function], guesses: Sequence[Node], is_used: bool
+) -> list[Function]:
+    """Adds those that fill a hole, or that need almost no code of their own."""
+    text = writing.functions(program, kept)
+    spare = text.count("\n") // 20 + _SPARE_LINES[is_used]
+    rejected = []
+    for instance in guesses:
+        is_known = _types(instance) in [_types(x.node) for x in kept]
+        names = merging.fixed(kept)
+        has_flags = any(kept[0].settings[x] in ("True", "False") for x in names)
+        if _types(instance) in rejected or (is_known and not has_flags and not HOLE.search(text)):
+            continue
+        try:
+            guess = program.function(instance, instance)
+            longer = writing.functions(program, [*kept, guess])
+        except Refusal:
+            continue
+        is_covered = _row(guess, names) in [_row(x, names) for x in kept]
+        is_same_kernel = guess.name == kept[0].name and merging.fixed([*kept, guess]) == names
+        is_short = longer.count("\n") <= text.count("\n") + spare
+        if is_same_kernel and (is_covered or is_short):
+            kept, text = [*kept, guess], longer
+        elif not is_known:
+            rejected.append(_types(instance))
+    return kept
+
+
+def generic(program: Program, node: Node, instances: Instances) -> tuple[list[Function], list[str]]:
+    """Also gives what the user should know of the instances that are missing."""
+    program.faults.require_sound(node)
+    kept: list[Function] = []
+    refusals: list[Refusal] = []
+    for instance in instances.used or instances.guessed:
+        try:
+            found = program.function(instance, node)
+            if all(found.name != x.name for x in kept):
+                _try_out(program, [found])
+            kept.append(found)
+        except Refusal as refusal:
+            refusals.append(refusal)
+        if kept and not instances.used:
+            break
+    if not kept and instances.used:
+        raise refusals[0]
+    if not kept:
+        advice = "the file uses no instance of this template, so name one with --instance"
+        raise Refusal(node, f"{advice}; for a guess, {refusals[0]}" if refusals else advice)
+    notes = []
+    if instances.used and refusals:
+        count = f"{len(refusals)} of {len(instances.used)} instances of `{node.name}`"
+        notes.append(f"{refusals[0]} (so {count} are left out)")
+    if len({x.name for x in kept}) == 1:
+        kept = _with_guesses(program, kept, instances.guessed, bool(instances.used))
+    if len(kept) > 1:
+        _try_out(program, kept)
+    guessed = [x for x in merging.fixed(kept) if kept[0].settings[x].isdecimal()]
+    if guessed and not instances.used:
+        values = ", ".join(f"{x} = {kept[0].settings[x]}" for x in guessed)
+        notes.append(f"`{node.name}` was translated for {values}: name others with --instance.")
+    return kept, notes
