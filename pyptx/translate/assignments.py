@@ -47,7 +47,8 @@ def write(s: Scope, node: Node, target: Place, value: Value | Pointer) -> None:
         _write_pointer(s, node, target, value)
     elif isinstance(target, Element):
         s.has_effects = True
-        if target.type.is_volatile and target.type.is_number and not target.path:
+        if target.type.is_volatile and target.type.is_number:
+            target = pointers.direct(s, node, target)
             index = places.index_of(target)
             s.emit(f"px.atomic.store({target.base}, {index}, {passed(value).text})")
         else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from pyptx.translate import (
     declarations,
     inlining,
@@ -24,12 +26,13 @@ from pyptx.translate.values import Value, exact, literal, sized
 Argument = Value | str
 
 
-def _callee(s: Scope, node: Node) -> Node:
+def _callee(node: Node) -> Node | None:
+    """None for a call through a pointer."""
     callee = node.referenced
     if not callee and node.operands and node.operands[0].bare.is_substituted:
         callee = node.operands[0].bare.substitute
     if not callee or callee.kind in ("VAR_DECL", "PARM_DECL", "FIELD_DECL"):
-        raise s.program.faults.refusal(node, "a call through a pointer is not supported")
+        return None
     if callee.has("global"):
         raise Refusal(node, "a launch from a kernel is not supported")
     return callee.definition or callee
@@ -43,7 +46,8 @@ def place(s: Scope, node: Node) -> Place:
     """What a call gives. It is a place of its own unless the function returns a reference."""
     if not node.referenced and not node.operands and node.type.is_number:  # as in `T()`
         return Part(Variable(literal(0, node.type)), node.type)
-    callee = _callee(s, node)
+    if not (callee := _callee(node)):
+        return Part(Variable(_indirect(s, node)), node.type)
     result: Value | Pointer
     if callee.kind == "CONSTRUCTOR" and callee.cursor.is_default_method():
         result = _copy(s, node)
@@ -60,6 +64,16 @@ def place(s: Scope, node: Node) -> Place:
     if isinstance(result, Pointer) and callee.result.kind == "reference":
         return places.dereference(result)
     return Part(Variable(result), node.type)
+
+
+def _indirect(s: Scope, node: Node) -> Value:
+    function = operands.value(s, node.operands[0])
+    if re.search(r"[*&\[]", function.type.name):
+        raise Refusal(node, "a pointer to a function of pointers or references is not supported")
+    given = (x for x in node.arguments if not is_stateless(x.type))
+    args = [storing.passed(operands.value(s, x, x.type)) for x in given]
+    s.has_effects = True
+    return values.call(function.at(values.ATOM), node.type, *args, has_effects=True)
 
 
 def _copy(s: Scope, node: Node) -> Value:
@@ -86,12 +100,12 @@ def _owner(s: Scope, node: Node, callee: Node) -> Place | None:
 def _written(s: Scope, node: Node, callee: Node) -> Value | Pointer:
     owner = _owner(s, node, callee)
     given: list[Argument | Pointer] = []
-    if owner and not is_stateless(owner.type) and owner.type.kind != "lambda":
+    if owner and not is_stateless(owner.type) and owner.type.kind != "function":
         given.append(_object(s, node, owner, by_reference(callee, None)))
     for number, argument in enumerate(arguments_of(node, callee)):
         given += _argument(s, callee, number, argument)
     args = [y for x in given for y in ((x.base, x.offset) if isinstance(x, Pointer) else (x,))]
-    if owner and owner.type.kind == "lambda":
+    if owner and owner.type.kind == "function":
         closure = operands.read(s, node, owner)
         assert isinstance(closure, Value)
         function = Function(callee, closure.text, callee.result)

@@ -17,7 +17,7 @@ FLOATS = ("f16", "bf16", "f32", "f64")
 
 @dataclass(frozen=True)
 class CType:
-    # A scalar's name in pyptx, "pointer", "reference", "array", "struct", "lambda" or "other".
+    # A scalar's name in pyptx, "pointer", "reference", "array", "struct", "function" or "other".
     kind: str
     inner: CType | None = None
     length: int | None = None
@@ -113,9 +113,13 @@ def from_clang(written: Any) -> CType:
         size = max(type.get_size(), 1)
         name = f"{name}{8 * size}" if len(name) == 1 else name
         return CType(name, size=size, align=size, **flags)
+    if kind == "FUNCTIONPROTO":
+        return CType("function", name=type.spelling)
     if kind in ("POINTER", "LVALUEREFERENCE", "RVALUEREFERENCE"):
         name = "pointer" if kind == "POINTER" else "reference"
         inner = from_clang(type.get_pointee())
+        if inner.kind == "function" and not inner.declaration:  # Python has only the function
+            return inner
         return CType(name, inner, size=_POINTER_BYTES, align=_POINTER_BYTES, **flags)
     if kind in ("CONSTANTARRAY", "INCOMPLETEARRAY"):
         inner = from_clang(type.element_type)
@@ -126,7 +130,7 @@ def from_clang(written: Any) -> CType:
     if kind == "RECORD":
         found = type.get_declaration()
         name = found.type.spelling
-        kind = "lambda" if name.startswith("(lambda at ") else "struct"
+        kind = "function" if name.startswith("(lambda at ") else "struct"
         sizes = {"size": type.get_size(), "align": type.get_align()}
         return CType(kind, name=name, declaration=found, **sizes, **flags)
     return CType("other", name=type.spelling)

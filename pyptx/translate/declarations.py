@@ -66,7 +66,7 @@ def _is_default(node: Node | None) -> bool:
 
 def can_box(s: Scope, node: Node, type: CType) -> bool:
     """If not, it stays a value, and whatever needs its address is refused."""
-    return type.kind != "lambda" and not s.program.has_pointers(type, node)
+    return type.kind != "function" and not s.program.has_pointers(type, node)
 
 
 def _has_own_start(s: Scope, node: Node, type: CType) -> bool:
@@ -84,9 +84,10 @@ def storage(s: Scope, node: Node, name: str, is_named: bool = True) -> str:
     """The statement that makes a variable's memory."""
     type = node.type
     shape = type.shape
-    if s.program.has_pointers(type, node):
+    item = pointers.stored(type.element) if None in shape else type.element
+    if s.program.has_pointers(item, node):
         raise Refusal(node, "a pointer in memory is not supported")
-    element = s.program.type_name(type.element, node)
+    element = s.program.type_name(item, node)
     if node.has("shared") and shape[:1] == [None]:
         memory = f"px.dynamic_shared({element})"
         rows = ", ".join(map(str, shape[1:]))

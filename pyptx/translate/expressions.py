@@ -67,6 +67,8 @@ def _evaluate(s: Scope, node: Node) -> Value | Pointer:
         return literal(node.constant, node.type, s.program.source.text(node)[:2].lower() == "0x")
     if kind == "UNEXPOSED_EXPR" and not node.operands and node.type.kind in ("struct", "array"):
         return operands.zero(s, node, node.type)
+    if node.type.kind == "function" and (function := _function(s, node)):
+        return function
     if kind == "LAMBDA_EXPR":
         return lambdas.define(s, node, "function")
     if kind == "DECL_REF_EXPR" and (constant := _constant(s, node)):
@@ -102,6 +104,23 @@ def is_place(node: Node) -> bool:
         or node.is_reference_cast
         or (node.kind == "UNARY_OPERATOR" and node.operator == "*")
     )
+
+
+def _function(s: Scope, node: Node) -> Value | None:
+    """One that is passed as a value."""
+    if node.kind == "UNARY_OPERATOR" or node.is_substituted:
+        return value(s, node.operands[0])
+    target = node.referenced if node.kind == "DECL_REF_EXPR" else None
+    if not (target and target.kind in ("FUNCTION_DECL", "CXX_METHOD")):
+        return None
+    function = s.program.call(target, node)
+    if function.globals:
+        raise Refusal(node, f"`{target.name}` uses a global variable, so it cannot be passed on")
+    if not function.settings:
+        return sized(function.name, node.type)
+    s.generics.pin_all()
+    settings = ", ".join(function.settings.values())
+    return sized(f"(lambda *args: {function.name}(*args, {settings}))", node.type)
 
 
 def _constant(s: Scope, node: Node) -> Value | None:
@@ -190,7 +209,7 @@ def _cast(s: Scope, node: Node) -> Value | Pointer:
     inner = node.operands[-1]
     if type.kind == "pointer":
         return pointers.recast(s, node, pointer(s, inner), type.target)
-    if type.kind in ("array", "lambda"):  # a parameter may be declared as an array
+    if type.kind in ("array", "function"):  # a parameter may be declared as an array
         return evaluate(s, inner)
     if type.kind == "struct" and inner.type != type and inner.kind != "INIT_LIST_EXPR":
         return read(s, node, operands.as_base(s, node, place(s, inner), type))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from pyptx.translate import headers
 from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node, Refusal
 
@@ -15,6 +16,10 @@ _DECLARATIONS = (
     *("FUNCTION_DECL", "FUNCTION_TEMPLATE", "CLASS_TEMPLATE"),
 )
 _UNKNOWN = re.compile(r"(?:undeclared identifier|unknown type name|no \w+ named) '(\w+)'")
+# Names that no header of the user's would supply.
+_OURS = re.compile(
+    r"namespace '(std|cuda|cub|cooperative_groups|nvcuda)|'(__[a-z]|tex[1-3C]|surf[1-3C]|curand|thrust')"
+)
 
 
 class Faults:
@@ -30,7 +35,10 @@ class Faults:
     def _explained(self, error: Any) -> str:
         """With the header that may have declared a name, if clang does not know one."""
         unknown = _UNKNOWN.search(error.spelling)
-        if not (unknown and (missing := self._source.missed_headers)):
+        missing = [x for x in self._source.missed_headers if not headers.is_standard(x)]
+        if unknown and _OURS.search(error.spelling):
+            return f"{error.spelling}: the translator does not know this part of CUDA or C++"
+        if not (unknown and missing):
             return str(error.spelling)
         name = unknown[1].lower()
         stems = {x: re.findall(r"[a-z\d]{3,}", x.lower()) for x in missing}

@@ -173,9 +173,8 @@ def _element(s: Scope, pointer: Node) -> Element:
     inner = pointer.bare
     if inner.kind == "UNARY_OPERATOR" and inner.operator == "&":
         found = operands.place(s, inner.operands[0])
-        if isinstance(found, Element) and not found.path:
-            return found
-        return places.dereference(pointers.address(s, pointer, found))
+        if isinstance(found, Element) and found.indices:
+            return pointers.direct(s, pointer, found)
     return places.dereference(operands.pointer(s, pointer))
 
 

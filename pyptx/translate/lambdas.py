@@ -35,6 +35,8 @@ def _copies(s: Scope, node: Node, body: Node) -> list[str]:
             "=" in captures and f"&{target.name}" not in captures
         )
         place = s.places[target.key]
+        if isinstance(place, Element) and not is_copied and s.loops and place.base.isidentifier():
+            found.append(f"{place.base}={place.base}")  # else it would outlive the loop's turn
         if not is_copied or target.type.is_const or target.has("shared"):
             continue
         if isinstance(place, Element):

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from pyptx.translate import arrays, places, pointers, storing, values
-from pyptx.translate.ctype import BOOL, INT, CType, is_stateless, promoted, usual
+from pyptx.translate.ctype import BOOL, BYTE, INT, LONG, CType, is_stateless, promoted, usual
 from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, index_of
 from pyptx.translate.scope import Scope
 from pyptx.translate.structs import is_overlaid, pointee
 from pyptx.translate.syntax import Node, Refusal, unsupported
+from pyptx.translate.usage import Usage
 from pyptx.translate.values import Value, convert, exact, held_as, literal, sized
 
 _COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
@@ -38,9 +42,28 @@ def pointer(s: Scope, node: Node) -> Pointer:
         or node.bare.constant == 0
     ):
         return Pointer("None", ZERO, node.type.inner or INT)
-    if not isinstance(result := s.language.evaluate(s, node), Pointer):
-        raise Refusal(node, "a number cannot become a pointer")
-    return result
+    if isinstance(result := s.language.evaluate(s, node), Pointer):
+        return result
+    origins = [pointer(s, x) for x in _origins(s, node)]
+    if len({x.base for x in origins}) != 1 or not origins[0].is_steady:
+        raise Refusal(node, "a number can become a pointer only if it was made from one")
+    start = pointers.recast(s, node, replace(origins[0], offset=ZERO), BYTE)
+    first = convert(pointers.as_number(s, node, start), LONG)
+    return start.moved("+", combine(node, "-", convert(result, LONG), first))
+
+
+def _origins(s: Scope, node: Node) -> Iterator[Node]:
+    """The pointers whose addresses a number is computed from."""
+    variable = node.referenced if node.kind == "DECL_REF_EXPR" else None
+    if node.type.kind in ("pointer", "array"):
+        if not Usage(node).assigned and all(x.kind != "CALL_EXPR" for x in node.walk()):
+            yield node
+    elif variable and variable.initializer and not s.usage.assigned[variable.key]:
+        yield from _origins(s, variable.initializer)
+    elif node.kind not in ("CALL_EXPR", "ARRAY_SUBSCRIPT_EXPR", "MEMBER_REF_EXPR"):
+        if node.kind != "UNARY_OPERATOR" or node.operator != "*":
+            for operand in node.operands:
+                yield from _origins(s, operand)
 
 
 def condition(s: Scope, node: Node) -> Value:
@@ -68,7 +91,8 @@ def read(s: Scope, node: Node, source: Place) -> Value | Pointer:
     if isinstance(source, Element):
         if type.kind == "pointer":
             raise Refusal(node, "a pointer in memory is not supported")
-        if type.is_volatile and type.is_number and not source.path:
+        if type.is_volatile and type.is_number:
+            source = pointers.direct(s, node, source)
             return values.call(
                 "px.atomic.load", type, source.base, index_of(source), has_effects=True
             )
@@ -196,7 +220,7 @@ def default_constructor(node: Node, type: CType) -> Node | None:
     record = Node(type.declaration)
     is_instance = not record.children and record.template
     for x in (record.template if is_instance and record.template else record).children:
-        if x.kind == "CONSTRUCTOR" and x.cursor.isdefault_constructor():
+        if x.kind == "CONSTRUCTOR" and x.cursor.is_default_constructor():
             written = x.definition or x
             is_idle = written.body and not written.body.children and not written.operands
             if x.cursor.is_default_method() or (is_idle and not x.arguments):

@@ -28,10 +28,15 @@ def address(s: Scope, node: Node, target: Place) -> Pointer:
     for step in target.path:
         type = step.type if isinstance(step, Field) else type.target
         steps.append((ONE, step.offset) if isinstance(step, Field) else (step, type.size))
-    return inside(s, node, places.flattened(target, first.owner), steps, target.type)
+    return _inside(s, node, places.flattened(target, first.owner), steps, target.type)
 
 
-def inside(
+def direct(s: Scope, node: Node, place: Element) -> Element:
+    """The same place as an item of an array, which is what atomics take."""
+    return places.dereference(address(s, node, place)) if place.path else place
+
+
+def _inside(
     s: Scope, node: Node, whole: Pointer, steps: list[tuple[Value, int]], type: CType
 ) -> Pointer:
     """A pointer to something in the struct that `whole` points to. Each step is count by size."""
@@ -44,8 +49,14 @@ def inside(
     return recast(s, node, found, type)
 
 
+def stored(type: CType) -> CType:
+    """Memory may be declared as pointers, as long as it is used only as something else."""
+    return word(8) if type.kind == "pointer" else type
+
+
 def _viewed(s: Scope, node: Node, base: str, old: CType, new: CType) -> str:
     """An array of numbers or structs, as one of others."""
+    old, new = stored(old), stored(new)
     if old == new:
         return base
     if s.program.has_pointers(old, node) or s.program.has_pointers(new, node):

@@ -94,7 +94,7 @@ def _simple(s: Scope, node: Node) -> None:
 
 def _declaration(s: Scope, node: Node) -> None:
     start = node.initializer if node.kind == "VAR_DECL" else None
-    if start and start.bare.kind == "LAMBDA_EXPR" and node.type.kind == "lambda":
+    if start and start.bare.kind == "LAMBDA_EXPR" and node.type.kind == "function":
         s.places[node.key] = Part(Variable(lambdas.define(s, start.bare, node.name)), node.type)
     elif node.kind == "VAR_DECL":
         declarations.declare(s, node)

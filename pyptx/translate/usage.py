@@ -60,7 +60,7 @@ def by_reference(function: Node, parameter: Node | None) -> bool:
         return True
     if parameter and parameter.type.kind != "reference":
         return False
-    if parameter and parameter.type.target.kind in ("lambda", "array"):
+    if parameter and parameter.type.target.kind in ("function", "array"):
         return False  # those are never copied
     if parameter and not parameter.type.target.is_const:
         return True

@@ -125,13 +125,10 @@ template <class T> struct __same { typedef T type; };
 #define __HINTED_LOAD(name) template <class T> __ANY T name(const T *p) { return *p; }
 #define __HINTED_STORE(name) \
     template <class T> __ANY void name(T *p, typename __same<T>::type x) { *p = x; }
-__HINTED_LOAD(__ldg) __HINTED_LOAD(__ldca) __HINTED_LOAD(__ldcs) __HINTED_LOAD(__ldlu)
-__HINTED_STORE(__stwb) __HINTED_STORE(__stcs)
-// These get past the multiprocessor's own cache, which code relies on to see other blocks' work.
-#define __PAST_CACHE(load, store)                                                 \
-    template <class T> __ANY T load(const T *p) { return *(const volatile T *)p; } \
-    template <class T> __ANY void store(T *p, typename __same<T>::type x) { *(volatile T *)p = x; }
-__PAST_CACHE(__ldcg, __stcg) __PAST_CACHE(__ldcv, __stwt)
+__HINTED_LOAD(__ldg) __HINTED_LOAD(__ldca) __HINTED_LOAD(__ldcg) __HINTED_LOAD(__ldcs) __HINTED_LOAD(__ldlu)
+__HINTED_STORE(__stwb) __HINTED_STORE(__stcg) __HINTED_STORE(__stcs) __HINTED_STORE(__stwt)
+// Code may spin on this one.
+template <class T> __ANY T __ldcv(const T *p) { return *(const volatile T *)p; }
 __ANY inline size_t __cvta_generic_to_shared(const void *p) {
     return __python_pure<size_t>("px.asm(\"cvta.to.shared.u64 $0, $1;\", {}, returns=px.u64, pure=True)", (size_t)p);
 }

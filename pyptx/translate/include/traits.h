@@ -54,6 +54,14 @@ template <class T> __ANY void swap(T &a, T &b) { T held = a; a = b; b = held; }
 template <class T> __ANY constexpr T min(T a, T b) { return b < a ? b : a; }
 template <class T> __ANY constexpr T max(T a, T b) { return a < b ? b : a; }
 template <class T> __ANY constexpr T clamp(T x, T low, T high) { return x < low ? low : high < x ? high : x; }
+#define __FUNCTOR(name, R, op)                                                                      \
+    template <class T = void> struct name { __ANY constexpr R operator()(T a, T b) const { return a op b; } }; \
+    template <> struct name<void> {                                                                 \
+        template <class A, class B> __ANY constexpr auto operator()(A a, B b) const { return a op b; } \
+    };
+__FUNCTOR(plus, T, +) __FUNCTOR(minus, T, -) __FUNCTOR(multiplies, T, *) __FUNCTOR(divides, T, /)
+__FUNCTOR(modulus, T, %) __FUNCTOR(bit_and, T, &) __FUNCTOR(bit_or, T, |) __FUNCTOR(bit_xor, T, ^)
+__FUNCTOR(less, bool, <) __FUNCTOR(greater, bool, >) __FUNCTOR(equal_to, bool, ==)
 template <class A, class B> struct pair { A first; B second; };
 template <class A, class B> __ANY constexpr pair<A, B> make_pair(A a, B b) { return {a, b}; }
 template <class T, size_t N> struct array {
