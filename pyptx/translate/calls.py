@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from pyptx.translate import (
+    assignments,
     declarations,
     inlining,
     intrinsics,
@@ -49,7 +50,12 @@ def place(s: Scope, node: Node) -> Place:
     if not (callee := _callee(node)):
         return Part(Variable(_indirect(s, node)), node.type)
     result: Value | Pointer
-    if callee.kind == "CONSTRUCTOR" and callee.cursor.is_default_method():
+    if callee.does_nothing:
+        s.program.faults.require_sound(callee.pattern)
+        for argument in node.arguments:
+            assignments.discard(s, argument)
+        result = sized("None", node.type)
+    elif callee.kind == "CONSTRUCTOR" and callee.cursor.is_default_method():
         result = _copy(s, node)
     elif callee.kind == "CONSTRUCTOR" and inlining.only_fills(callee):
         result = operands.members(s, node, node.type, arguments_of(node, callee))
@@ -68,10 +74,17 @@ def place(s: Scope, node: Node) -> Place:
 
 def _indirect(s: Scope, node: Node) -> Value:
     function = operands.value(s, node.operands[0])
-    if re.search(r"[*&\[]", function.type.name):
-        raise Refusal(node, "a pointer to a function of pointers or references is not supported")
-    given = (x for x in node.arguments if not is_stateless(x.type))
-    args = [storing.passed(operands.value(s, x, x.type)) for x in given]
+    if re.search(r"&|\[", function.type.name) or node.type.kind == "pointer":
+        raise Refusal(
+            node,
+            "a pointer to a function with references, or that gives a pointer, is not supported",
+        )
+    args: list[Argument] = []
+    for argument in (x for x in node.arguments if not is_stateless(x.type.inner or x.type)):
+        found = operands.initial(s, argument, argument.type)
+        args += (
+            [found.base, found.offset] if isinstance(found, Pointer) else [storing.passed(found)]
+        )
     s.has_effects = True
     return values.call(function.at(values.ATOM), node.type, *args, has_effects=True)
 

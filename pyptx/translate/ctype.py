@@ -17,7 +17,8 @@ FLOATS = ("f16", "bf16", "f32", "f64")
 
 @dataclass(frozen=True)
 class CType:
-    # A scalar's name in pyptx, "pointer", "reference", "array", "struct", "function" or "other".
+    # A scalar's name in pyptx, "pointer", "reference", "array", "struct", "function", "texture",
+    # or "other".
     kind: str
     inner: CType | None = None
     length: int | None = None
@@ -39,6 +40,11 @@ class CType:
     @property
     def is_number(self) -> bool:
         return self.is_integer or self.is_float
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it is a Python object, which can only be passed around."""
+        return self.kind in ("function", "texture")
 
     @property
     def is_signed(self) -> bool:
@@ -131,6 +137,7 @@ def from_clang(written: Any) -> CType:
         found = type.get_declaration()
         name = found.type.spelling
         kind = "function" if name.startswith("(lambda at ") else "struct"
+        kind = "texture" if name == "__texture" else kind
         sizes = {"size": type.get_size(), "align": type.get_align()}
         return CType(kind, name=name, declaration=found, **sizes, **flags)
     return CType("other", name=type.spelling)

@@ -66,7 +66,7 @@ def _is_default(node: Node | None) -> bool:
 
 def can_box(s: Scope, node: Node, type: CType) -> bool:
     """If not, it stays a value, and whatever needs its address is refused."""
-    return type.kind != "function" and not s.program.has_pointers(type, node)
+    return not type.is_opaque and not s.program.has_pointers(type, node)
 
 
 def _has_own_start(s: Scope, node: Node, type: CType) -> bool:

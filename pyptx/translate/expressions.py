@@ -13,6 +13,7 @@ from pyptx.translate import (
     operands,
     places,
     pointers,
+    printing,
     values,
 )
 from pyptx.translate.ctype import BOOL, INT, LONG, UINT, is_stateless
@@ -69,6 +70,8 @@ def _evaluate(s: Scope, node: Node) -> Value | Pointer:
         return operands.zero(s, node, node.type)
     if node.type.kind == "function" and (function := _function(s, node)):
         return function
+    if kind == "STRING_LITERAL":
+        return printing.pointer_to(node)
     if kind == "LAMBDA_EXPR":
         return lambdas.define(s, node, "function")
     if kind == "DECL_REF_EXPR" and (constant := _constant(s, node)):
@@ -113,7 +116,7 @@ def _function(s: Scope, node: Node) -> Value | None:
     target = node.referenced if node.kind == "DECL_REF_EXPR" else None
     if not (target and target.kind in ("FUNCTION_DECL", "CXX_METHOD")):
         return None
-    function = s.program.call(target, node)
+    function = s.program.call(target, node, s.program.function(target, node).trusts_alignment)
     if function.globals:
         raise Refusal(node, f"`{target.name}` uses a global variable, so it cannot be passed on")
     if not function.settings:

@@ -18,7 +18,7 @@ _DECLARATIONS = (
 _UNKNOWN = re.compile(r"(?:undeclared identifier|unknown type name|no \w+ named) '(\w+)'")
 # Names that no header of the user's would supply.
 _OURS = re.compile(
-    r"namespace '(std|cuda|cub|cooperative_groups|nvcuda)|'(__[a-z]|tex[1-3C]|surf[1-3C]|curand|thrust')"
+    r"namespace '(std|cuda|cub|cooperative_groups|nvcuda)|'(__[a-z]|tex[1-3C]|surf[1-3C]|curand|thrust'|cuda[A-Z])"
 )
 
 

@@ -121,6 +121,12 @@ def translate(program: Program, function: Function) -> None:
     statements.statement(s, node.body)
     if is_constructor:
         statements.return_this(s)
+    if is_kernel:  # only a texture has no example yet
+        unused = program.textures.get("", "None")
+        function.parameters = [
+            x._replace(example=x.example or program.textures.get(x.name, unused))
+            for x in function.parameters
+        ]
     annotation = "px.Const" if is_kernel else ""
     function.parameters += [Parameter(x, annotation, y) for x, y in function.settings.items()]
     function.lines = _globals(s, function) + s.lines

@@ -18,12 +18,20 @@ _CPP = (
 _CUDA = (
     "cooperative_groups.h cooperative_groups/memcpy_async.h cooperative_groups/reduce.h "
     "cooperative_groups/scan.h cuda.h cuda/atomic cuda/barrier cuda/pipeline cuda/std/limits "
-    "cuda/std/type_traits cuda_bf16.h cuda_fp16.h cuda_pipeline.h cuda_runtime.h "
+    "cuda/std/type_traits cuda_bf16.h cuda_fp16.h cuda_fp8.h cuda_pipeline.h cuda_runtime.h "
     "cuda_runtime_api.h device_functions.h device_launch_parameters.h math_constants.h mma.h "
     "vector_functions.h vector_types.h cub/cub.cuh cub/block/block_reduce.cuh "
     "cub/block/block_scan.cuh cub/warp/warp_reduce.cuh cub/warp/warp_scan.cuh"
 )
-_STANDARD = {*(f"{x}.h" for x in _C.split()), *(f"c{x}" for x in _C.split()), *_CPP.split()}
+_POSIX = (
+    "fcntl.h malloc.h memory.h omp.h pthread.h strings.h sys/stat.h sys/time.h sys/types.h unistd.h"
+)
+_STANDARD = {
+    *_POSIX.split(),
+    *(f"{x}.h" for x in _C.split()),
+    *(f"c{x}" for x in _C.split()),
+    *_CPP.split(),
+}
 
 
 def is_standard(name: str) -> bool:

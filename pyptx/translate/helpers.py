@@ -53,6 +53,21 @@ def c_memset(target, target_at, value, count):
         target[target_at + i] = value
 
 
+def c_surface(texture, dtype):
+    assert px.static(texture.dtype == dtype), "the texture must have the type that C++ names"
+    return texture
+
+
+def c_texel(texel, dtype):
+    """CUDA can read integers as floats from 0 to 1. Here the texture must hold those floats."""
+    if isinstance(texel, tuple):
+        return tuple([c_texel(x, dtype) for x in texel])
+    floats = (px.f16, px.f32)
+    is_alike = (type(texel) in floats) == (dtype in floats)
+    assert px.static(is_alike), "the texture has another type"
+    return dtype(texel)
+
+
 def fast_exp(x):
     """CUDA's __expf."""
     return px.cuda.approx_exp2(x * math.log2(math.e))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pyptx import Error
@@ -24,6 +24,8 @@ _SIZES = (
     (1,) * 4,
 )
 _MOST_USED, _MOST_GUESSED = 64, 48
+_MOST_NEAR = 6  # guesses that start as a launch in the text does
+_CONSTANT = re.compile(r"\bconst(?:expr)? [\w ]+ (\w+) *= *(\w+);")
 _PROBE = "pyptx_probe_"
 Place = tuple[str, int]  # of a template, which is the same after the file is parsed again
 Arguments = tuple[str, ...]  # in C++
@@ -39,43 +41,17 @@ def place_of(template: Node) -> Place:
     return template.file, template.cursor.location.offset
 
 
-def _mentions(source: Source, names: set[str]) -> Iterator[Node]:
-    """Of those functions, in code that is compiled: so also in the host's own templates."""
-    callers = set(names)
-    kinds = ("MACRO_DEFINITION", "FUNCTION_TEMPLATE", "CLASS_TEMPLATE")
-    templates = [x for x in source.top if x.kind in kinds]
-    while new := {x.name for x in templates if callers & source.words(x).keys()} - callers:
-        callers |= new
-    pending = [x for x in source.top if x.kind not in kinds and not x.kind.startswith("MACRO")]
-    pending = [x for x in reversed(pending) if callers & source.words(x).keys()]
-    seen = set()
-    while pending:
-        for node in pending.pop().walk():
-            target = node.referenced if node.kind in ("DECL_REF_EXPR", "CALL_EXPR") else None
-            if node.kind == "DECL_REF_EXPR" and _name(node) in names:
-                yield node
-            elif target and target.template and target.key not in seen and not target.is_builtin:
-                seen.add(target.key)
-                if target.definition and not target.has("global"):
-                    pending.append(target.definition)
-
-
-def _name(mention: Node) -> str:
-    unresolved = (x.name for x in mention.children if x.kind == "OVERLOADED_DECL_REF")
-    return next(unresolved, mention.name)
-
-
-def _arguments(instance: Node, template: Node) -> Arguments | None:
-    found = []
-    for i, parameter in enumerate(parameters_of(template)):
-        kind = instance.template_argument_kind(i)
-        if kind == "Type":
-            found.append(instance.cursor.get_template_argument_type(i).get_canonical().spelling)
-        elif kind == "Integral":
-            found.append(_number(parameter, instance.cursor.get_template_argument_value(i)))
+def _split(text: str) -> Arguments:
+    """At the commas that no bracket holds."""
+    parts = [""]
+    depth = 0
+    for character in text.replace("(anonymous namespace)::", ""):
+        depth += (character in "(<[") - (character in ")>]")
+        if character == "," and not depth:
+            parts.append("")
         else:
-            return None
-    return tuple(found)
+            parts[-1] += character
+    return tuple(" ".join(x.split()) for x in parts if x.strip())
 
 
 def _number(parameter: Node, number: float) -> str:
@@ -85,20 +61,22 @@ def _number(parameter: Node, number: float) -> str:
     return f"({type.spelling}){number}" if type.kind.name == "ENUM" else str(number)
 
 
-def _written(source: Source, template: Node, mentions: Sequence[Node]) -> list[Arguments]:
+def _used(source: Source, template: Node) -> list[Arguments]:
+    start = f"{template.name}<"
+    return [_split(x[len(start) : -1]) for x in source.used_kernels if x.startswith(start)]
+
+
+def _written(source: Source, template: Node) -> list[Arguments]:
     """As the text has them. A launch that needs a missing header makes no instance."""
-    constants = {
-        source.text(x): str(x.constant)
-        for mention in mentions
-        for x in mention.operands
-        if isinstance(x.constant, int)
-    }
-    texts = (source.data(x).decode() for x in {source.path, template.file})
-    pattern = rf"\b{re.escape(template.name)}\s*<((?:[^<>;{{}}#]|<[^<>;{{}}#]*>)+)>"
-    lists = (x.replace("\\\n", " ") for text in texts for x in re.findall(pattern, text))
-    lists = (x for x in lists if x.count("(") == x.count(")") and not re.search("/[/*]|[\"']", x))
-    found = (tuple(" ".join(y.split()) for y in x.split(",")) for x in lists)
-    return list(dict.fromkeys(tuple(constants.get(y, y) for y in x) for x in found))
+    pattern = rf"\b{re.escape(template.name)}\s*<((?:[^<>;{{}}#/\"']|<[^<>;{{}}#/\"']*>)+)>"
+    found = []
+    for file in dict.fromkeys((source.path, template.file)):
+        text = source.data(file).decode().replace("\\\n", " ")
+        for use in re.finditer(pattern, text):
+            constants = dict(_CONSTANT.findall(text, 0, use.start()))
+            if use[1].count("(") == use[1].count(")"):
+                found.append(tuple(constants.get(x, x) for x in _split(use[1])))
+    return list(dict.fromkeys(found))
 
 
 def _thresholds(template: Node) -> list[int]:
@@ -146,25 +124,30 @@ def _qualified(node: Node) -> str:
     return f"{_qualified(outer)}::{node.name}" if outer else node.name
 
 
-def _instance(mention: Node) -> Node | None:
-    target = mention.referenced
-    return target if target and target.kind == "FUNCTION_DECL" and target.template else None
-
-
-def _probes(source: Source, template: Node, mentions: Sequence[Node]) -> list[tuple[str, bool]]:
+def _probes(source: Source, template: Node) -> list[tuple[str, bool]]:
     """Names of instances, each with whether the file has it."""
-    used = [_arguments(x, template) for y in mentions if (x := _instance(y))]
-    written = _written(source, template, mentions)
     count = len(parameters_of(template))
-    complete = [x for x in used if x]
-    guesses = _choices(template, complete[0], True) if complete else []
-    if not used:
-        starts = [x[:i] for x in written[:2] for i in range(min(len(x), count), 0, -1)]
-        guesses = [y for x in starts for y in _choices(template, x, False)[:2]]
-        guesses += _choices(template, (), False)
-    lists = [(x, True) for x in written] + [(x, False) for x in guesses[:_MOST_GUESSED]]
-    name = _qualified(template)
-    return [(f"{name}<{', '.join(x)}>", is_used) for x, is_used in lists] + [(f"{name}<>", False)]
+    used = _used(source, template)[:_MOST_USED]
+    if used:
+        guesses = _choices(template, used[0], True)
+    else:
+        used = _written(source, template)[:_MOST_USED]
+        starts = [x[:i] for x in used[:2] for i in range(min(len(x), count), 0, -1)]
+        guesses = [(), *_choices(template, (), False)]
+        guesses[:0] = [y for x in starts for y in _choices(template, x, False)[:_MOST_NEAR]]
+    lists = [(x, True) for x in used] + [(x, False) for x in guesses[:_MOST_GUESSED]]
+    return [(f"{_qualified(template)}<{', '.join(x)}>", is_used) for x, is_used in lists]
+
+
+def _made(source: Source) -> dict[int, Node]:
+    """The instance that each probe names, if there is one."""
+    found = {}
+    for probe in source.top:
+        if probe.name.startswith(_PROBE) and probe.initializer and not probe.is_invalid:
+            uses = (x.referenced for x in probe.initializer.walk() if x.kind == "DECL_REF_EXPR")
+            if (instance := next(uses, None)) and instance.has("global"):
+                found[int(probe.name.removeprefix(_PROBE))] = instance
+    return found
 
 
 def find(
@@ -172,40 +155,18 @@ def find(
 ) -> dict[Place, Instances]:
     """Parses the file again. `wanted` are instances that the user names, as C++ would."""
     found = {place_of(x): Instances() for x in templates}
-    names = {x.name for x in templates}
-    mentions = list(_mentions(source, names)) if names else []
     probes = [(" ".join(x.split()), True) for x in wanted]
-    for template in templates:
-        probes += _probes(source, template, [x for x in mentions if _name(x) == template.name])
-    if not probes:
-        return found
-    source.parse("\n".join(f"auto {_PROBE}{i} = &{x};" for i, (x, _) in enumerate(probes)))
-    made = [
-        (-1, instance)
-        for x in _mentions(source, names)
-        if (x.file != source.path or x.line < source.first_extra_line)
-        and (instance := _instance(x))
-    ]
-    made += [
-        (int(x.name.removeprefix(_PROBE)), instance)
-        for x in source.top
-        if x.name.startswith(_PROBE) and x.initializer and not x.is_invalid
-        for y in x.initializer.walk()
-        if y.kind == "DECL_REF_EXPR" and (instance := _instance(y)) and instance.has("global")
-    ]
-    for i, text in enumerate(wanted):
-        if i not in dict(made):
+    probes += [probe for x in templates for probe in _probes(source, x)]
+    if probes:
+        source.parse("\n".join(f"auto {_PROBE}{i} = &{x};" for i, (x, _) in enumerate(probes)))
+    made = _made(source)
+    for i, (text, is_used) in enumerate(probes):
+        instance = made.get(i)
+        template = instance.template if instance else None
+        own = found.get(place_of(template.definition or template)) if template else None
+        if not (instance and own) and i < len(wanted):
             hint = "name a kernel template and its arguments, as in --instance 'scale<float, 4>'"
             raise Error(f"`{text}` is no instance of a kernel in {source.path}", hint)
-    for number, instance in sorted(made, key=lambda x: (not 0 <= x[0] < len(wanted), x[0])):
-        own = (
-            found.get(place_of(instance.template.definition or instance.template))
-            if instance.template
-            else None
-        )
-        if own and all(instance.key != x.key for x in own.used + own.guessed):
-            if number >= 0 and not probes[number][1]:
-                own.guessed.append(instance)
-            elif len(own.used) < _MOST_USED + len(wanted):
-                own.used.append(instance)
+        if instance and own and all(instance.key != x.key for x in own.used + own.guessed):
+            (own.used if is_used else own.guessed).append(instance)
     return found

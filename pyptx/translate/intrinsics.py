@@ -6,7 +6,7 @@ import math
 import re
 from dataclasses import replace
 
-from pyptx.translate import operands, places, pointers, printing, storing, values
+from pyptx.translate import operands, places, pointers, printing, storing, textures, values
 from pyptx.translate.ctype import BOOL, BYTE, INT, LONG, UINT, VOID, CType, word
 from pyptx.translate.places import Element, Pointer
 from pyptx.translate.scope import Scope
@@ -71,6 +71,8 @@ def call(s: Scope, node: Node, callee: Node) -> Value | Pointer:
         return sized("None", VOID)
     if name in ("memcpy", "memset"):
         return _bytes(s, node, name, args)
+    if name.startswith(("tex", "surf")):
+        return textures.call(s, node, name, args)
     if name.startswith("atomic"):
         return _atomic(s, node, name, args)
     inputs = [operands.value(s, x, y.type) for x, y in zip(args, callee.arguments, strict=True)]

@@ -6,6 +6,9 @@ import runpy
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args, get_origin
+
+import numpy as np
 
 import pyptx as px
 from pyptx.translate import merging, writing
@@ -26,12 +29,25 @@ def _try_out(program: Program, instances: Sequence[Function]) -> None:
         path = Path(folder, "translated.py")
         path.write_text(text, "utf-8")
         try:
-            namespace = runpy.run_path(str(path))
+            namespace = runpy.run_path(str(path)) | {"np": np}
             examples = [eval(x.example, namespace) for x in first.parameters]
+            examples = [
+                x if y.name in first.settings else _example(x)
+                for x, y in zip(examples, first.parameters, strict=True)
+            ]
             cooperative = "px.sync_grid()" in text
             namespace[first.name].compile(*examples, arch="sm_90", cooperative=cooperative)
         except px.Error as error:
             raise Refusal(first.node, _compile_error(error, text)) from None
+
+
+def _example(type: object) -> object:
+    """`compile` takes types for numbers, but a struct that holds a tuple must be spelt out."""
+    if get_origin(type) is tuple:
+        return tuple(map(_example, get_args(type)))
+    if callable(type) and hasattr(type, "_fields"):
+        return type(*map(_example, type.__annotations__.values()))
+    return type
 
 
 def _compile_error(error: px.Error, text: str) -> str:

@@ -14,7 +14,7 @@ from pyptx.translate.syntax import Node
 
 RESERVED = {
     *keyword.kwlist,
-    *"px np math NamedTuple l I O _ self abs int bool len max min print range tuple chr".split(),
+    *"px np math NamedTuple l I O _ self abs int bool len max min print range tuple chr type isinstance".split(),
     *re.findall(r"^def (\w+)", helpers.SOURCE, re.M),
 }
 

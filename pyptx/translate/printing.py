@@ -8,6 +8,7 @@ import re
 
 from pyptx.translate import operands, storing, values
 from pyptx.translate.ctype import INT, CType
+from pyptx.translate.places import ZERO, Pointer
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.values import Value, exact
@@ -31,6 +32,21 @@ def string(node: Node) -> str:
 def quoted(node: Node) -> str:
     """A string literal, as one of Python's."""
     return json.dumps(string(node), ensure_ascii=False)
+
+
+def pointer_to(node: Node) -> Pointer:
+    """A string literal as an array. It is `bytes`, which `%s` can print."""
+    if not (text := string(node)).isascii():
+        raise Refusal(node, "a string that is passed around must be ASCII")
+    return Pointer(repr(text.encode() + b"\0"), ZERO, node.type.target)
+
+
+def _text_at(s: Scope, node: Node) -> str:
+    """The braces that print a string that was passed here."""
+    start = operands.pointer(s, node)
+    name = s.name("text")
+    s.emit(f"{name} = px.static({start.base}[int({start.offset.text}) : -1].decode())")
+    return f"{{{name}}}"
 
 
 def _escaped(text: str) -> str:
@@ -69,6 +85,8 @@ def _piece(s: Scope, node: Node, found: re.Match[str], args: list[Node]) -> str:
     is_known = kind in (*_INTEGERS, *_FLOATS, "c", "s")
     if not is_known or not args or (precision and kind in _INTEGERS):
         raise Refusal(node, f"printf's `{found[0]}` is not supported, or has no argument")
+    if found[0] == "%s" and args[0].bare.kind != "STRING_LITERAL":
+        return _text_at(s, args.pop(0))
     if kind == "s":
         return _escaped(found[0] % string(args.pop(0)))
     return _field(s, node, found, args.pop(0))

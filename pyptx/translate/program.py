@@ -68,6 +68,8 @@ class Program(Constants, Structs):
         self._fill_in = fill_in
         self._functions: dict[Hashable, Function | Refusal] = {}
         self._open: list[Function] = []
+        # An example for each texture, by its name; and for "", the last that was used.
+        self.textures: dict[str, str] = {}
         self._whole: dict[Hashable, bool] = {}
         self._specialized = {x.template.key for x in source.top if x.body and x.template}
 

@@ -19,12 +19,14 @@ from pyptx.translate.syntax import BUILT_IN, Node
 _EMPTY = "/pyptx/empty"  # the folder of the stand-ins for missing headers
 _FLAGS = (
     "-xcuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib -nostdinc -std=c++17 "
-    "--target=x86_64-linux-gnu -ferror-limit=0 -w -fno-spell-checking -Wno-register "
-    "-Wno-c++11-narrowing -Xclang -fnative-half-type -Xclang -fnative-half-arguments-and-returns "
+    "--target=x86_64-linux-gnu -ferror-limit=0 -fno-spell-checking -Wno-everything -Wdeprecated-declarations "
+    ""
+    "-Wno-register -Wno-c++11-narrowing -Xclang -fnative-half-type -Xclang -fnative-half-arguments-and-returns "
     f"-Xclang -fno-recovery-ast-type -include {BUILT_IN}all.h -I{BUILT_IN}cuda -idirafter {_EMPTY}"
 )
 _KEEP_GOING = 0x200
 _LEXEMES = re.compile(c_text.LEXEME.encode(), c_text.LEXEME_FLAGS)
+_KERNEL_USE = re.compile(r"'(.*)' is deprecated: kernel")
 _NOT_FOUND = re.compile(r"'(.*)' file not found")
 
 
@@ -97,7 +99,10 @@ class Source:
             raise Error(f"clang cannot parse {self.path}", "check -D and -I") from None
         except UnicodeError:
             raise Error(f"a path or an option for {self.path} is not UTF-8", "rename it") from None
-        self.errors = [x for x in self._unit.diagnostics if x.severity >= x.Error]
+        diagnostics = list(self._unit.diagnostics)
+        self.errors = [x for x in diagnostics if x.severity >= x.Error]
+        uses = (_KERNEL_USE.fullmatch(x.spelling) for x in diagnostics)
+        self.used_kernels = list(dict.fromkeys(x[1] for x in uses if x))  # such as "scale<int, 4>"
 
     def _supply_headers(self) -> bool:
         """Decode the headers that clang found, and make up the rest. Whether it must run again."""

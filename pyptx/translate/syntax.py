@@ -178,6 +178,12 @@ class Node:
     def body(self) -> Node | None:
         return next((x for x in self.children if x.kind == "COMPOUND_STMT"), None)
 
+    @property
+    def does_nothing(self) -> bool:
+        """Of a function, such as one that only keeps a compiler from warning of unused names."""
+        body = self.definition.body if self.definition and self.kind == "FUNCTION_DECL" else None
+        return bool(body and not body.children and self.result.kind == "void")
+
     @cached_property
     def operator(self) -> str:
         if not self.kind.endswith("OPERATOR") or self.kind == "CONDITIONAL_OPERATOR":

@@ -183,7 +183,9 @@ def _spelled_out(piece: _Piece) -> _Piece:
     target, operand = piece.parts
     symbol = piece.frame[1].strip(" =(")
     plain = f"{target.text} {symbol} {operand.text}"
-    is_whole = ast.dump(getattr(ast.parse(plain, mode="eval").body, "right", node)) == ast.dump(node.value)
+    is_whole = ast.dump(getattr(ast.parse(plain, mode="eval").body, "right", node)) == ast.dump(
+        node.value
+    )
     value = plain if is_whole else f"{target.text} {symbol} ({operand.text})"
     return _parsed(f"{target.text} = {value}")
 

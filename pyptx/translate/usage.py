@@ -134,7 +134,9 @@ class Usage:
         elif node.kind == "MEMBER_REF_EXPR" and node.type.kind == "array":
             if id(node) not in self._subscripted:
                 self.boxed.add(root(node))
-        elif node.kind == "CALL_EXPR" and (callee := node.referenced):
+        elif node.kind == "CALL_EXPR" and not (callee := node.referenced):
+            self.writes_memory = True
+        elif node.kind == "CALL_EXPR" and callee and not callee.does_nothing:
             self._note_call(node, callee)
 
     def _note_assignment(self, node: Node, target: Node) -> None:

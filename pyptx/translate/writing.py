@@ -100,7 +100,9 @@ def module(program: Program, kernels: Sequence[Function]) -> str:
     order = sorted(definitions, key=lambda name: definitions[name][1][0].startswith("class "))
     texts: dict[str, str] = {}
     used: set[str] = set()
-    pending = [code, *(x.example for each in kernels for x in each.parameters)]
+    # A launch needs the types of a kernel's arguments, even if no annotation names them.
+    examples = (x.example for each in kernels for x in each.parameters)
+    pending = [code, *(x for x in examples if not x.startswith("px.Texture"))]
     while pending:
         for name in _words(pending.pop()) - used:
             used.add(name)

@@ -8,5 +8,6 @@
 #include "halves.h"
 #include "bits.h"
 #include "groups.h"
+#include "textures.h"
 #include "wmma.h"
 #include "libraries.h"

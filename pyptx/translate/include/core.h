@@ -1,6 +1,7 @@
 // Qualifiers, types, threads, barriers, warps and atomics.
 #define __CUDACC__ 1
-#define __global__ __attribute__((global))
+// clang warns of each use of a kernel, and so tells which instances of templates the file has.
+#define __global__ __attribute__((global, deprecated("kernel")))
 #define __device__ __attribute__((device))
 #define __host__ __attribute__((host))
 #define __shared__ __attribute__((shared))

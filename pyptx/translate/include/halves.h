@@ -82,3 +82,18 @@ typedef __nv_bfloat162 nv_bfloat162;
 #define CUDART_ZERO_BF16 nv_bfloat16(0)
 #define CUDART_ONE_BF16 nv_bfloat16(1)
 #define CUDART_INF_BF16 nv_bfloat16(INFINITY)
+
+// <cuda_fp8.h>. A conversion to one saturates.
+typedef uint8_t __nv_fp8_storage_t;
+#define __FP8(name, T)                                                                       \
+    struct name {                                                                            \
+        uint8_t __x;                                                                         \
+        name() = default;                                                                    \
+        __ANY explicit name(float x) : __x(__python_pure<uint8_t>(                           \
+            "px.u8(px.cuda.pack(" T ", {}, 0.0, 0.0, 0.0).bits)", x)) {}                     \
+        __ANY explicit operator float() const {                                              \
+            return __python_pure<float>("px.f32(px.bitcast({}, " T "))", __x);               \
+        }                                                                                    \
+        __ANY explicit operator half() const { return float(*this); }                        \
+    };
+__FP8(__nv_fp8_e4m3, "px.f8e4m3") __FP8(__nv_fp8_e5m2, "px.f8e5m2")

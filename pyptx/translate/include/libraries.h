@@ -19,6 +19,12 @@ template <class T, int X, BlockReduceAlgorithm = BLOCK_REDUCE_RAKING, int Y = 1,
     __ANY static T Sum(T x) { return __python<T>("px.block.sum({})", x); }
     __ANY static T Sum(T x, int count) { return Sum(cooperative_groups::__rank() < count ? x : T{}); }
     template <class Op> __ANY static T Reduce(T x, Op op) { return __block_reduce(x, op); }
+    template <int N> __ANY static T Sum(T (&items)[N]) { return Reduce(items, cub::Sum()); }
+    template <int N, class Op> __ANY static T Reduce(T (&items)[N], Op op) {
+        T own = items[0];
+        for (int i = 1; i < N; i++) own = op(own, items[i]);
+        return Reduce(own, op);
+    }
     template <class Op> __ANY static T Reduce(T x, Op op, int count) {
         struct Item { T x; bool counts; };
         auto both = [&](Item a, Item b) { return b.counts ? Item{op(a.x, b.x), true} : a; };
@@ -31,7 +37,43 @@ template <class T, int X, BlockScanAlgorithm = BLOCK_SCAN_RAKING, int Y = 1, int
     __ANY static void ExclusiveSum(T x, T &out) { out = __python<T>("px.block.scan({}, exclusive=True)", x); }
     __ANY static void InclusiveSum(T x, T &out, T &total) { InclusiveSum(x, out), total = BlockReduce<T, X>::Sum(x); }
     __ANY static void ExclusiveSum(T x, T &out, T &total) { ExclusiveSum(x, out), total = BlockReduce<T, X>::Sum(x); }
+    template <int N> __ANY static void ExclusiveSum(T (&items)[N], T (&out)[N]) { __sums<false>(items, out); }
+    template <int N> __ANY static void InclusiveSum(T (&items)[N], T (&out)[N]) { __sums<true>(items, out); }
+    template <bool IS_INCLUSIVE, int N> __ANY static void __sums(T (&items)[N], T (&out)[N]) {
+        T sum = items[0];
+        for (int i = 1; i < N; i++) sum += items[i];
+        ExclusiveSum(sum, sum);
+        for (int i = 0; i < N; i++) {
+            T next = sum + items[i];
+            out[i] = IS_INCLUSIVE ? next : sum;
+            sum = next;
+        }
+    }
     template <class Op> __ANY static void InclusiveScan(T x, T &out, Op op) { out = __block_scan(x, op); }
+};
+// Only the striped ways differ in which thread has which item.
+enum BlockLoadAlgorithm { BLOCK_LOAD_DIRECT, BLOCK_LOAD_STRIPED, BLOCK_LOAD_VECTORIZE, BLOCK_LOAD_TRANSPOSE, BLOCK_LOAD_WARP_TRANSPOSE };
+enum BlockStoreAlgorithm { BLOCK_STORE_DIRECT, BLOCK_STORE_STRIPED, BLOCK_STORE_VECTORIZE, BLOCK_STORE_TRANSPOSE, BLOCK_STORE_WARP_TRANSPOSE };
+template <int THREADS, int N, bool IS_STRIPED> __ANY int __place(int i) {
+    return IS_STRIPED ? i * THREADS + cooperative_groups::__rank() : cooperative_groups::__rank() * N + i;
+}
+template <class T, int X, int N, BlockLoadAlgorithm WAY = BLOCK_LOAD_DIRECT> struct BlockLoad {
+    __COLLECTIVE(BlockLoad)
+    __ANY static void Load(const T *from, T (&items)[N], int count = X * N) {
+        for (int i = 0; i < N; i++)
+            if (int at = __place<X, N, WAY == BLOCK_LOAD_STRIPED>(i); at < count) items[i] = from[at];
+    }
+    __ANY static void Load(const T *from, T (&items)[N], int count, T otherwise) {
+        for (int i = 0; i < N; i++) items[i] = otherwise;
+        Load(from, items, count);
+    }
+};
+template <class T, int X, int N, BlockStoreAlgorithm WAY = BLOCK_STORE_DIRECT> struct BlockStore {
+    __COLLECTIVE(BlockStore)
+    __ANY static void Store(T *to, T (&items)[N], int count = X * N) {
+        for (int i = 0; i < N; i++)
+            if (int at = __place<X, N, WAY == BLOCK_STORE_STRIPED>(i); at < count) to[at] = items[i];
+    }
 };
 template <class T, int N = 32> struct WarpScan {
     __COLLECTIVE(WarpScan)
@@ -55,8 +97,8 @@ template <class A, class B> __ANY void __pipeline_memcpy_async(A *to, const B *f
     memcpy(to, from, bytes - zeros);
     memset((char *)to + bytes - zeros, 0, zeros);
 }
-__ANY inline void __pipeline_commit() { (void)0; }
-__ANY inline void __pipeline_wait_prior(size_t) { (void)0; }
+__ANY inline void __pipeline_commit() {}
+__ANY inline void __pipeline_wait_prior(size_t) {}
 
 namespace cuda {
 enum thread_scope { thread_scope_system, thread_scope_device, thread_scope_block, thread_scope_thread };
@@ -99,7 +141,7 @@ template <thread_scope Scope> struct pipeline {
 __ANY inline pipeline<thread_scope_thread> make_pipeline() { return {}; }
 template <int STAGES> __ANY pipeline<thread_scope_block> make_pipeline(
     cooperative_groups::thread_block, pipeline_shared_state<thread_scope_block, STAGES> *) { return {}; }
-template <int N> __ANY void pipeline_consumer_wait_prior(pipeline<thread_scope_thread>) { (void)0; }
+template <int N> __ANY void pipeline_consumer_wait_prior(pipeline<thread_scope_thread>) {}
 
 template <class A, class B, class Size, class Sync> __ANY void memcpy_async(A *to, const B *from, Size bytes, const Sync &) {
     memcpy(to, from, (size_t)bytes);
