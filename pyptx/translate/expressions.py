@@ -60,6 +60,8 @@ def _evaluate(s: Scope, node: Node) -> Value | Pointer:
         return named
     if is_stateless(node.type) and node.bare.kind != "CALL_EXPR":
         return sized("None", node.type)
+    if node.type.kind == "function" and node.bare.type.kind in ("null", "i32", "i64"):
+        return sized("None", node.type)
     if node.is_reference_cast:
         return read(s, node, place(s, node))
     if node.is_wrapper or kind.removesuffix("_CAST_EXPR") in _CASTS:

@@ -32,6 +32,8 @@ def value(s: Scope, node: Node, type: CType | None = None) -> Value:
         if result.base == "None":
             return literal(0, BOOL)
         return sized(f"{result.base} is not None", BOOL, values.COMPARISON)
+    if type == BOOL and result.type.is_opaque:
+        return sized(f"{result.at(values.ATOM)} is not None", BOOL, values.COMPARISON)
     return s.noted(convert(result, type)) if type else result
 
 
@@ -70,7 +72,7 @@ def condition(s: Scope, node: Node) -> Value:
     """Python takes a number as true or false just as C does."""
     while node.is_wrapper and node.type == BOOL and node.operands[0].kind != "STRING_LITERAL":
         node = node.operands[0]
-    return exact(value(s, node, BOOL if node.type.kind in ("pointer", "array") else None))
+    return exact(value(s, node, BOOL if not node.type.is_number else None))
 
 
 def place(s: Scope, node: Node) -> Place:
