@@ -13,7 +13,7 @@ from pyptx.translate.ctype import LONG, CType, is_stateless
 from pyptx.translate.operands import zero
 from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, Variable
 from pyptx.translate.scope import Scope
-from pyptx.translate.structs import pointee
+from pyptx.translate.structs import Field, pointee
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import root, sides
 from pyptx.translate.values import Value, exact, held_as, literal, sized
@@ -236,10 +236,13 @@ def is_rebound(s: Scope, key: Hashable) -> bool:
 def _declare_copy(s: Scope, node: Node, start: Node, source: Place | None) -> None:
     """A reference to what is not in memory."""
     target = node.type.target
+    if source and root(start) in s.places and all(isinstance(x, Field) for x in source.path):
+        s.places[node.key] = source  # another name for a variable, or for a field of one
+        return
     first = operands.read(s, start, source) if source else operands.value(s, start, target)
-    is_variable = source and root(start) is not None
-    if isinstance(first, Pointer) or (is_variable and s.usage.assigned[node.key]):
-        raise Refusal(node, "a reference to a pointer, or to a struct with one, is not supported")
+    is_changed = s.usage.assigned[node.key] or node.key in s.usage.boxed
+    if isinstance(first, Pointer) or (is_changed and not target.is_const):
+        raise Refusal(node, "a reference to this is not supported")
     bind(s, node, first)
 
 
@@ -250,7 +253,7 @@ def _declare_pointer(s: Scope, node: Node) -> None:
     if key in s.usage.boxed and node.type.kind == "pointer":
         raise Refusal(node, "a pointer to a pointer is not supported")
     if node.type.kind == "reference" and start:
-        source = operands.place(s, start) if start.bare.type == target else None
+        source = operands.place(s, start) if start.bare.type.kind == target.kind else None
         if isinstance(source, Element) and not source.indices:  # a whole array
             s.places[key] = source
             return

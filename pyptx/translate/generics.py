@@ -10,12 +10,15 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node
 from pyptx.translate.values import Value
 
 # Stands for the arm of an `if constexpr` that an instance lacks. Another instance may supply it.
 _HOLE = 'assert px.static(False), "translate again with an --instance that has this {}"'
 HOLE = re.compile(re.escape(_HOLE).replace(r"\{\}", "(.*)"))
+IF_CONSTEXPR = re.compile(r"\bif\s+constexpr\b(.*)")
+EMPTY = ("COMPOUND_STMT", "NULL_STMT")  # what clang leaves in place of such an arm
 
 
 @dataclass(frozen=True)
@@ -28,18 +31,25 @@ def parameters_of(template: Node) -> list[Node]:
     return [x for x in template.children if re.fullmatch(r"TEMPLATE_.*_PARAMETER", x.kind)]
 
 
+def _filled_parts(statement: Node) -> int:
+    return sum(bool(x.children) or x.kind not in EMPTY for x in statement.children)
+
+
 class Generics:
-    def __init__(self, function: Node) -> None:
+    def __init__(self, source: Source, function: Node) -> None:
         self.values: dict[str, Value] = {}  # of the numbers that Python is given, by their C names
         self.written: set[int] = set()  # the mentions that have become names, by their position
         self._pinned: set[str] = set()
         self._mentions: dict[int, _Mention] = {}
         self._ifs: dict[int, Node] = {}
         pattern = function.pattern
-        # If so, a variable may change in code that this instance lacks.
-        self.has_holes = pattern is not function and "if constexpr" in pattern.printed
+        self.has_holes = False  # if so, a variable may change in code that this instance lacks
         if pattern is not function:
             self._read(pattern)
+            ifs = (x for x in function.walk() if x.kind == "IF_STMT")
+            self.has_holes = bool(IF_CONSTEXPR.search(source.text(pattern))) or any(
+                _filled_parts(x) != _filled_parts(self.written_if(x)) for x in ifs
+            )
 
     def _read(self, pattern: Node) -> None:
         sources = {x.position: frozenset([x.name]) for x in parameters_of(pattern)}

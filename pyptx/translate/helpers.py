@@ -106,9 +106,10 @@ def warp_factor(items, role):
     dtype = type(items[0])
     depth = 32 // dtype.itemsize
     memory = px.local(depth // 2, dtype)
-    memory.fill(0)
-    for i in px.unroll(range(8)):
-        memory[i if depth == 16 or role == "a" else i + i // 4 * 4] = items[i]
+    if depth == 32:
+        memory.fill(0)
+    second = 8 if depth == 32 and role == "b" else 4
+    memory[:4], memory[second : second + 4] = items[:4], items[4:8]
     shape = (16, depth) if role == "a" else (depth, 16)
     return px.tile.Operand(shape, dtype, role, 1, tuple(memory.view(px.u32)))
 

@@ -8,24 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pyptx import Error
-from pyptx.translate.generics import parameters_of
+from pyptx.translate.generics import IF_CONSTEXPR, parameters_of
 from pyptx.translate.source import Source
 from pyptx.translate.syntax import Node
 
 _FLOATS = ("float", "double", "__half", "__nv_bfloat16")
 _INTEGERS = ("int", "unsigned int")
-# For the first, second and later numbers of a template. Tiles mostly come before their parts.
-_SIZES = (
-    (32, 8, 8, 4),
-    (256, 64, 16, 4),
-    (128, 128, 16, 8),
-    (16, 16, 16, 2),
-    (4, 4, 4, 4),
-    (1,) * 4,
-)
+# For the first, second and later numbers of a template. The small ones compile soonest.
+_SIZES = ((2, 2, 2, 2), (32, 8, 8, 4), (256, 64, 16, 4), (128, 128, 16, 8), (16, 16, 16, 2))
 _MOST_USED, _MOST_GUESSED = 64, 48
-_MOST_NEAR = 6  # guesses that start as a launch in the text does
+_MOST_NEAR = 24  # guesses that fill in a launch in the text
 _CONSTANT = re.compile(r"\bconst(?:expr)? [\w ]+ (\w+) *= *(\w+);")
+_KEYWORDS = set("true false float double half int unsigned long short char".split())
 _PROBE = "pyptx_probe_"
 Place = tuple[str, int]  # of a template, which is the same after the file is parsed again
 Arguments = tuple[str, ...]  # in C++
@@ -79,14 +73,20 @@ def _written(source: Source, template: Node) -> list[Arguments]:
     return list(dict.fromkeys(found))
 
 
-def _thresholds(template: Node) -> list[int]:
+def _understood(source: Source, arguments: Arguments) -> Arguments:
+    """Without those that name something of the host function, such as its own `scalar_t`."""
+    names = {x.name for x in source.top} | _KEYWORDS
+    return tuple(x if set(re.findall(r"\b[A-Za-z_]\w*", x)) <= names else "" for x in arguments)
+
+
+def _thresholds(text: str) -> list[int]:
     """Numbers on each side of those that an `if constexpr` compares with."""
-    tests = re.findall(r"if constexpr (.*)", template.printed)
+    tests = IF_CONSTEXPR.findall(text)
     numbers = dict.fromkeys(int(x) for test in tests for x in re.findall(r"\b\d{1,6}\b", test))
     return list(dict.fromkeys(y for x in numbers for y in (x, 2 * x or 1, x // 2)))
 
 
-def _choices(template: Node, known: Arguments, is_used: bool) -> list[Arguments]:
+def _choices(source: Source, template: Node, known: Arguments, is_used: bool) -> list[Arguments]:
     """Values for all the parameters. Each differs from the first in types, or in numbers."""
     parameters = parameters_of(template)
     types = [i for i, x in enumerate(parameters) if x.kind == "TEMPLATE_TYPE_PARAMETER"]
@@ -97,13 +97,17 @@ def _choices(template: Node, known: Arguments, is_used: bool) -> list[Arguments]
     for row in _SIZES:
         guess = {i: _number(parameters[i], row[min(k, len(row) - 1)]) for k, i in enumerate(sizes)}
         enums = {i: _number(parameters[i], 0) for i in sizes if guess[i].startswith("(")}
-        numbers.append(first | guess | enums | dict(enumerate(known)))
+        numbers.append(first | guess | enums | {i: x for i, x in enumerate(known) if x})
     base = numbers[0]
     if set(base) != set(range(len(parameters))):
         return []
     flipped = {i: "true" if base[i] == "false" else "false" for i in flags}
     numbers += [base | {i: x} for i, x in flipped.items()] + [base | flipped]
-    numbers += [base | {i: _number(parameters[i], x)} for x in _thresholds(template) for i in sizes]
+    numbers += [
+        base | {i: _number(parameters[i], x)}
+        for x in _thresholds(source.text(template))
+        for i in sizes
+    ]
     spellings = {"__fp16": "__half", "half": "__half", "__bf16": "__nv_bfloat16"}
     own = {i: spellings.get(base[i], base[i]) for i in types}
     families = [_FLOATS, _INTEGERS] if is_used else [_FLOATS + _INTEGERS]
@@ -129,12 +133,12 @@ def _probes(source: Source, template: Node) -> list[tuple[str, bool]]:
     count = len(parameters_of(template))
     used = _used(source, template)[:_MOST_USED]
     if used:
-        guesses = _choices(template, used[0], True)
+        guesses = _choices(source, template, used[0], True)
     else:
         used = _written(source, template)[:_MOST_USED]
-        starts = [x[:i] for x in used[:2] for i in range(min(len(x), count), 0, -1)]
-        guesses = [(), *_choices(template, (), False)]
-        guesses[:0] = [y for x in starts for y in _choices(template, x, False)[:_MOST_NEAR]]
+        starts = dict.fromkeys(_understood(source, x[:count]) for x in used)
+        guesses = [y for x in [*starts][:2] for y in _choices(source, template, x, False)]
+        guesses = [*guesses[:_MOST_NEAR], (), *_choices(source, template, (), False)]
     lists = [(x, True) for x in used] + [(x, False) for x in guesses[:_MOST_GUESSED]]
     return [(f"{_qualified(template)}<{', '.join(x)}>", is_used) for x, is_used in lists]
 

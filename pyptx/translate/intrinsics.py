@@ -196,9 +196,17 @@ def _atomic(s: Scope, node: Node, name: str, args: list[Node]) -> Value:
     return values.call(function, node.type, target.base, index, *inputs, has_effects=True)
 
 
+def _start(s: Scope, pointer: Node) -> Pointer:
+    """For `&array`, a pointer to its first item."""
+    inner = pointer.bare
+    if inner.operator == "&" and inner.operands[0].type.kind == "array":
+        return operands.pointer(s, inner.operands[0])
+    return operands.pointer(s, pointer)
+
+
 def _bytes(s: Scope, node: Node, name: str, args: list[Node]) -> Pointer:
     """`memcpy` and `memset`, in the widest words that the types and the count allow."""
-    ends = [operands.pointer(s, x) for x in (args[:2] if name == "memcpy" else args[:1])]
+    ends = [_start(s, x) for x in (args[:2] if name == "memcpy" else args[:1])]
     ends = [replace(x, offset=s.once(x.offset)) for x in ends]
     fill = None if name == "memcpy" else values.convert(operands.value(s, args[1]), BYTE)
     size = operands.value(s, args[2], LONG)

@@ -103,10 +103,16 @@ def generic(program: Program, node: Node, instances: Instances) -> tuple[list[Fu
     program.faults.require_sound(node)
     kept: list[Function] = []
     refusals: list[Refusal] = []
+    tried = []
     for instance in instances.used or instances.guessed:
         try:
             found = program.function(instance, node)
-            if all(found.name != x.name for x in kept):
+            numbers = [x for x in found.settings.values() if x.isdecimal()]
+            if numbers and numbers in tried:
+                continue
+            # Compiling takes longest, so what the file uses is tried out only once, at the end.
+            if not instances.used:
+                tried.append(numbers)
                 _try_out(program, [found])
             kept.append(found)
         except Refusal as refusal:
@@ -124,8 +130,8 @@ def generic(program: Program, node: Node, instances: Instances) -> tuple[list[Fu
         notes.append(f"{refusals[0]} (so {count} are left out)")
     if len({x.name for x in kept}) == 1:
         kept = _with_guesses(program, kept, instances.guessed, bool(instances.used))
-    if len(kept) > 1:
-        _try_out(program, kept)
+    for name in dict.fromkeys(x.name for x in kept if instances.used or kept[1:]):
+        _try_out(program, sorted(kept, key=lambda x: x.name != name))
     guessed = [x for x in merging.fixed(kept) if kept[0].settings[x].isdecimal()]
     if guessed and not instances.used:
         values = ", ".join(f"{x} = {kept[0].settings[x]}" for x in guessed)

@@ -6,7 +6,7 @@ import re
 
 from pyptx.translate import parameters
 from pyptx.translate.ctype import VOID, CType
-from pyptx.translate.places import Element, Part, Pointer
+from pyptx.translate.places import Element, Part, Pointer, Variable
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import Usage
@@ -40,7 +40,10 @@ def _copies(s: Scope, node: Node, body: Node) -> list[str]:
         if not is_copied or target.type.is_const or target.has("shared"):
             continue
         if isinstance(place, Element):
-            raise Refusal(node, f"capture `{target.name}` by reference, as it is in memory")
+            if target.type.kind == "array" or target.key in Usage(body).assigned:
+                raise Refusal(node, f"capture `{target.name}` by reference")
+            copy = s.kept(sized(place.text, place.type), target.name)
+            s.places[target.key] = Part(Variable(copy), place.type)
         if isinstance(place, Part) and place.variable.is_changed:
             held = place.variable.value
             names = (held.base, held.offset.text) if isinstance(held, Pointer) else (held.text,)
@@ -62,6 +65,7 @@ def define(s: Scope, node: Node, wanted: str) -> Value:
     own = Usage(node).declared
     if any(isinstance(s.places.get(x), Part) for x in Usage(body).assigned.keys() - own):
         raise Refusal(node, "a lambda that changes a pointer from outside it is not supported")
+    places = dict(s.places)
     copies = _copies(s, node, body)
     name = s.name(wanted)
     outer = s.result, s.loops, s.is_shifted
@@ -74,6 +78,7 @@ def define(s: Scope, node: Node, wanted: str) -> Value:
         ]
         s.language.statement(s, body)
     s.result, s.loops, s.is_shifted = outer
+    s.places = places
     texts = [f"{x.name}: {x.annotation}" if x.annotation else x.name for x in given]
     annotation = f" -> {s.program.type_name(result, node)}" if result.is_number else ""
     s.block(f"def {name}({', '.join(texts + copies)}){annotation}:", lines)

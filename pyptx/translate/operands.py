@@ -237,7 +237,10 @@ def _filled(s: Scope, node: Node, type: CType, items: list[Node]) -> Value:
     """Takes as many of `items` as the type needs."""
     if type.kind == "array":
         parts = [_part(s, node, type.target, items) for _ in range(type.length or 0)]
-        return sized(arrays.tuple_text([held_as(x, x.type).text for x in parts]), type)
+        texts = [held_as(x, x.type).text for x in parts]
+        if len(texts) > 2 and len(set(texts)) == 1 and not parts[0].has_effects:
+            return sized(f"({texts[0]},) * {len(texts)}", type, values.LEVELS["*"])
+        return sized(arrays.tuple_text(texts), type)
     if type.kind == "struct" and not items and (maker := default_constructor(node, type)):
         function = s.program.call(maker, node)
         if function.globals:

@@ -85,7 +85,7 @@ class Program(Constants, Structs):
         ):
             return []
         types = (function.template_type(i) for i in range(len(found)))
-        is_named = (x is None or x.is_number or x.kind == "struct" for x in types)
+        is_named = (x is None or x.is_number or (x.kind == "struct" and x.size > 0) for x in types)
         return found if all(is_named) else []
 
     def is_specialized(self, function: Node) -> bool:

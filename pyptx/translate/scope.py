@@ -51,7 +51,7 @@ class Scope:
         self.lines: list[str] = []
         self.later: list[str] | None = None  # increments that can wait for the statement's end
         self.places: dict[Hashable, Place] = {}
-        self.generics = Generics(node)
+        self.generics = Generics(program.source, node)
         self.held: defaultdict[str, set[str]] = defaultdict(set)  # what each text was held as
         self.globals: dict[Hashable, Node] = {}  # that it needs to be passed
         self.loops: list[Loop] = []

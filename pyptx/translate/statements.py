@@ -20,6 +20,7 @@ from pyptx.translate import (
 )
 from pyptx.translate.blocks import LOOPS, body, comments_until, jumps
 from pyptx.translate.ctype import BOOL
+from pyptx.translate.generics import EMPTY
 from pyptx.translate.places import Part, Variable
 from pyptx.translate.scope import Loop, Scope, indented
 from pyptx.translate.structs import pointee
@@ -154,7 +155,7 @@ def _arms(node: Node) -> tuple[list[Node], Node, list[Node]]:
 
 def _arm(s: Scope, test: Node, arm: Node | None, written: Node) -> list[str]:
     """An instance lacks the arm of an `if constexpr` that it does not take."""
-    is_empty = arm and arm.kind in ("COMPOUND_STMT", "NULL_STMT") and not arm.children
+    is_empty = arm and arm.kind in EMPTY and not arm.children
     if arm and not (is_empty and (written.children or arm.kind != written.kind)):
         return body(s, [arm])
     s.generics.excuse(written)

@@ -119,7 +119,7 @@ def module(program: Program, kernels: Sequence[Function]) -> str:
 
 def formatted(code: str) -> str:
     """Only fixes that keep the meaning, NaNs included, are made. Other lints get a `noqa`."""
-    fixes = "check --fix --unsafe-fixes --exit-zero --select I,SIM102,SIM103,SIM202,SIM210"
+    fixes = "check --fix --unsafe-fixes --exit-zero --select I,SIM102,SIM103,SIM202,SIM210,UP034"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "translated.py")
         path.write_bytes(code.encode())

@@ -1,9 +1,9 @@
 // <mma.h>. CUDA leaves open which element a lane holds, so fragments have the layout of `mma.sync`:
 // they are blocks of 16 by 16, filled up with zeros, and each lane has eight numbers of each.
 namespace nvcuda { namespace wmma {
-struct matrix_a; struct matrix_b; struct accumulator; struct row_major; struct col_major;
+struct matrix_a {}; struct matrix_b {}; struct accumulator {}; struct row_major {}; struct col_major {};
 enum layout_t { mem_row_major, mem_col_major };
-namespace precision { struct tf32; }
+namespace precision { struct tf32 {}; }
 
 template <class Use, int M, int N, int K, class T, class Layout = void> struct fragment {
     static_assert(K == 16 && M * N == 256, "WMMA's tf32, double and sub-byte fragments are not supported");
@@ -36,12 +36,10 @@ template <class Use, int M, int N, int K, class T, class Layout = void> struct f
 };
 
 template <class F> __ANY void fill_fragment(F &f, typename F::element_type value) {
-#pragma unroll
     for (int i = 0; i < F::num_elements; i++) f.x[i] = value;
 }
 template <class F, class T> __ANY void load_matrix_sync(F &f, const T *from, unsigned pitch, layout_t layout) {
     __syncwarp();
-#pragma unroll
     for (int i = 0; i < F::num_elements; i++) {
         const int at = F::__offset(i, pitch, layout == mem_row_major);
         f.x[i] = (F::__rows == 8 || F::__columns == 8) && at < 0 ? T(0) : from[at];
@@ -54,7 +52,6 @@ __ANY void load_matrix_sync(fragment<Use, M, N, K, T, Layout> &f, const typename
 }
 template <class F, class T> __ANY void store_matrix_sync(T *to, const F &f, unsigned pitch, layout_t layout) {
     __syncwarp();
-#pragma unroll
     for (int i = 0; i < F::num_elements; i++) {
         const int at = F::__offset(i, pitch, layout == mem_row_major);
         if (!(F::__rows == 8 || F::__columns == 8) || at >= 0) to[at] = f.x[i];
