@@ -45,7 +45,7 @@ def known(s: Scope, node: Node, type: CType | None = None) -> Value:
     """A value. If C++ knows it while compiling, then pyptx does too."""
     calls = [x.referenced for x in node.walk() if x.kind == "CALL_EXPR"]
     is_computed = any(x and not x.is_builtin for x in calls)
-    is_constant = is_computed and node.type.is_number and node.constant is not None
+    is_constant = is_computed and node.type.is_number and node.is_known
     if is_constant and (not s.generics.depends(node) or not all(map(_is_formula, calls))):
         return values.convert(literal(node.constant or 0, node.type), type or node.type)
     return operands.value(s, node, type)

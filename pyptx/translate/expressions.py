@@ -23,7 +23,7 @@ from pyptx.translate.places import ZERO, Part, Place, Pointer, Variable
 from pyptx.translate.scope import Scope
 from pyptx.translate.structs import pointee
 from pyptx.translate.syntax import Node, Refusal, unsupported
-from pyptx.translate.usage import STEPS, THIS, Usage, is_assignment
+from pyptx.translate.usage import STEPS, THIS, is_assignment
 from pyptx.translate.values import Value, literal, sized
 
 _LITERALS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_BOOL_LITERAL_EXPR")
@@ -43,12 +43,12 @@ def evaluate(s: Scope, node: Node) -> Value | Pointer:
     try:
         result = _evaluate(s, node)
     except Refusal:
-        if not node.type.is_number or node.constant is None or Usage(node).assigned:
+        if not (node.type.is_number and node.is_known):
             raise
         # What only C++ can compute, such as a trait, is often a constant.
         del s.lines[count:]
         s.generics.written = written
-        return literal(node.constant, node.type)
+        return literal(node.constant or 0, node.type)
     return s.noted(result) if isinstance(result, Value) else result
 
 
@@ -300,8 +300,11 @@ def _logical(s: Scope, node: Node, left: Node, right: Node) -> Value:
 
 def _choice(s: Scope, node: Node) -> Value | Pointer:
     question, *answers = node.operands
-    is_known = question.constant is not None and not Usage(question).assigned
-    if is_known and (node.is_builtin or s.node.template) and not s.generics.depends(question):
+    if (
+        (node.is_builtin or s.node.template)
+        and question.is_known
+        and not s.generics.depends(question)
+    ):
         s.generics.excuse(answers[bool(question.constant)])
         return evaluate(s, answers[not question.constant])
     with s.capture() as lines:

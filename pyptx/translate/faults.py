@@ -18,8 +18,18 @@ _DECLARATIONS = (
 _UNKNOWN = re.compile(r"(?:undeclared identifier|unknown type name|no \w+ named) '(\w+)'")
 # Names that no header of the user's would supply.
 _OURS = re.compile(
-    r"namespace '(std|cuda|cub|cooperative_groups|nvcuda)|'(__[a-z]|tex[1-3C]|surf[1-3C]|curand|thrust'|cuda[A-Z])"
+    r"namespace '(std|cuda|cub|cooperative_groups|nvcuda)"
+    r"|'(__[a-z]|tex[1-3C]|surf[1-3C]|curand|thrust'|cuda[A-Z])"
 )
+
+
+def _is_in(diagnostic: Any, node: Node) -> bool:
+    at = diagnostic.location
+    return bool(node.span[0] <= at.offset <= node.span[1] and str(at.file) == node.file)
+
+
+def _notes(error: Any) -> str:
+    return "\n".join(x.spelling for x in error.children)
 
 
 class Faults:
@@ -27,10 +37,7 @@ class Faults:
         self._source = source
 
     def _within(self, node: Node) -> Iterator[Any]:
-        for error in self._source.errors:
-            at = error.location
-            if node.span[0] <= at.offset <= node.span[1] and str(at.file) == node.file:
-                yield error
+        return (x for x in self._source.errors if _is_in(x, node))
 
     def _explained(self, error: Any) -> str:
         """With the header that may have declared a name, if clang does not know one."""
@@ -49,8 +56,10 @@ class Faults:
     def refusal(self, node: Node, otherwise: str) -> Refusal:
         """For code that clang gave up on."""
         error = next(self._within(node), None)
-        if error is None:
-            return Refusal(node, otherwise)
+        if error is None:  # it may be in a template that this code made an instance of
+            caused = (x for x in self._source.errors if any(_is_in(y, node) for y in x.children))
+            cause = next((x for x in caused if "in instantiation" in _notes(x)), None)
+            return Refusal(node, self._explained(cause) if cause else otherwise)
         return Refusal(node, self._explained(error), error.location.line)
 
     @cached_property
@@ -71,7 +80,7 @@ class Faults:
     def require_sound(self, node: Node) -> None:
         # Errors of instances come after their template's own, and only the first says what it is.
         error = next(self._within(node), None)
-        if error and not any(x.spelling.startswith("in instantiation") for x in error.children):
+        if error and "in instantiation" not in _notes(error):
             raise Refusal(node, self._explained(error), error.location.line)
         # clang drops, without a word, a statement that uses a declaration with an error in it.
         if suspects := self._source.words(node).keys() & self._broken.keys():

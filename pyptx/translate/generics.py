@@ -17,6 +17,8 @@ from pyptx.translate.values import Value
 # Stands for the arm of an `if constexpr` that an instance lacks. Another instance may supply it.
 _HOLE = 'assert px.static(False), "translate again with an --instance that has this {}"'
 HOLE = re.compile(re.escape(_HOLE).replace(r"\{\}", "(.*)"))
+# Types of variables whose value, or whose size, can be used where C++ needs a constant.
+_DERIVED = re.compile(r"\bconst\b|\bauto\b|\[")
 IF_CONSTEXPR = re.compile(r"\bif\s+constexpr\b(.*)")
 EMPTY = ("COMPOUND_STMT", "NULL_STMT")  # what clang leaves in place of such an arm
 
@@ -61,8 +63,9 @@ class Generics:
                 is_direct = target.kind.endswith("_PARAMETER")
                 self._mentions[node.position] = _Mention(own, is_direct)
                 return found | own
-            is_array = node.kind == "VAR_DECL" and "[" in node.cursor.type.spelling
-            if is_array or (node.kind == "VAR_DECL" and node.cursor.type.is_const_qualified()):
+            if node.kind in ("VAR_DECL", "PARM_DECL") and _DERIVED.search(
+                node.cursor.type.spelling
+            ):
                 sources[node.position] = found
             if node.kind == "IF_STMT":
                 self._ifs[node.position] = node

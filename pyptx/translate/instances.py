@@ -73,6 +73,14 @@ def _written(source: Source, template: Node) -> list[Arguments]:
     return list(dict.fromkeys(found))
 
 
+def _stated(source: Source, template: Node) -> list[tuple[str, str]]:
+    """The arguments and parameters of each explicit instantiation. clang warns of none."""
+    start = rf"^\s*template\s+(?:__global__\s+)?void\s+(?:\w+::)*{re.escape(template.name)}"
+    pattern = rf"{start}\s*(<[^;(){{}}]*>)?\s*\(([^;(){{}}#/]*)\)\s*;"
+    texts = (source.data(x).decode() for x in dict.fromkeys((source.path, template.file)))
+    return [x for text in texts for x in re.findall(pattern, text, re.M)][:_MOST_USED]
+
+
 def _understood(source: Source, arguments: Arguments) -> Arguments:
     """Without those that name something of the host function, such as its own `scalar_t`."""
     names = {x.name for x in source.top} | _KEYWORDS
@@ -129,7 +137,7 @@ def _qualified(node: Node) -> str:
 
 
 def _probes(source: Source, template: Node) -> list[tuple[str, bool]]:
-    """Names of instances, each with whether the file has it."""
+    """Addresses of instances, each with whether the file has it."""
     count = len(parameters_of(template))
     used = _used(source, template)[:_MOST_USED]
     if used:
@@ -140,7 +148,9 @@ def _probes(source: Source, template: Node) -> list[tuple[str, bool]]:
         guesses = [y for x in [*starts][:2] for y in _choices(source, template, x, False)]
         guesses = [*guesses[:_MOST_NEAR], (), *_choices(source, template, (), False)]
     lists = [(x, True) for x in used] + [(x, False) for x in guesses[:_MOST_GUESSED]]
-    return [(f"{_qualified(template)}<{', '.join(x)}>", is_used) for x, is_used in lists]
+    name = _qualified(template)
+    stated = [(f"(void (*)({y}))&{name}{x}", True) for x, y in _stated(source, template)]
+    return stated + [(f"&{name}<{', '.join(x)}>", is_used) for x, is_used in lists]
 
 
 def _made(source: Source) -> dict[int, Node]:
@@ -159,18 +169,18 @@ def find(
 ) -> dict[Place, Instances]:
     """Parses the file again. `wanted` are instances that the user names, as C++ would."""
     found = {place_of(x): Instances() for x in templates}
-    probes = [(" ".join(x.split()), True) for x in wanted]
+    probes = [("&" + " ".join(x.split()), True) for x in wanted]
     probes += [probe for x in templates for probe in _probes(source, x)]
     if probes:
-        source.parse("\n".join(f"auto {_PROBE}{i} = &{x};" for i, (x, _) in enumerate(probes)))
+        source.parse("\n".join(f"auto {_PROBE}{i} = {x};" for i, (x, _) in enumerate(probes)))
     made = _made(source)
-    for i, (text, is_used) in enumerate(probes):
+    for i, (_, is_used) in enumerate(probes):
         instance = made.get(i)
         template = instance.template if instance else None
         own = found.get(place_of(template.definition or template)) if template else None
         if not (instance and own) and i < len(wanted):
             hint = "name a kernel template and its arguments, as in --instance 'scale<float, 4>'"
-            raise Error(f"`{text}` is no instance of a kernel in {source.path}", hint)
+            raise Error(f"`{wanted[i]}` is no instance of a kernel in {source.path}", hint)
         if instance and own and all(instance.key != x.key for x in own.used + own.guessed):
             (own.used if is_used else own.guessed).append(instance)
     return found

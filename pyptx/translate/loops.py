@@ -135,9 +135,9 @@ def _counter(s: Scope, start: Node) -> tuple[Node, Node] | None:
 
 
 def _is_steady(s: Scope, node: Node, key: Hashable, body: Usage) -> bool:
-    own = Usage(node)
-    if node.constant is not None and not own.assigned:
+    if node.is_known:
         return True
+    own = Usage(node)
     if (
         own.assigned
         or own.writes_memory

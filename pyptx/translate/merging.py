@@ -118,7 +118,8 @@ def _columns(bodies: Sequence[_Body]) -> Iterator[list[_Body]]:
     for ends in [*([x[i] for x in matches] for i in common), list(map(len, bodies))]:
         gaps = [x[start:end] for x, start, end in zip(bodies, starts, ends, strict=True)]
         if len(set(map(len, gaps))) == 1:
-            yield from ([(x,) for x in column] for column in zip(*gaps, strict=True))
+            for k in range(len(gaps[0])):
+                yield [x[k : k + 1] for x in gaps]
         else:
             yield gaps
         yield [x[end : end + 1] for x, end in zip(bodies, ends, strict=True)]
@@ -239,7 +240,7 @@ def _guards(first: Function, names: Sequence[str], rows: Sequence[Row], code: st
     sizes = [x for x, y in first.settings.items() if x not in names and y.isdecimal()]
     if sizes := [x for x in sizes if re.search(rf"\b{x}\b", code)]:
         least = sizes[0] if len(sizes) == 1 else f"min({', '.join(sizes)})"
-        lines.append(f"assert {least} >= 0")
+        lines.append(f"assert px.static({least} >= 0)")
     return lines
 
 

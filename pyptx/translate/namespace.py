@@ -14,7 +14,8 @@ from pyptx.translate.syntax import Node
 
 RESERVED = {
     *keyword.kwlist,
-    *"px np math NamedTuple l I O _ self abs int bool len max min print range tuple chr type isinstance".split(),
+    *"px np math NamedTuple l I O _ self abs int bool len max min print range tuple chr".split(),
+    *"type isinstance".split(),
     *re.findall(r"^def (\w+)", helpers.SOURCE, re.M),
 }
 
@@ -22,7 +23,6 @@ RESERVED = {
 def identifier(name: str) -> str:
     name = unicodedata.normalize("NFKC", name)  # else Python could take two names for one
     name = re.sub(r"\W+", "_", name) or "unnamed"
-    name = re.sub(r"^__+(?=[A-Za-z])", "", name)  # in a class, Python would change such a name
     return f"{name}_" if name in RESERVED else name
 
 

@@ -183,7 +183,7 @@ class Program(Constants, Structs):
         return Refusal(use, f"in `{callee.name}`, {found.reason}") if found.is_builtin else found
 
     def _function_name(self, node: Node) -> str:
-        name = node.name
+        name = node.name.lstrip("_") if node.is_builtin else node.name
         if node.kind == "CONVERSION_FUNCTION":
             name = f"as_{_word(node.result)}"
         elif symbol := re.fullmatch(r"operator(\W+)", name):

@@ -19,9 +19,9 @@ from pyptx.translate.syntax import BUILT_IN, Node
 _EMPTY = "/pyptx/empty"  # the folder of the stand-ins for missing headers
 _FLAGS = (
     "-xcuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib -nostdinc -std=c++17 "
-    "--target=x86_64-linux-gnu -ferror-limit=0 -fno-spell-checking -Wno-everything -Wdeprecated-declarations "
-    ""
-    "-Wno-register -Wno-c++11-narrowing -Xclang -fnative-half-type -Xclang -fnative-half-arguments-and-returns "
+    "--target=x86_64-linux-gnu -ferror-limit=0 -fno-spell-checking -Wno-everything "
+    "-Wdeprecated-declarations -Wno-register -Wno-c++11-narrowing "
+    "-Xclang -fnative-half-type -Xclang -fnative-half-arguments-and-returns "
     f"-Xclang -fno-recovery-ast-type -include {BUILT_IN}all.h -I{BUILT_IN}cuda -idirafter {_EMPTY}"
 )
 _KEEP_GOING = 0x200

@@ -25,7 +25,7 @@ from pyptx.translate.places import Part, Variable
 from pyptx.translate.scope import Loop, Scope, indented
 from pyptx.translate.structs import pointee
 from pyptx.translate.syntax import Node, Refusal, unsupported
-from pyptx.translate.usage import THIS, Usage
+from pyptx.translate.usage import THIS
 from pyptx.translate.values import exact
 
 _LABELS = ("CASE_STMT", "DEFAULT_STMT")
@@ -116,7 +116,9 @@ def _static_assert(s: Scope, node: Node) -> None:
         holds = declarations.known(s, test, BOOL)
         messages = [printing.quoted(x) for x in node.operands[1:] if x.kind == "STRING_LITERAL"]
         if holds.number is None:
-            s.emit(", ".join([f"assert {holds.text}", *messages]))
+            has_calls = re.search(r"\w\(", holds.text)  # CPython would make them otherwise
+            text = holds.text if has_calls else f"px.static({holds.text})"
+            s.emit(", ".join([f"assert {text}", *messages]))
 
 
 def return_this(s: Scope) -> None:
@@ -169,7 +171,7 @@ def _if(s: Scope, node: Node) -> None:
         for inner in sorted(first, key=lambda x: x.kind == "VAR_DECL"):
             (_declaration if inner.kind == "VAR_DECL" else statement)(s, inner)
         written = _arms(s.generics.written_if(node))[2]
-        is_known = test.constant is not None and not Usage(test).assigned
+        is_known = test.is_known
         if is_known and s.node.template and not s.generics.depends(test):
             _decided(s, arms, written, 0 if test.constant else 1)
             return

@@ -48,6 +48,10 @@ class Structs(Namespace):
         if type not in self._fields:
             node = Node(type.declaration)
             fields = self._padded(type, self._declared(type, node, use), use)
+            fields = [
+                x._replace(name=f"{x.name}_{i}") if x.name in (y.name for y in fields[:i]) else x
+                for i, x in enumerate(fields)
+            ]
             lines = [f"    {x.name}: {self._annotation(x.type, x, use)}" for x in fields]
             name = self.global_name(node, struct_name(type))
             self.definitions[name] = node, [f"class {name}(NamedTuple):", *lines]

@@ -215,6 +215,24 @@ class Node:
         read("dispose", None)
         return number
 
+    @property
+    def is_known(self) -> bool:
+        """Whether it is only its `constant`. clang also finds one for `sync() || true`."""
+        return self.constant is not None and not self._may_act()
+
+    def _may_act(self) -> bool:
+        if self.kind == "CXX_UNARY_EXPR":  # `sizeof` does not evaluate its operand
+            return False
+        if self.kind == "CALL_EXPR" and self.constant is None:
+            callee = self.referenced
+            if not callee or not (
+                callee.cursor.is_default_method() or "constexpr" in callee.printed.partition("(")[0]
+            ):
+                return True
+        is_change = self.operator == "=" or self.operator.strip("x") in ("++", "--")
+        is_change |= self.kind == "COMPOUND_ASSIGNMENT_OPERATOR"
+        return is_change or any(x._may_act() for x in self.operands)
+
     def has(self, attribute: str) -> bool:
         """`attribute` is "global", "device", "shared" or "constant"."""
         return any(x.kind == f"CUDA{attribute.upper()}_ATTR" for x in self.children)

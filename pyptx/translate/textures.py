@@ -35,9 +35,8 @@ def call(s: Scope, node: Node, name: str, args: list[Node]) -> Value:
     index = ", ".join(x.text for x in reversed(coordinates))
     if written:
         texel = held_as(written, type).text
-        s.emit(
-            f"c_surface({texture}, {dtype})[{index}] = {f'tuple({texel})' if channels[1:] else texel}"
-        )
+        texel = f"tuple({texel})" if channels[1:] else texel
+        s.emit(f"c_surface({texture}, {dtype})[{index}] = {texel}")
         return sized("None", VOID)
     if name.startswith("surf"):
         texel = f"c_surface({texture}, {dtype})[{index}]"

@@ -128,7 +128,9 @@ class Usage:
                 self._note_assignment(node, operand)
         elif node.kind == "LAMBDA_EXPR" and node.body:  # it changes variables wherever it is called
             inner = Usage(node.body)
-            self.boxed |= inner.assigned.keys() - inner.declared - {x.key for x in node.children}
+            for key in inner.assigned.keys() - inner.declared - {x.key for x in node.children}:
+                if any(sides(x)[0].type.kind != "pointer" for x in inner.assigned[key]):
+                    self.boxed.add(key)
         elif node.kind == "ARRAY_SUBSCRIPT_EXPR":
             self._subscripted.add(id(node.operands[0].bare))
         elif node.kind == "MEMBER_REF_EXPR" and node.type.kind == "array":

@@ -123,22 +123,24 @@ def test_names_that_python_would_take_for_one(result):
     ("code", "reason"),
     [
         ("again: if (a[0]--) goto again;", "label"),
-        ('asm volatile("trap;");', "asm"),
+        ('asm("mov.b32 %0, 1;" : "=m"(a[0]));', "constraint"),
         (r'printf("\xe9");', "not UTF-8"),
         ("a[0] = missing(1);", "undeclared identifier 'missing'"),
-        ("union { int i; float f; } u; u.f = 1; a[0] = u.i;", "union"),
+        ("a[0] = curand(0);", "does not know this part of CUDA"),
         ("int *p = a, **q = &p; **q = 1;", "pointer to a pointer"),
+        ("int *rows[2] = {a, a}; *rows[a[0]] = 1;", "pointer in memory"),
+        ("*(int *)(long)a[1] = 1;", "only if it was made from one"),
         ("a[-1] = 0;", "before the start"),
         ("static int calls; a[0] = calls++;", "static"),
-        ("a[0] = (long)a & 15;", "pointer cannot become a number"),
-        ("auto f = [&](int x) { return a[x]; }; a[0] = f(1);", "lambda"),
-        ("(float &)a[0] = 1.5f;", "reference"),
-        ("a[0] = reinterpret_cast<float &>(a[1]);", "reference"),
-        ("int2 *v = (int2 *)a; int *p = &v->x; p[1] = 2;", "field"),
+        ("auto f = [&](auto x) { return a[x]; }; a[0] = f(1);", "`auto` parameters"),
+        ("auto f = [&] { a++; }; f(); *a = 1;", "pointer"),
+        ("struct { int low : 4; } s = {1}; a[0] = s.low;", "bit field"),
         ("for (int x : {1, 2}) a[x] = 1;", "."),
         ("switch (a[0]) { case 0: do { a[1]++; case 1: a[2]++; } while (a[3]--); }", "inside"),
         ("int x = 1, y = 2; (a[0] ? x : y) = 3; a[1] = x;", "assigned"),
+        ("int x = 1, y = 2; int &r = a[0] ? x : y; r = 3; a[1] = x;", "reference"),
         ("a[0] = (__int128)a[1] * a[2] >> 64;", "int128"),
+        ("a[0] = cooperative_groups::thread_block_tile<64>::size();", "a tile must have"),
     ],
 )
 def test_a_refusal_has_a_line_and_spares_the_rest(command, code, reason):
@@ -151,6 +153,29 @@ def test_a_declaration_that_clang_drops_does_not_drop_its_uses(command):
     code = '#include "gone.h"\n__device__ Real scale;\n#define USE scale\n'
     _, text, errors = command(code + "__global__ void bad(int *a) { a[0] = USE; }\n" + GOOD)
     assert "gone.h" in errors and "`bad` is left out" in errors and "def bad" not in text
+
+
+def test_a_missing_header_is_named_as_the_cause(command):
+    headers = "#include <log.h>\n#include <shapes/all.h>\n"
+    errors = command(headers + "__global__ void k(int *a) {\n*a = shapes::area(); }")[2]
+    assert re.search(r"cu:4: .*'shapes', which may be in shapes/all.h: .* -I", errors)
+
+
+def test_a_long_run_shows_progress(command, monkeypatch):
+    code = GOOD + GOOD.replace("good", "better")
+    monkeypatch.setattr("pyptx.cli.translate._QUIET_SECONDS", -1)
+    assert command(code)[2] == "[1/2] good\n[2/2] better\n"
+
+
+def test_instances_can_be_named(command):
+    code = """template <int N> struct Tile { static const int area = N * N; };
+        template <int N> __global__ void k(int *a) { *a = Tile<N>::area; }"""
+    assert "name others with --instance" in command(code)[2]
+    status, text, errors = command(code, "--instance", "k<5>", "--instance", "k<7>")
+    assert (status, errors) == (0, "") and "N in (5, 7)" in text
+    for wrong in ("k<float>", "other<5>", "k<5"):
+        status, text, errors = command(code, "--instance", wrong)
+        assert (status, text) == (1, "") and f"`{wrong}` is no instance" in errors
 
 
 def test_host_code_headers_and_macros(command, tmp_path):

@@ -32,6 +32,31 @@ __device__ int corner(int rows[][4]) { return rows[1][2]; }
 __device__ int remembered(bool write) { __shared__ int cell[32]; return write ? cell[threadIdx.x] = 7 : cell[threadIdx.x]; }
 template <bool UP, int BY> __device__ int step(int x) { if (UP) return x + BY; else return x / BY; }
 template <class T> __device__ T half_of(T x) { return x / 2; }
+#define BITS(x) reinterpret_cast<int &>(x)
+struct Quantized { short scale; signed char items[6]; };
+struct Triple { int x, y, z; };
+struct Base { int a = 4; __device__ int twice() const { return 2 * a; } };
+struct Derived : Base { union { struct { short low, high; }; int both; }; };
+struct alignas(16) Padded { int x, y, z; };
+struct Own { int v; __device__ Own() : Own(7) {} __device__ Own(int x) : v(x + 1) {} };
+struct Holder { Own items[2]; int last; };
+template <class T> struct Packet {
+    static constexpr int size = 8 / sizeof(T);
+    T items[size];
+    __device__ explicit Packet(long bits) { memcpy(&items, &bits, sizeof(bits)); }
+    __device__ T &operator[](int i) { return items[i]; }
+};
+template <int N> __device__ void grow(int (&a)[N]) { for (int &x : a) x += N; }
+template <int N> __device__ int fibonacci(int x) { if constexpr (N < 2) return x; else return fibonacci<N - 1>(x) + fibonacci<N - 2>(x + 1); }
+template <class T> __device__ int width(T) { return 1; }
+template <> __device__ int width(long) { return 2; }
+template <class... A> __device__ int total(A... each) { return (each + ...); }
+template <class F> __device__ int both(F f) { return f(1) + 10 * f(2); }
+__device__ int square(int x) { return x * x; }
+template <int (*F)(int)> __device__ int chosen(int x) { return F(x); }
+__device__ int through(int (*f)(const int *), int *p) { return f(p); }
+__device__ int wide(const short *p) { return *(const int *)p; }
+constexpr int bits_of(int n) { int bits = 0; while (n >>= 1) bits++; return bits; }
 """  # noqa: E501
 BODIES = """
 int i = t; o[0] = i++; o[1] = ++i; o[2] = i--; o[i - t + 2]++; o[4] = o[5] = i += 3;
@@ -58,6 +83,15 @@ int n = 3, i, j; for (i = 0; i < n; i++) if (n < 6) n++; for (j = 0; j < 3; j++)
 for (int i = 7; i >= 0; i -= 3) o[i] = i; for (unsigned u = 2; u < 3; u--) o[5] += u + 1; for (int i = -2; i < blockDim.x; i++) o[6]++; for (float f = 0; f < 1; f += 0.3f) o[2]++;
 unsigned char c = 250; for (; c != 4; c++) o[0]++; size_t big = t; o[1] = (big - 1) >> 60; o[2] = sizeof(Shape) - 20 > 0; o[3] = 1 << 31 >> t;
 o[0] = 16777217 * 1.0f - 16777217.0; o[1] = (0.1f + 0.2f == 0.3f) + 2 * (t * 0.1f == t * 0.1); o[2] = roundf(t - 8.5f); o[3] = fmodf(-t, 3);
+float f = 0; BITS(f) = 0x40400000 + t; o[0] = f; (float &)o[1] = 1.5f; union { float f; unsigned char b[4]; } u = {2.f + t}; o[2] = u.b[2]; u.b[3] = 0x3f; o[3] = 64 * u.f;
+Quantized *q = (Quantized *)o; q[1].items[t % 6] = -t; signed char *p = q[2].items + 3; p[-1] = 5; int *x = &((Point *)o)[3].x; x[1] = t;
+((Triple *)(o + 1))[1] = {t, 2, 3}; o[0] = wide((short *)((Triple *)(o + 1) + 1)); Padded p[2] = {{1, 2, 3}, {4, 5, t}}; o[1] = ((int *)p)[6];
+Derived d; d.both = t * 70001; d.high += d.a; Base &base = d; base.a++; o[0] = d.both + d.twice(); Holder h; o[1] = h.items[1].v; Point e{.y = t}; auto [x, y] = e; o[2] = x - y;
+Packet<short> p(0x0004000300020001 * t); for (int i = 0; i < p.size; i++) p[i] += i; o[t % 4] = p[t % 4]; memcpy(o + 4, &p, 6); memset(o + 6, t, 5);
+int a[3] = {t}; grow(a); for (int x : a) o[0] += x; if (int m = t % 3; m) o[1] = m; o[2] = fibonacci<5>(t) + width(1) + 10 * width(1l) + total(1, t, 3); int b[bits_of(16)] = {1}; o[3] = sizeof(b);
+int n = 1, k = t; auto add = [&](int x) { return n += x; }; auto fixed = [=](int x) { return k + x; }; k++; for (int i = 0; i < n && i < 4; i++) add(1); o[0] = both(fixed) + n + k;
+int n = 0; o[0] = Pair<int>{1, 2}.sum(); if (next(&n) && false) n = 9; const int k = (next(&n), 3); o[1] = n + k; struct { int x, _x; } s = {1, t}; o[2] = s.x + 2 * s._x;
+o[0] = t; o[1] = chosen<square>(t) + both(square); o[2] = through(before, o + 1); o[3] = (unsigned long)(o + t) & 15; *(int *)(((unsigned long)(o + 4) + 7) & ~7ul) = 9;
 """.strip().splitlines()  # noqa: E501
 CODE = SHARED + "".join(
     f"__global__ void k{i}(int *o) {{ int t = threadIdx.x; o += 8 * t; {body} }}\n"
