@@ -13,6 +13,7 @@ from pyptx.translate import (
     places,
     pointers,
     storing,
+    tensors,
     values,
 )
 from pyptx.translate.ctype import BOOL, LONG, CType, is_stateless
@@ -49,6 +50,8 @@ def place(s: Scope, node: Node) -> Place:
         return Part(Variable(literal(0, node.type)), node.type)
     if not (callee := _callee(node)):
         return Part(Variable(_indirect(s, node)), node.type)
+    if callee.parent and callee.parent.type.kind == "tensor" and callee.kind == "CXX_METHOD":
+        return tensors.method(s, node, callee)
     result: Value | Pointer
     if callee.does_nothing:
         s.program.faults.require_sound(callee.pattern)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +19,7 @@ FLOATS = ("f16", "bf16", "f32", "f64")
 @dataclass(frozen=True)
 class CType:
     # A scalar's name in pyptx, "pointer", "reference", "array", "struct", "function", "texture",
-    # or "other".
+    # "tensor", whose `length` is its number of axes, or "other".
     kind: str
     inner: CType | None = None
     length: int | None = None
@@ -44,7 +45,7 @@ class CType:
     @property
     def is_opaque(self) -> bool:
         """Whether it is a Python object, which can only be passed around."""
-        return self.kind in ("function", "texture")
+        return self.kind in ("function", "texture", "tensor")
 
     @property
     def is_signed(self) -> bool:
@@ -136,6 +137,9 @@ def from_clang(written: Any) -> CType:
     if kind == "RECORD":
         found = type.get_declaration()
         name = found.type.spelling
+        if name.startswith("__tensor<"):
+            inner = from_clang(type.get_template_argument_type(0))
+            return CType("tensor", inner, int(re.findall(r"\d+", name)[-1]), "an accessor")
         kind = "function" if name.startswith("(lambda at ") else "struct"
         kind = "texture" if name == "__texture" else kind
         sizes = {"size": type.get_size(), "align": type.get_align()}

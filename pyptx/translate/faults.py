@@ -18,7 +18,7 @@ _DECLARATIONS = (
 _UNKNOWN = re.compile(r"(?:undeclared identifier|unknown type name|no \w+ named) '(\w+)'")
 # Names that no header of the user's would supply.
 _OURS = re.compile(
-    r"namespace '(std|cuda|cub|cooperative_groups|nvcuda)"
+    r"namespace '(std|cuda|cub|cooperative_groups|nvcuda|at'|torch|c10)"
     r"|'(__[a-z]|tex[1-3C]|surf[1-3C]|curand|thrust'|cuda[A-Z])"
 )
 
@@ -44,7 +44,9 @@ class Faults:
         unknown = _UNKNOWN.search(error.spelling)
         missing = [x for x in self._source.missed_headers if not headers.is_standard(x)]
         if unknown and _OURS.search(error.spelling):
-            return f"{error.spelling}: the translator does not know this part of CUDA or C++"
+            return (
+                f"{error.spelling}: the translator does not know this part of CUDA, C++ or PyTorch"
+            )
         if not (unknown and missing):
             return str(error.spelling)
         name = unknown[1].lower()
@@ -80,13 +82,14 @@ class Faults:
     def require_sound(self, node: Node) -> None:
         # Errors of instances come after their template's own, and only the first says what it is.
         error = next(self._within(node), None)
-        if error and "in instantiation" not in _notes(error):
-            raise Refusal(node, self._explained(error), error.location.line)
+        error = None if error and "in instantiation" in _notes(error) else error
         # clang drops, without a word, a statement that uses a declaration with an error in it.
-        if suspects := self._source.words(node).keys() & self._broken.keys():
+        if suspects := self._source.words(node).keys() & self._broken.keys() - {node.name}:
             suspects -= {x.name for x in node.walk() if x.kind in ("VAR_DECL", "PARM_DECL")}
-        if suspects - {node.name}:
-            name = min(suspects - {node.name})
+        if error and (not suspects or _UNKNOWN.search(error.spelling)):
+            raise Refusal(node, self._explained(error), error.location.line)
+        if suspects:
+            name = min(suspects)
             cause = self.refusal(self._broken[name], "its declaration has an error")
             before = re.split(rf"\b{re.escape(name)}\b", self._source.text(node))[0]
             line = node.cursor.extent.start.line + before.count("\n")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import cache
 from pathlib import Path
 
+from pyptx.translate.syntax import BUILT_IN
+
 _C = (
     "assert ctype errno float inttypes limits math stdarg stdbool stddef stdint stdio stdlib "
     "string time"
@@ -23,6 +25,7 @@ _CUDA = (
     "vector_functions.h vector_types.h cub/cub.cuh cub/block/block_reduce.cuh "
     "cub/block/block_scan.cuh cub/warp/warp_reduce.cuh cub/warp/warp_scan.cuh"
 )
+_TORCH = "torch/extension.h torch/torch.h torch/types.h torch/all.h ATen/ATen.h"
 _POSIX = (
     "fcntl.h malloc.h memory.h omp.h pthread.h strings.h sys/stat.h sys/time.h sys/types.h unistd.h"
 )
@@ -40,6 +43,7 @@ def is_standard(name: str) -> bool:
 
 @cache
 def built_in() -> dict[str, bytes]:
-    """Ours; and in `cuda`, empty ones that hide a toolkit's, which would declare it all again."""
+    """Ours; and in `cuda`, those that hide the real ones, which would declare it all again."""
     ours = {x.name: x.read_bytes() for x in Path(__file__).with_name("include").glob("*.h")}
-    return ours | {f"cuda/{name}": b"" for name in _CUDA.split()}
+    torch = {f"cuda/{x}": f'#include "{BUILT_IN}torch.h"\n'.encode() for x in _TORCH.split()}
+    return ours | torch | {f"cuda/{name}": b"" for name in _CUDA.split()}

@@ -148,6 +148,7 @@ def _is_steady(s: Scope, node: Node, key: Hashable, body: Usage) -> bool:
     in_memory = [x for x in own.mentions if isinstance(s.places.get(x), Element)]
     is_indirect = any(
         x.kind == "ARRAY_SUBSCRIPT_EXPR"
+        or x.name == "operator[]"
         or x.type.kind == "pointer"
         or (
             x.referenced

@@ -88,6 +88,7 @@ def translate(
             else:
                 program.faults.require_sound(node)
                 found = kernels.plain(program, node)
+            writing.require_compatible(program, done, found)
             done += found
         except (Refusal, RecursionError) as error:
             refusal = error if isinstance(error, Refusal) else Refusal(node, "it nests too deeply")

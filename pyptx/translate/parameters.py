@@ -18,6 +18,8 @@ from pyptx.translate.values import sized
 def annotation(s: Scope, node: Node, type: CType) -> str:
     if type.kind == "function" and s.node.has("global") and node in s.node.arguments:
         raise Refusal(node, "a kernel cannot be given a pointer to a function, or a lambda")
+    if type.kind == "tensor":
+        return f"px.Array[{s.program.type_name(type.target, node)}, {type.length}]"
     if type.is_opaque:
         return ""
     if type.kind not in ("pointer", "array"):

@@ -60,7 +60,7 @@ def by_reference(function: Node, parameter: Node | None) -> bool:
         return True
     if parameter and parameter.type.kind != "reference":
         return False
-    if parameter and parameter.type.target.kind in ("function", "array"):
+    if parameter and (parameter.type.target.is_opaque or parameter.type.target.kind == "array"):
         return False  # those are never copied
     if parameter and not parameter.type.target.is_const:
         return True
@@ -153,6 +153,8 @@ class Usage:
         takes_pointers = any(x.type.kind in ("pointer", "reference") for x in callee.arguments)
         is_ordering = callee.name.startswith(("__sync", "__threadfence", "sync"))
         self.writes_memory |= takes_pointers or is_ordering or not callee.is_builtin
+        if callee.parent and callee.parent.type.kind == "tensor":
+            return
         if not callee.kind.endswith(("_DECL", "METHOD", "CONSTRUCTOR", "_FUNCTION")):
             return
         if callee.kind == "CONSTRUCTOR" and callee.cursor.is_default_method():

@@ -81,13 +81,25 @@ def _function(program: Program, instances: Sequence[Function]) -> str:
     )
 
 
-def functions(program: Program, kernels: Sequence[Function]) -> str:
-    """The kernels, each after the functions that it calls."""
-    families: dict[str, list[Function]] = {}
+def families(kernels: Sequence[Function]) -> dict[str, list[Function]]:
+    """The instances of each function, which comes after those that it calls."""
+    found: dict[str, list[Function]] = {}
     seen: set[int] = set()
     for function in (x for kernel in kernels for x in kernel.reached(seen)):
-        families.setdefault(function.name, []).append(function)
-    return "\n".join(_function(program, each) for each in families.values())
+        found.setdefault(function.name, []).append(function)
+    return found
+
+
+def require_compatible(program: Program, old: Sequence[Function], new: Sequence[Function]) -> None:
+    """Raises a Refusal unless the instances of the templates that they share can be merged."""
+    before = families(old)
+    for name, each in families([*old, *new]).items():
+        if len(each) > len(before.get(name, each)):
+            merging.merged(each, program.global_names)
+
+
+def functions(program: Program, kernels: Sequence[Function]) -> str:
+    return "\n".join(_function(program, each) for each in families(kernels).values())
 
 
 def _words(code: str) -> set[str]:

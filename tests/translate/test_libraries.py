@@ -10,6 +10,7 @@ import pyptx as px
 from .test_constructs import load
 
 CODE = r"""
+#include <torch/extension.h>
 namespace cg = cooperative_groups;
 using namespace nvcuda;
 
@@ -67,6 +68,7 @@ __global__ void numbers(float x, unsigned a, unsigned b, double *o) {
         exp10f(x), sinpif(x), normcdff(x), (double)lroundf(x), frexpf(x, &exponent), std::pow(x, 3),
         (double)__byte_perm(a, b, 0x7025), (double)__dp4a((int)a, (int)b, 1),
         (double)__vsubss4(a, b), (double)__funnelshift_l(a, b, 4), float(__nv_fp8_e4m3(x * 1000)),
+        (float)__float2half_rz(x * 1639), (float)__float2half_rd(x * -1638.8f),
     };
     for (double each : found) *o++ = each;
 }
@@ -94,6 +96,17 @@ __global__ void zoom(cudaTextureObject_t source, cudaSurfaceObject_t target) {
     surf2Dwrite(make_float2(texel, -texel), target, 8 * threadIdx.x, threadIdx.y);
 }
 
+template <class T> __device__ T last(const torch::TensorAccessor<T, 1> &row) { return row[row.size(0) - 1]; }
+template <class scalar_t> __global__ void rows(
+    const torch::PackedTensorAccessor32<scalar_t, 3, torch::RestrictPtrTraits> in,
+    torch::PackedTensorAccessor32<scalar_t, 2, torch::RestrictPtrTraits> out) {
+    auto plane = in[blockIdx.x];
+    at::acc_type<scalar_t, true> sum = 0;
+    for (int i = 0; i < plane.size(1); i++) sum += plane[threadIdx.x][i];
+    out[blockIdx.x][threadIdx.x] += sum * last(in[blockIdx.x][threadIdx.x]);
+    gpuAtomicAdd(&out[blockIdx.x][3], 1);
+}
+
 #define TRIPLE(out, in) asm("mul.lo.s32 %0, %1, %2;" : "=r"(out) : "r"(in), "n"(3))
 __global__ void assembly(int *o) {
     __shared__ int cells[32];
@@ -106,7 +119,7 @@ __global__ void assembly(int *o) {
                  : "+r"(sum), "=r"(o[lane]) : "r"(address) : "memory");
     o[32 + lane] = sum;
 }
-"""
+"""  # noqa: E501
 
 
 @pytest.fixture(scope="module")
@@ -154,10 +167,11 @@ def test_pairs_of_halves(device, module, dtype, pair):
 
 @pytest.mark.webgpu_needs("f64")
 def test_numbers(device, module):
-    module["numbers"][1, 1](2.5, 0x80FF0102, 0x017F03FC, out := np.zeros(14))
+    module["numbers"][1, 1](2.5, 0x80FF0102, 0x017F03FC, out := np.zeros(16))
     reals = [-np.inf, np.finfo("f").min, -32768, 10**2.5, 1, 0.99379033, 3, 0.625, 2.5**3]
     np.testing.assert_allclose(out[:9], reals, 1e-6)
-    assert out[9:].tolist() == [0x0102FF03, 1 - 128 - 127 + 3 - 8, 0x8080FE06, 0x17F03FC8, 448]
+    assert out[14:].tolist() == [4096, -4100]
+    assert out[9:14].tolist() == [0x0102FF03, 1 - 128 - 127 + 3 - 8, 0x8080FE06, 0x17F03FC8, 448]
 
 
 @pytest.mark.needs(80)
@@ -182,6 +196,12 @@ def test_textures(device, module):
     )
     with pytest.raises(px.CompileError, match="the texture has another type"):
         module["zoom"][1, (6, 4)](px.Texture(image.astype(np.uint8)), target)
+
+
+def test_accessors_of_pytorch_are_arrays(device, module):
+    a, out = np.arange(24, dtype=np.float32).reshape(4, 3, 2).T, np.ones((2, 4), np.float32)
+    module["rows"][2, 3](a, out, px.f32)
+    np.testing.assert_array_equal(out, 1 + np.c_[a.sum(2) * a[..., -1], [3, 3]])
 
 
 def test_asm_keeps_its_text(module):

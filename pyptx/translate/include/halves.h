@@ -97,3 +97,12 @@ typedef uint8_t __nv_fp8_storage_t;
         __ANY explicit operator half() const { return float(*this); }                        \
     };
 __FP8(__nv_fp8_e4m3, "px.f8e4m3") __FP8(__nv_fp8_e5m2, "px.f8e5m2")
+
+// Rounding in a direction: to the nearest, and then one step back if that went the wrong way.
+#define __DIRECTED(R, name, T, bits, from_bits)                                          \
+    __ANY inline R name##_rz(T x) { R r = x; return fabs((T)r) > fabs(x) ? from_bits(bits(r) - 1) : r; } \
+    __ANY inline R name##_ru(T x) { R r = name##_rz(x); return (T)r < x ? from_bits(bits(r) + 1) : r; } \
+    __ANY inline R name##_rd(T x) { R r = name##_rz(x); return (T)r > x ? from_bits(bits(r) + 1) : r; }
+__DIRECTED(half, __float2half, float, __half_as_ushort, __ushort_as_half)
+__DIRECTED(nv_bfloat16, __float2bfloat16, float, __bfloat16_as_ushort, __ushort_as_bfloat16)
+__DIRECTED(float, __double2float, double, __float_as_uint, __uint_as_float)

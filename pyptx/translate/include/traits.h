@@ -34,6 +34,12 @@ __CHANGE(make_signed, __make_signed(T)) __CHANGE(underlying_type, __underlying_t
 template <class A, class B> struct common_type { typedef __decay(decltype(true ? A() : B())) type; };
 template <class A, class B> using common_type_t = typename common_type<A, B>::type;
 
+template <size_t N, size_t ALIGN = 16> struct aligned_storage {
+    typedef conditional_t<N % 4 == 0 && ALIGN >= 4, uint32_t, uint8_t> Word;
+    struct alignas(ALIGN) type { Word words[N / sizeof(Word)]; };
+};
+template <size_t N, size_t ALIGN = 16> using aligned_storage_t = typename aligned_storage<N, ALIGN>::type;
+
 #define __TRAIT(name, ...)                                          \
     template <class T> struct name : bool_constant<(__VA_ARGS__)> {}; \
     template <class T> constexpr bool name##_v = __VA_ARGS__;
@@ -42,6 +48,7 @@ __TRAIT(is_floating_point, __is_floating_point(T) && sizeof(T) > 2)
 __TRAIT(is_integral, __is_integral(T)) __TRAIT(is_arithmetic, __is_integral(T) || is_floating_point_v<T>)
 __TRAIT(is_signed, __is_signed(T) && is_arithmetic_v<T>) __TRAIT(is_unsigned, __is_unsigned(T))
 __TRAIT(is_pointer, __is_pointer(T)) __TRAIT(is_const, __is_const(T)) __TRAIT(is_enum, __is_enum(T))
+__TRAIT(is_class, __is_class(T)) __TRAIT(is_reference, __is_reference(T))
 __TRAIT(is_void, __is_void(T)) __TRAIT(is_trivially_copyable, __is_trivially_copyable(T))
 #define __RELATION(name)                                                           \
     template <class A, class B> struct name : bool_constant<__##name(A, B)> {}; \
