@@ -149,8 +149,10 @@ def _object(s: Scope, node: Node, place: Place, is_shared: bool) -> Value | Poin
     if isinstance(value, Pointer):
         raise Refusal(node, "a reference to a pointer is not supported")
     is_choice = node.bare.kind == "CONDITIONAL_OPERATOR" and not node.type.is_const
-    if is_shared and (is_choice or s.program.has_pointers(value.type, node)):
-        raise Refusal(node, "a reference to this is not supported")
+    if is_shared and is_choice:
+        raise Refusal(node, "a reference to one of two variables is not supported")
+    if is_shared and s.program.has_pointers(value.type, node):
+        raise Refusal(node, f"`{value.type.name}` holds a pointer, so a call cannot change it")
     return _boxed(s, node, value) if is_shared else value
 
 
@@ -193,8 +195,6 @@ def _argument(s: Scope, callee: Node, number: int, node: Node) -> list[Argument 
         return [storing.passed(operands.value(s, node, target))]
     if target.kind == "pointer":
         raise Refusal(node, "a reference to a pointer is not supported")
-    if s.program.has_pointers(target, node):
-        raise Refusal(node, f"`{target.name}` holds a pointer, so it cannot be changed in a call")
     if node.bare.type.kind == target.kind:
         return [reference(s, node)]
     return [_boxed(s, node, operands.value(s, node, target))]

@@ -35,7 +35,7 @@ def suits(function: Node) -> bool:
         return False
     if not function.is_builtin and any(x.kind == "CALL_EXPR" for x in expression.walk()):
         return False
-    owners = sum(x.kind == "MEMBER_REF_EXPR" and not x.operands for x in expression.walk())
+    owners = sum(x.is_own_member for x in expression.walk())
     return owners < 2 and all(usage.mentions[x.key] < 2 for x in function.arguments)
 
 

@@ -159,7 +159,7 @@ def _is_steady(s: Scope, node: Node, key: Hashable, body: Usage) -> bool:
         )
         for x in node.walk()
     )
-    is_member = any(x.kind == "MEMBER_REF_EXPR" and not x.operands for x in node.walk())
+    is_member = any(x.is_own_member for x in node.walk())
     changes_memory = body.writes_memory or any(
         isinstance(s.places.get(x), Element) or x not in s.places
         for x in body.assigned

@@ -187,6 +187,8 @@ def members(s: Scope, node: Node, type: CType, items: list[Node]) -> Value:
             own = [own.pop(0).children[-1]] if is_mine else []
         if not own and field.default:
             own = [field.default]
+            if any(x.kind == "CXX_THIS_EXPR" or x.is_own_member for x in own[0].walk()):
+                raise Refusal(own[0], "a default value that reads another field is not supported")
         found.append(storing.passed(_part(s, node, field.type, own)))
     if items and _designated(items[0]):
         raise Refusal(items[0], "designated initializers must be in the order of the fields")

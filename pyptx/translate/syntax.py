@@ -238,6 +238,11 @@ class Node:
         return any(x.kind == f"CUDA{attribute.upper()}_ATTR" for x in self.children)
 
     @property
+    def is_own_member(self) -> bool:
+        """Whether it is `x` for `this->x`."""
+        return self.kind == "MEMBER_REF_EXPR" and not self.operands
+
+    @property
     def is_wrapper(self) -> bool:
         """Parentheses, or something implicit such as a conversion."""
         return self.kind in ("PAREN_EXPR", "UNEXPOSED_EXPR") and len(self.operands) == 1

@@ -77,8 +77,10 @@ def by_reference(function: Node, parameter: Node | None) -> bool:
 
 def _needs_this(method: Node) -> bool:
     """Whether it changes its object, or gives out part of it."""
-    if method.cursor.is_const_method() or not method.definition:
+    if not method.definition:
         return False
+    if method.cursor.is_const_method():
+        return method.result.kind == "pointer" and THIS in Usage(method.definition).boxed
     if method.result.kind in ("reference", "pointer"):
         return True
     calls = (x.referenced for x in method.definition.walk() if x.kind == "CALL_EXPR")
@@ -109,6 +111,9 @@ class Usage:
             self.tests_pointers |= node.kind != "CALL_EXPR"
         if node.kind == "MEMBER_REF_EXPR" and node.referenced and _is_in_union(node.referenced):
             self.boxed.add(root(node))
+        is_part = node.kind in ("MEMBER_REF_EXPR", "ARRAY_SUBSCRIPT_EXPR")
+        if is_part and node.type.kind == "array" and id(node) not in self._subscripted:
+            self.boxed.add(root(node))
         if node.kind == "DECL_REF_EXPR" and node.referenced:
             self.mentions[node.referenced.key] += 1
         elif is_assignment(node) or node.operator in STEPS:
@@ -133,9 +138,6 @@ class Usage:
                     self.boxed.add(key)
         elif node.kind == "ARRAY_SUBSCRIPT_EXPR":
             self._subscripted.add(id(node.operands[0].bare))
-        elif node.kind == "MEMBER_REF_EXPR" and node.type.kind == "array":
-            if id(node) not in self._subscripted:
-                self.boxed.add(root(node))
         elif node.kind == "CALL_EXPR" and not (callee := node.referenced):
             self.writes_memory = True
         elif node.kind == "CALL_EXPR" and callee and not callee.does_nothing:

@@ -135,6 +135,7 @@ def test_names_that_python_would_take_for_one(result):
         ("auto f = [&](auto x) { return a[x]; }; a[0] = f(1);", "`auto` parameters"),
         ("auto f = [&] { a++; }; f(); *a = 1;", "pointer"),
         ("struct { int low : 4; } s = {1}; a[0] = s.low;", "bit field"),
+        ("struct { int x = 1, y = x; } s; a[0] = s.y;", "reads another field"),
         ("for (int x : {1, 2}) a[x] = 1;", "."),
         ("switch (a[0]) { case 0: do { a[1]++; case 1: a[2]++; } while (a[3]--); }", "inside"),
         ("int x = 1, y = 2; (a[0] ? x : y) = 3; a[1] = x;", "assigned"),
