@@ -22,7 +22,7 @@ from pyptx.translate.program import Function
 from pyptx.translate.scope import Scope
 from pyptx.translate.structs import pointee, struct_name
 from pyptx.translate.syntax import Node, Refusal
-from pyptx.translate.usage import THIS, arguments_of, by_reference, receiver
+from pyptx.translate.usage import THIS, arguments_of, by_reference, receiver, root
 from pyptx.translate.values import Value, exact, literal, sized
 
 Argument = Value | str
@@ -30,9 +30,7 @@ Argument = Value | str
 
 def _callee(node: Node) -> Node | None:
     """None for a call through a pointer."""
-    callee = node.referenced
-    if not callee and node.operands and node.operands[0].bare.is_substituted:
-        callee = node.operands[0].bare.substitute
+    callee = node.callee
     if not callee or callee.kind in ("VAR_DECL", "PARM_DECL", "FIELD_DECL"):
         return None
     if callee.has("global"):
@@ -195,6 +193,9 @@ def _argument(s: Scope, callee: Node, number: int, node: Node) -> list[Argument 
         return [storing.passed(operands.value(s, node, target))]
     if target.kind == "pointer":
         raise Refusal(node, "a reference to a pointer is not supported")
+    if not target.is_const and isinstance(s.places.get(root(node)), Part):
+        if not s.program.has_pointers(target, node):  # a copy would lose the call's changes
+            raise Refusal(node, "a reference to this is not supported")
     if node.bare.type.kind == target.kind:
         return [reference(s, node)]
     return [_boxed(s, node, operands.value(s, node, target))]

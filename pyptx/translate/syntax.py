@@ -106,6 +106,13 @@ class Node:
         found = (x.referenced for x in self.walk() if x.kind == "DECL_REF_EXPR" and x.name)
         return next((x for x in found if x and x.kind in ("FUNCTION_DECL", "CXX_METHOD")), None)
 
+    @property
+    def callee(self) -> Node | None:
+        """Of a call; also if a template's parameter names the function."""
+        if not self.referenced and self.operands and self.operands[0].bare.is_substituted:
+            return self.operands[0].bare.substitute
+        return self.referenced
+
     def template_argument_kind(self, number: int) -> str:
         read = _function("Cursor_getTemplateArgumentKind", ctypes.c_int, ctypes.c_uint)
         return _ARGUMENTS.get(read(self.cursor, number), "")

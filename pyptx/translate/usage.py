@@ -138,7 +138,7 @@ class Usage:
                     self.boxed.add(key)
         elif node.kind == "ARRAY_SUBSCRIPT_EXPR":
             self._subscripted.add(id(node.operands[0].bare))
-        elif node.kind == "CALL_EXPR" and not (callee := node.referenced):
+        elif node.kind == "CALL_EXPR" and not (callee := node.callee):
             self.writes_memory = True
         elif node.kind == "CALL_EXPR" and callee and not callee.does_nothing:
             self._note_call(node, callee)

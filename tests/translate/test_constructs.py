@@ -57,6 +57,8 @@ template <int (*F)(int)> __device__ int chosen(int x) { return F(x); }
 __device__ int through(int (*f)(const int *), int *p) { return f(p); }
 __device__ int wide(const short *p) { return *(const int *)p; }
 struct Matrix { int a[2][3]; __device__ const int *operator[](int i) const { return a[i]; } };
+__device__ void raise(int &x) { x += 3; }
+template <void (*F)(int &)> __device__ int after(int x) { F(x); return x; }
 constexpr int bits_of(int n) { int bits = 0; while (n >>= 1) bits++; return bits; }
 """  # noqa: E501
 BODIES = """
@@ -93,7 +95,7 @@ int a[3] = {t}; grow(a); for (int x : a) o[0] += x; if (int m = t % 3; m) o[1] =
 int n = 1, k = t; auto add = [&](int x) { return n += x; }; auto fixed = [=](int x) { return k + x; }; k++; for (int i = 0; i < n && i < 4; i++) add(1); o[0] = both(fixed) + n + k;
 int n = 0; o[0] = Pair<int>{1, 2}.sum(); if (next(&n) && false) n = 9; const int k = (next(&n), 3); o[1] = n + k; struct { int x, _x; } s = {1, t}; o[2] = s.x + 2 * s._x;
 Matrix m = {{{1, 2, 3}, {4, 5, t}}}; const int *row = m[1]; m.a[1][0] += t; o[0] = row[0] + row[-1] + m[1][2];
-o[0] = t; o[1] = chosen<square>(t) + both(square); o[2] = through(before, o + 1); o[3] = (unsigned long)(o + t) & 15; *(int *)(((unsigned long)(o + 4) + 7) & ~7ul) = 9;
+o[0] = t; o[1] = chosen<square>(t) + after<raise>(t) + both(square); o[2] = through(before, o + 1); o[3] = (unsigned long)(o + t) & 15; *(int *)(((unsigned long)(o + 4) + 7) & ~7ul) = 9;
 """.strip().splitlines()  # noqa: E501
 CODE = SHARED + "".join(
     f"__global__ void k{i}(int *o) {{ int t = threadIdx.x; o += 8 * t; {body} }}\n"
