@@ -32,7 +32,6 @@ __ANY inline grid_group this_grid() { return {}; }
 
 // `Outer` is the size of the tile that it was cut from, or 0 for a block.
 template <unsigned N, unsigned Outer> struct __tile {
-    static_assert(N <= 32 && !(N & (N - 1)), "a tile must have 1, 2, 4, 8, 16 or 32 threads");
     __ANY static constexpr unsigned size() { return N; }
     __ANY static constexpr unsigned num_threads() { return N; }
     __ANY static unsigned thread_rank() { return N == 32 ? __lane() : __lane() % N; }
@@ -52,7 +51,8 @@ template <unsigned N, unsigned Outer> struct __tile {
 };
 template <class Parent> constexpr unsigned __outer = 0;
 template <unsigned N, unsigned Outer> constexpr unsigned __outer<__tile<N, Outer>> = N;
-template <unsigned N, class Parent = void> using thread_block_tile = __tile<N, __outer<Parent>>;
+template <unsigned N, class Parent = void>
+using thread_block_tile = std::enable_if_t<N <= 32 && !(N & (N - 1)), __tile<N, __outer<Parent>>>;
 template <unsigned N, class Parent> __ANY thread_block_tile<N, Parent> tiled_partition(Parent) { return {}; }
 __ANY inline __tile<1, 1> this_thread() { return {}; }
 

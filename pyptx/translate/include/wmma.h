@@ -12,7 +12,7 @@ template <class Use, int M, int N, int K, class T, class Layout = void> struct f
     static constexpr int num_elements = __rows == 32 || __columns == 32 ? 16 : 8;
     static constexpr int num_storage_elements = num_elements;
     typedef T element_type, storage_element_type;
-    T x[num_elements];
+    T x[K == 16 && M * N == 256 ? num_elements : -1];  // a failed static_assert leaves a class usable
 
     // Of x[i], along the product's depth or its width, and along the other axis.
     __ANY static int __along(int i) {
