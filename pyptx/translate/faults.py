@@ -83,6 +83,10 @@ class Faults:
         # Errors of instances come after their template's own, and only the first says what it is.
         error = next(self._within(node), None)
         error = None if error and "in instantiation" in _notes(error) else error
+        for other in self._source.errors:  # in a type's template, which this code has named
+            uses = [x for x in other.children if _is_in(x, node) and "instantiation" in x.spelling]
+            if uses and not error and not re.search("instantiation of .*function", _notes(other)):
+                raise Refusal(node, self._explained(other), uses[-1].location.line)
         # clang drops, without a word, a statement that uses a declaration with an error in it.
         if suspects := self._source.words(node).keys() & self._broken.keys() - {node.name}:
             suspects -= {x.name for x in node.walk() if x.kind in ("VAR_DECL", "PARM_DECL")}

@@ -141,8 +141,8 @@ def test_names_that_python_would_take_for_one(result):
         ("int x = 1, y = 2; (a[0] ? x : y) = 3; a[1] = x;", "assigned"),
         ("int x = 1, y = 2; int &r = a[0] ? x : y; r = 3; a[1] = x;", "reference"),
         ("a[0] = (__int128)a[1] * a[2] >> 64;", "int128"),
-        ("a[0] = cooperative_groups::thread_block_tile<64>::size();", "<= 32"),
-        ("a[0] = std::numeric_limits<half>::max();", "."),
+        ("a[0] = cooperative_groups::thread_block_tile<64>::size();", "__tile<64"),
+        ("a[0] = std::numeric_limits<half>::max();", "max"),
     ],
 )
 def test_a_refusal_has_a_line_and_spares_the_rest(command, code, reason):

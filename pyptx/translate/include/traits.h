@@ -85,12 +85,11 @@ template <class T> struct numeric_limits {
     static constexpr bool is_iec559 = false, has_infinity = false, has_quiet_NaN = false;
     static constexpr int digits = __is_same(T, bool) ? 1 : 8 * sizeof(T) - is_signed;
     static constexpr T __most = T(~0ull >> (64 - digits)), __least = is_signed ? -__most - 1 : 0;
-    typedef enable_if_t<__is_integral(T), T> R;  // the floats follow
-    __ANY static constexpr R max() { return __most; }
-    __ANY static constexpr R min() { return __least; }
-    __ANY static constexpr R lowest() { return __least; }
-    __ANY static constexpr R epsilon() { return 0; }
-    __ANY static constexpr R infinity() { return 0; }
+    template <class R = T> __ANY static constexpr enable_if_t<__is_integral(R), R> max() { return __most; }
+    template <class R = T> __ANY static constexpr enable_if_t<__is_integral(R), R> min() { return __least; }
+    template <class R = T> __ANY static constexpr enable_if_t<__is_integral(R), R> lowest() { return __least; }
+    template <class R = T> __ANY static constexpr enable_if_t<__is_integral(R), R> epsilon() { return 0; }
+    template <class R = T> __ANY static constexpr enable_if_t<__is_integral(R), R> infinity() { return 0; }
 };
 #define __LIMITS(T, P)                                                                       \
     template <> struct numeric_limits<T> {                                                   \
