@@ -67,6 +67,7 @@ class Job:
     form: Form = Form.KERNEL
     with_texts: bool = False  # whether to keep each stage for reading
     listed_pass: str | None = None  # the pass after which the IR is kept, if not the last
+    with_advice: bool = False  # whether to look for ops that are slow on a GPU
 
 
 class Link(NamedTuple):
@@ -84,6 +85,7 @@ class Program(NamedTuple):
     ir_lines: tuple[tuple[str, Span | None], ...] = ()
     source_files: tuple[tuple[str, str], ...] = ()  # as line information spells each, and its path
     noted_types: tuple[Any, ...] = ()
+    slow_ops: tuple[tuple[str, Span | None], ...] = ()  # the kind of each, and its place
 
 
 def pass_names() -> list[str]:
@@ -184,6 +186,10 @@ def _for_cuda(job: Job, module: Module, program: Program, memo: Memo) -> Program
     from pyptx.nvptx.compiler import compile_ptx
     from pyptx.nvptx.line_info import recorded_path
 
+    if job.with_advice:
+        from pyptx.ir.analysis.slowness import find_slow_ops
+
+        program = program._replace(slow_ops=tuple(find_slow_ops(module)))
     ptx = compile_ptx(module, job.target, job.machine, memo, job.with_texts)
     calls = [op for op in module.walk() if op.spec is ops.LAUNCH or "code" in op.attrs]
     texts = program.binary.texts | {"ptx": ptx.text}

@@ -12,6 +12,7 @@ from pyptx.runtime.devices.protocols import Program
 from pyptx.runtime.support.geometry import geometry
 
 if TYPE_CHECKING:
+    from pyptx.runtime.jit.listing.advice import Advice
     from pyptx.runtime.jit.listing.render import Listing
 
 
@@ -86,6 +87,18 @@ class Compiled(Resources):
 
         return listing(self._job, stage, after)
 
+    @property
+    def advice(self) -> list[Advice]:
+        """Why it may be slow on an NVIDIA GPU: source lines, each with a problem and a remedy.
+
+        Reading this compiles the kernel again. Spills and serialised `wgmma` need ptxas.
+        """
+        from pyptx.runtime.jit.listing.stages import advise
+
+        if not self._job.target.has_ptx:
+            raise self._lacks("advice", "sm_90")
+        return advise(self._job, bool(self._binary.details.get("spill_bytes")))
+
     def _repr_html_(self) -> str:
         return self.show()._repr_html_()
 
@@ -94,10 +107,13 @@ class Compiled(Resources):
         """pyptx's own IR."""
         return self._binary.texts["ir"]
 
+    def _lacks(self, name: str, arch: str) -> Error:
+        problem = f"this kernel was compiled for {self.arch}, so it has no `.{name}`"
+        return Error(problem, f'pass arch="{arch}", which needs no GPU')
+
     def _text(self, name: str, arch: str) -> str:
         if name not in self._binary.texts:
-            problem = f"this kernel was compiled for {self.arch}, so it has no `.{name}`"
-            raise Error(problem, f'pass arch="{arch}", which needs no GPU')
+            raise self._lacks(name, arch)
         return self._binary.texts[name]
 
     @property
