@@ -5,7 +5,8 @@ import pytest
 from support import run_python
 
 import pyptx as px
-from pyptx import compiler
+from pyptx import compiler, tile
+from pyptx.runtime.launch.kernel import jit_of
 
 
 @px.kernel
@@ -32,7 +33,11 @@ def test_the_fastest_wins_and_trials_leave_no_trace(device, make, size, capsys, 
     whole = make(size)
     run(whole[::2], amount=5)
     assert run.best == {"waste": 0, "block": 32}
-    assert "5 did not work" in capsys.readouterr().err
+    summary, *table = capsys.readouterr().err.rpartition("\r")[2].splitlines()
+    assert "5 did not work" in summary
+    assert table == [str(x) for x in run.timings]
+    assert [x.seconds for x in run.timings] == [0, 2, 3, *[None] * 5]
+    assert any("no such amount of waste" in x for x in table)
     run(whole[::2])
     assert capsys.readouterr().err == ""
     assert np.asarray(whole).tolist() == [6, 0] * (len(whole) // 2)
@@ -52,7 +57,7 @@ def test_winners_are_remembered_for_each_shape(device, tmp_path, monkeypatch):
             a[0] += 1
 
         fill(a := px.zeros(int(sys.argv[1])))
-        print(a[0], fill.best)
+        print(a[0], fill.best, fill.timings)
     """
     first, again, other = (run_python("t.py", n, source=source, cwd=tmp_path) for n in (3, 3, 4))
     assert ["tuning fill" in run.stderr for run in (first, again, other)] == [True, False, True]
@@ -75,6 +80,62 @@ def test_other_processes_compile(device, monkeypatch):
     assert a.numpy().tolist() == [1] * 5
 
 
+@px.kernel
+def product(a, b, c, side: px.Const):
+    i, j = px.block_idx.x * side, px.block_idx.y * side
+    total = tile.full((side, side), 0, px.f32)
+    for k in range(0, a.shape[1], 16):
+        total += tile.load(a, (i, k), (side, 16)) @ tile.load(b, (k, j), (16, side))
+    tile.store(c, (i, j), total)
+
+
+def test_options_are_tuned_inside_an_op_and_large_tiles_are_skipped(device, monkeypatch):
+    launched, launch = [], px.Kernel.launch
+
+    def noting(kernel, *args, **keywords):
+        launched.append(jit_of(kernel).options)
+        launch(kernel, *args, **keywords)
+
+    def bench(work, seconds):
+        work()
+        return px.Timing(*[1 / launched[-1].stages / launched[-1].max_registers] * 4)
+
+    monkeypatch.setattr(px.Kernel, "launch", noting)
+    monkeypatch.setattr("pyptx.runtime.tools.autotune.bench", bench)
+    space = [(512, 2, 128), (32, 2, 128), (32, 3, 168), (32, 3, 128)]
+    multiply = px.autotune(
+        [dict(zip(("side", "stages", "max_registers"), x, strict=True)) for x in space],
+        grid=lambda c, side: tuple(-(-n // side) for n in c.shape),
+        block=128,
+    )(product)
+
+    @px.op
+    def matmul(a, b):
+        multiply(a, b, c := px.empty((len(a), b.shape[1]), px.f32))
+        return c
+
+    a, b = np.random.default_rng(0).integers(-4, 5, (2, 72, 72)).astype(np.float16)
+    for _ in range(3):
+        result = matmul(px.asarray(a), px.asarray(b))
+        np.testing.assert_array_equal(result.numpy(), a.astype(float) @ b)
+    assert multiply.best == {"side": 32, "stages": 3, "max_registers": 168}
+    assert (launched[-1].stages, launched[-1].max_registers) == (3, 168)
+    assert [tuple(x.configuration.values()) for x in multiply.timings] == [
+        space[n] for n in (2, 3, 1, 0)
+    ]
+    assert "tile" in multiply.timings[-1].problem
+
+
+def test_a_parameter_hides_the_option_of_its_name(device):
+    @px.autotune({"stages": [99]}, grid=1, block=1)
+    @px.kernel
+    def fill(a, stages: px.Const):
+        a[0] = stages
+
+    fill(a := px.zeros(1, px.i32))
+    assert a[0] == 99
+
+
 def test_mistakes(device):
     with pytest.raises(px.CompileError, match="no such amount"):
         tuned({"waste": [-1, -2]}, block=32)(px.zeros(3))
@@ -82,6 +143,8 @@ def test_mistakes(device):
         tuned({"waste": [1]}, block=32)(px.zeros(3), waste=2)
     with pytest.raises(px.LaunchError, match="unknown parameter `n`"):
         tuned({"waste": [1]}, block=lambda n: n)(px.zeros(3))
+    with pytest.raises(px.CompileError, match="`stages` cannot be 99"):
+        tuned({"waste": [1], "stages": [2, 99]}, block=32)
     for space, message in (({"wast": [1]}, "neither"), ({"waste": [1]}, "block"), ([], "nothing")):
         with pytest.raises(px.CompileError, match=message):
             tuned(space)

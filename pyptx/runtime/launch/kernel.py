@@ -199,6 +199,13 @@ def jit_of(kernel: Kernel) -> JitFunction:
     return kernel._jit
 
 
+def with_options(kernel: Kernel, changes: dict[str, Any]) -> Kernel:
+    """The same function as another kernel, with some options of `@px.kernel` changed."""
+    _check_options(changes)
+    options = kernel._options._replace(**changes)
+    return Kernel(kernel._function, options, kernel._jit.parameters.namespace)
+
+
 def own_kernel(function: Callable[..., None]) -> Kernel:
     """One that the runtime launches for itself, and that a graph therefore does not number."""
     made = Kernel(function)
@@ -210,6 +217,22 @@ def _device_with(arch: str) -> Device | None:
     if arch == "cpu":
         return Device("cpu")
     return Device("cuda:0") if is_available() and Device("cuda:0").arch == arch else None
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if name not in Options._fields:
+            hint = f"the options are {', '.join(Options._fields)}"
+            raise CompileError(f"@px.kernel has no option `{name}`", hint, call_site())
+        low, high = _LIMITS.get(name, (False, True))
+        if not (
+            (value is None and name in _LIMITS)
+            or (type(value) is type(low) and low <= value <= high)
+        ):
+            hint = (
+                f"use an integer from {low} to {high}" if name in _LIMITS else "use True or False"
+            )
+            raise CompileError(f"`{name}` cannot be {value!r}", hint, call_site())
 
 
 @overload
@@ -238,19 +261,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     `max_registers` are CUDA's launch bounds. `stages` is how many turns of a loop have their tiles
     loaded at once.
     """
-    for name, value in options.items():
-        if name not in Options._fields:
-            hint = f"the options are {', '.join(Options._fields)}"
-            raise CompileError(f"@px.kernel has no option `{name}`", hint, call_site())
-        low, high = _LIMITS.get(name, (False, True))
-        if not (
-            (value is None and name in _LIMITS)
-            or (type(value) is type(low) and low <= value <= high)
-        ):
-            hint = (
-                f"use an integer from {low} to {high}" if name in _LIMITS else "use True or False"
-            )
-            raise CompileError(f"`{name}` cannot be {value!r}", hint, call_site())
+    _check_options(options)
 
     def decorate(function: Any) -> Kernel:
         written = " ".join(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import json
 import operator
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FunctionType
@@ -25,7 +25,7 @@ from pyptx.runtime.devices.streams import Stream, current_stream, queue_of
 from pyptx.runtime.jit import cache
 from pyptx.runtime.jit.reflection import Operand
 from pyptx.runtime.launch import launchable, requests
-from pyptx.runtime.launch.kernel import Kernel, jit_of
+from pyptx.runtime.launch.kernel import Kernel, jit_of, with_options
 from pyptx.runtime.launch.native.plans import Plans
 from pyptx.runtime.ops import trees
 from pyptx.runtime.ops.operation import Operation
@@ -34,6 +34,7 @@ from pyptx.runtime.support import geometry, host_views, pytorch, store
 from pyptx.runtime.support.callers import call_site, reraise
 from pyptx.runtime.support.tracing import Shape, current_tracer, refuse_in_op
 from pyptx.runtime.tools.bench import bench
+from pyptx.runtime.tools.tuning_report import Progress, Result, fastest_first
 
 if TYPE_CHECKING:
     from pyptx.runtime.launch.native.assembler import Plan
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
 Configuration = dict[str, Any]
 Caller = Callable[..., Any]  # of a function and its arguments
 _Case = tuple[Signature, str]  # what has a winner of its own
+_Measured = list[tuple[float | None, str | None]]  # of each configuration: seconds, or a problem
+_OPTIONS = ("stages", "max_registers")  # of `@px.kernel`
 _SETTINGS = ("grid", "block", "shared", "cluster", "cooperative")
 _TRIAL_SECONDS = 0.02
 _MAX_REMEMBERED = 4096
@@ -52,8 +55,13 @@ class _Trial(NamedTuple):
     settings: dict[str, Any]
 
 
+class _Outcome(NamedTuple):
+    winner: int
+    measured: _Measured
+
+
 class Tuned:
-    """Call it with the arguments that are not tuned. `best` is the last call's configuration."""
+    """Call it with the arguments that are not tuned."""
 
     def __init__(
         self,
@@ -65,12 +73,23 @@ class Tuned:
     ) -> None:
         functools.update_wrapper(self, kernel, updated=())
         self.kernel, self.configurations = kernel, configurations
-        self.best: Configuration | None = None
+        self._kernels = _kernels_for(kernel, configurations)
+        self._last: _Outcome | None = None
         self._settings, self._key, self._progress = settings, key, progress
-        self._winners: dict[Any, int] = {}
+        self._outcomes: dict[Any, _Outcome] = {}
         self._plans = Plans()
         self._operations: dict[int, Operation] = {}  # each launches one configuration
         self._entry: Callable[..., None] = self._call_in_python
+
+    @property
+    def best(self) -> Configuration | None:
+        """The last call's configuration."""
+        return dict(self.configurations[self._last.winner]) if self._last else None
+
+    @property
+    def timings(self) -> list[Result]:
+        """How every configuration did when `best` was chosen, the fastest first."""
+        return fastest_first(self._results(self._last.measured)) if self._last else []
 
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
         """`stream=` chooses a stream. Other keywords go to the kernel."""
@@ -94,14 +113,14 @@ class Tuned:
 
     def _call_now(self, args: tuple[Any, ...], keywords: dict[str, Any], stream: Any) -> None:
         try:
-            device, number = self._winner(args, keywords, stream and Stream.borrow(stream))
-            trial = self._trial(number, args, keywords)
+            device, outcome = self._outcome(args, keywords, stream and Stream.borrow(stream))
+            trial = self._trial(number := outcome.winner, args, keywords)
         except pytorch.NeedsOpError:
             pytorch.Hooks.launch_as_op(self, None, args, keywords)
             return
         except Error as error:
             reraise(error)
-        self.best = dict(self.configurations[number])
+        self._last = outcome
         self._launch(trial, stream)
         if stream is None:
             if number not in self._operations:
@@ -123,23 +142,24 @@ class Tuned:
     ) -> Plan:
         from pyptx.runtime.ops import replay
 
-        request = launchable.prepare(self.kernel, geometry.geometry(**trial.settings), trial.values)
-        last_call = setattr, self, "best", self.best
+        shape = _geometry_of(trial.settings)
+        request = launchable.prepare(self._kernels[trial.number], shape, trial.values)
+        last_call = setattr, self, "_last", self._last
         return replay.of_launch(self._operations[trial.number], request, args, keywords, last_call)
 
     def _note(self, tracer: Tracer, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         """Inside an op. Tuning needs real arrays, so without a winner, the call is put off."""
         case = self._traced_case(tracer, self._named(0, args, keywords))
-        if (number := self._known_winner(tracer.device, case)) is not None:
-            self.best = dict(self.configurations[number])
-            self._launch(self._trial(number, args, keywords, tracer.run), None)
+        if outcome := self._known_outcome(tracer.device, case):
+            self._last = outcome
+            self._launch(self._trial(outcome.winner, args, keywords, tracer.run), None)
             return
-        failures: list[Error] = []
+        failures: dict[int, Error] = {}
         for number in range(len(self.configurations)):  # any of them shows what it writes
-            with _noting(failures):
+            with _noting(failures, number):
                 trial = self._trial(number, args, keywords, tracer.run)
                 shape = Shape(_geometry_of, (trial.settings,))
-                request = tracer.rehearse(self.kernel, shape, trial.values)
+                request = tracer.rehearse(self._kernels[number], shape, trial.values)
                 tracer.add_step(self, None, (args, keywords), request)
                 return
         raise failures[0]
@@ -160,7 +180,8 @@ class Tuned:
         parameters = jit_of(self.kernel).parameters
         count = parameters.code.co_argcount
         named = dict(zip(parameters.names[count:], trial.values[count:], strict=True))
-        self.kernel.launch(*trial.values[:count], stream=stream, **trial.settings, **named)
+        kernel = self._kernels[trial.number]
+        kernel.launch(*trial.values[:count], stream=stream, **trial.settings, **named)
 
     def _named(self, number: int, args: Any, keywords: dict[str, Any]) -> dict[str, Any]:
         parameters, chosen = jit_of(self.kernel).parameters, self.configurations[number]
@@ -184,48 +205,48 @@ class Tuned:
                 settings[name] = _call_by_name(settings[name], settings | named, call)
         return _Trial(number, tuple(named.values()), settings)
 
-    def _winner(
+    def _outcome(
         self, args: Any, keywords: dict[str, Any], stream: Stream | None
-    ) -> tuple[Device, int]:
+    ) -> tuple[Device, _Outcome]:
         named = self._named(0, args, keywords)
         seen = jit_of(self.kernel).parameters.reflect(tuple(named.values()))
         device = requests.device_for(seen.arrays, seen.resources, stream)
         shapes = [x.buffer.layout for x in seen.arrays]
         case = seen.signature(True), repr(_call_by_name(self._key, named) if self._key else shapes)
-        if (number := self._known_winner(device, case)) is None:
+        if (outcome := self._known_outcome(device, case)) is None:
             refuse_in_capture(
                 queue_of(stream) if stream else current_queue(device), "tune a kernel"
             )
-            number = self._tune(device, args, keywords)
-            store.write("tuning", self._stored_name(device, case), str(number).encode())
-            self._remember(device, case, number)
-        return device, number
+            outcome = self._tune(device, args, keywords)
+            store.write("tuning", self._stored_name(device, case), json.dumps(outcome).encode())
+            self._remember(device, case, outcome)
+        return device, outcome
 
-    def _known_winner(self, device: Device, case: _Case) -> int | None:
-        if (number := self._winners.get((device, case))) is None:
+    def _known_outcome(self, device: Device, case: _Case) -> _Outcome | None:
+        if (outcome := self._outcomes.get((device, case))) is None:
             if stored := store.read("tuning", self._stored_name(device, case)):
-                self._remember(device, case, number := int(stored))
-        return number
+                self._remember(device, case, outcome := _Outcome(*json.loads(stored)))
+        return outcome
 
     def _stored_name(self, device: Device, case: _Case) -> str:
         space = [{name: describe(x) for name, x in c.items()} for c in self.configurations]
         code = Dependencies([jit_of(self.kernel).function]).digest, jit_of(self.kernel).options
         return digest(repr((store.compiler_fingerprint(), device.name, code, space, case)))
 
-    def _remember(self, device: Device, case: _Case, number: int) -> None:
-        if len(self._winners) >= _MAX_REMEMBERED:
-            self._winners.clear()
-        self._winners[device, case] = number
+    def _remember(self, device: Device, case: _Case, outcome: _Outcome) -> None:
+        if len(self._outcomes) >= _MAX_REMEMBERED:
+            self._outcomes.clear()
+        self._outcomes[device, case] = outcome
 
-    def _tune(self, device: Device, args: Any, keywords: dict[str, Any]) -> int:
-        kernel, count = self.kernel, len(self.configurations)
-        progress, failures = _Progress(kernel.__name__, count, self._progress), list[Error]()
+    def _tune(self, device: Device, args: Any, keywords: dict[str, Any]) -> _Outcome:
+        count = len(self.configurations)
+        progress = Progress(self.kernel.__name__, count, self._progress)
+        failures: dict[int, Error] = {}
         platform, trials, jobs = backend_of(device).platform, [], []
         for number in range(count):
-            with _noting(failures):
-                trial = self._trial(number, args, keywords)
-                seen = jit_of(kernel).parameters.reflect(trial.values)
-                shape, jit = _geometry_of(trial.settings), jit_of(kernel)
+            with _noting(failures, number):
+                trial, jit = self._trial(number, args, keywords), jit_of(self._kernels[number])
+                seen, shape = jit.parameters.reflect(trial.values), _geometry_of(trial.settings)
                 job = platform.job(jit.roots(seen), seen.signature(*shape.mode), jit.options)
                 jobs.append((job, functools.partial(seen.answered, shape.block)))
                 trials.append((trial, seen, shape))
@@ -234,27 +255,31 @@ class Tuned:
         times: dict[int, float] = {}
         with current_stream(device) as stream:
             for trial, seen, shape in trials:
-                with _noting(failures):
-                    request = launchable.prepare(kernel, shape, trial.values)
+                with _noting(failures, trial.number):
+                    request = launchable.prepare(self._kernels[trial.number], shape, trial.values)
                     with _restoring([seen.arrays[i] for i in request.written], device):
                         work = functools.partial(self._launch, trial, stream)
                         times[trial.number] = bench(work, seconds=_TRIAL_SECONDS).seconds
                 progress.step("timed")
-        if not times:
-            progress.finish("no configuration works")
-            raise failures[0]
-        best = min(times, key=times.__getitem__)
-        refused = f"; {len(failures)} did not work" if failures else ""
-        progress.finish(f"{self.configurations[best]} takes {times[best] * 1e6:.1f} µs{refused}")
-        return best
+        measured: _Measured = [
+            (None, failures[n].message.partition("\n")[0]) if n in failures else (times[n], None)
+            for n in range(count)
+        ]
+        progress.finish(self._results(measured))
+        if len(failures) == count:
+            raise next(iter(failures.values()))
+        return _Outcome(min(sorted(times.keys() - failures), key=times.__getitem__), measured)
+
+    def _results(self, measured: _Measured) -> list[Result]:
+        return [Result(dict(c), *x) for c, x in zip(self.configurations, measured, strict=True)]
 
 
 @contextmanager
-def _noting(failures: list[Error]) -> Iterator[None]:
+def _noting(failures: dict[int, Error], number: int) -> Iterator[None]:
     try:
         yield
     except (CompileError, LaunchError, KernelError) as error:
-        failures.append(error)
+        failures[number] = error
 
 
 @contextmanager
@@ -295,23 +320,13 @@ def _call_by_name(
     return call(function, **{name: available[name] for name in parameters if name in available})
 
 
-class _Progress:
-    def __init__(self, name: str, total: int, is_shown: bool | None) -> None:
-        is_watched = (sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
-        self._is_shown = is_watched if is_shown is None else is_shown
-        self._prefix, self._total, self._width = f"tuning {name}: ", total, 0
-        self._counters = {"compiled": itertools.count(1), "timed": itertools.count(1)}
-
-    def step(self, phase: str) -> None:
-        self._show(f"{phase} {next(self._counters[phase])} of {self._total}", "")
-
-    def finish(self, text: str) -> None:
-        self._show(text, "\n")
-
-    def _show(self, text: str, end: str) -> None:
-        if self._is_shown:
-            self._width = max(self._width, len(text))
-            print(f"\r{self._prefix}{text:{self._width}}", end=end, file=sys.stderr, flush=True)
+def _kernels_for(kernel: Kernel, configurations: list[Configuration]) -> list[Kernel]:
+    """The kernel with each one's options. A parameter that has an option's name hides it."""
+    parameters = jit_of(kernel).parameters.names
+    names = [name for name in _OPTIONS if name in configurations[0] and name not in parameters]
+    changes = [{name: each[name] for name in names} for each in configurations]
+    made = {repr(x): with_options(kernel, x) if x else kernel for x in changes}
+    return [made[repr(x)] for x in changes]
 
 
 def _configurations(space: Any) -> list[Configuration]:
@@ -337,9 +352,11 @@ def autotune(
 ) -> Callable[[Kernel], Tuned]:
     """Make a kernel a function that launches it in the fastest of several configurations.
 
-    `space` names parameters and launch settings. `settings` are those of `launch` that it leaves
-    out, each a value or a function of parameters and settings, by name. There is a winner for each
-    device, signature and set of array shapes; `key`, also such a function, replaces the shapes.
+    `space` names parameters, launch settings, and the options `stages` and `max_registers`.
+    `settings` are those of `launch` that it leaves out, each a value or a function of parameters
+    and settings, by name. There is a winner for each device, signature and set of array shapes;
+    `key`, also such a function, replaces the shapes. A configuration that cannot be compiled or
+    launched is skipped. The function's `.best` is the last winner, and `.timings` has them all.
     """
     configurations = _configurations(space)
 
@@ -348,7 +365,7 @@ def autotune(
             hint = "put it above @px.kernel"
             raise CompileError(f"@px.autotune cannot take {kernel!r}", hint, call_site())
         parameters, given = jit_of(kernel).parameters, {*configurations[0], *settings}
-        unknown = given - {*_SETTINGS, *(configurations[0].keys() & set(parameters.names))}
+        unknown = given - {*_SETTINGS, *(configurations[0].keys() & {*parameters.names, *_OPTIONS})}
         problem = None
         if unknown:
             problem = f"`{min(unknown)}` is neither a parameter in `space` nor a launch setting"
@@ -357,7 +374,10 @@ def autotune(
         elif parameters.code.co_flags & inspect.CO_VARARGS:
             problem = "a kernel with `*args` cannot be tuned"
         if problem:
-            hint = f"name each parameter, and choose settings from {', '.join(_SETTINGS)}"
+            hint = (
+                f"name each parameter, and choose settings from {', '.join(_SETTINGS)}; "
+                f"`space` may also have {' and '.join(_OPTIONS)}"
+            )
             raise CompileError(problem, hint, call_site())
         return Tuned(kernel, configurations, settings, key, progress)
 
