@@ -37,10 +37,14 @@ def linear(a, b, bias, c):
             pipe.release()  # so its stage is free
     cuda.wgmma_wait(sums)
 
-    def epilogue(value, row, column):
-        return max(value + bias[min(left + column, len(bias) - 1)], 0)
+    # In parts, as the sums leave no registers for all of their biases at once.
+    for j in px.unroll(range(COLUMNS // 64)):
 
-    tile.store(c, (top + 64 * group, left), sums.map(epilogue))
+        def epilogue(value, row, column, start=left + 64 * j):
+            return max(value + bias[min(start + column, len(bias) - 1)], 0)
+
+        part = sums.part((64, 64), 0, j)
+        tile.store(c, (top + 64 * group, left + 64 * j), part.map(epilogue))
 
 
 with px.Device() if px.Device().arch == "sm_90" else px.Device("cpu") as device:

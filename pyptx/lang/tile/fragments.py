@@ -15,9 +15,10 @@ from pyptx.abi.types import ScalarType, bf16, f16, f32, u32
 from pyptx.errors import CompileError
 from pyptx.lang import warp
 from pyptx.lang.compile_time import Const
+from pyptx.lang.cuda.asm import asm, inout
 from pyptx.lang.cuda.packed import pack_pairs
 from pyptx.lang.extremes import associative
-from pyptx.lang.internal import require
+from pyptx.lang.internal import has_ptx, require
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.threads import lane_id, warp_id
 
@@ -152,7 +153,12 @@ def across_row(value: T, op: Callable[[T, T], T]) -> T:
 
 def zeros(shape: Const[Shape], warps: Const[int] = 1, dtype: type = f32) -> Accumulator:
     """An accumulator for one warp and `mma`, or for `warps=4` and `wgmma`."""
-    return Accumulator(shape, warps, [dtype(0)] * len(offsets(shape, warps)), [True])
+    values = [dtype(0)] * len(offsets(shape, warps))
+    if warps == _WARPGROUP_WARPS and has_ptx():
+        # Hide that they are zeros. LLVM would set them again on the path around a loop of wgmma,
+        # and ptxas, seeing that before the last wait, would serialise the whole loop.
+        values[:] = asm("", inout(values))
+    return Accumulator(shape, warps, values, [True])
 
 
 def require_accumulator(value: object) -> None:
