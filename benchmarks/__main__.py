@@ -8,6 +8,7 @@ ON_GPU = [
     "library",
     "tensor_cores",
     "memory_bound",
+    "optimizer",
     "tiles",
     "launch",
     "ops",

@@ -183,9 +183,11 @@ def _without_code(translation: Translation, ir_lines: list[tuple[str, Span | Non
 
 
 def _for_cuda(job: Job, module: Module, program: Program, memo: Memo) -> Program:
-    from pyptx.nvptx.compiler import compile_ptx
+    from pyptx.ir.analysis.shared_memory import lay_out_shared
+    from pyptx.nvptx.compiler import compile_ptx, rearrange
     from pyptx.nvptx.line_info import recorded_path
 
+    rearrange(module)
     if job.with_advice:
         from pyptx.ir.analysis.slowness import find_slow_ops
 
@@ -195,6 +197,7 @@ def _for_cuda(job: Job, module: Module, program: Program, memo: Memo) -> Program
     texts = program.binary.texts | {"ptx": ptx.text}
     binary = program.binary._replace(
         entry=ptx.entry,
+        shared_bytes=lay_out_shared(module).size,
         details={"hosted_shared": ptx.hosted_shared, "arch": ptx.arch, "is_whole": not calls},
         texts=texts | {"llvm": ptx.llvm} if job.with_texts else texts,
         files={ptx.libdevice: file_version(ptx.libdevice)} if ptx.libdevice else {},

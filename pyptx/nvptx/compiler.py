@@ -11,7 +11,9 @@ from pyptx.errors import Span
 from pyptx.ir import ops
 from pyptx.ir.analysis.effects import origins_of
 from pyptx.ir.nodes import Module, Op
+from pyptx.ir.passes.early_loads import start_loads_early
 from pyptx.ir.passes.expand import expand_atomics, expand_narrow_floats
+from pyptx.ir.passes.once_per_block import compute_once_per_block
 from pyptx.ir.passes.splitting import LOOP_COST, split_large_kernel
 from pyptx.llvm import toolchain
 from pyptx.nvptx import instructions, libdevice, workarounds
@@ -35,6 +37,13 @@ class Ptx(NamedTuple):
             if ASM_MARKER in text:
                 return self.asm_spans[int(text.partition(ASM_MARKER)[2])]
         return None
+
+
+def rearrange(module: Module) -> None:
+    """The optimisations that suit only a GPU. They may add a little shared memory."""
+    if module.options.optimize:
+        start_loads_early(module)
+        compute_once_per_block(module)
 
 
 def _split_if_large(module: Module) -> None:
