@@ -97,7 +97,7 @@ class Compiled(Resources):
 
         if not self._job.target.has_ptx:
             raise self._lacks("advice", "sm_90")
-        return advise(self._job, bool(self._binary.details.get("spill_bytes")))
+        return advise(self._job, self._binary.details.get("spill_bytes", 0))
 
     def _repr_html_(self) -> str:
         return self.show()._repr_html_()

@@ -13,6 +13,7 @@ from pyptx.runtime.jit.listing.lines import Lines, ptx_lines, sass_lines
 from pyptx.runtime.jit.listing.render import Place, label
 
 _PLACES_SHOWN = 4
+_HARMLESS_SPILL_BYTES = 16  # ptxas spills that little by choice, to fit more warps
 _WORDS = {
     "f64": (
         "64-bit float arithmetic, though no argument is f64",
@@ -35,8 +36,8 @@ _WORDS = {
     ),
     "wgmma": (
         "ptxas makes each wgmma wait for the one before",
-        "between a wgmma and its wait, make no call and leave its accumulator alone; in a loop "
-        "that waits with `pending`, use px.unroll(..., by=1) and px.assume that it runs",
+        "between a wgmma and its wait, make no call and leave its accumulator alone; if a loop "
+        "waits with `pending`, px.assume that it has at least one turn",
     ),
 }
 _IN_PTX = {"local": r"\b(ld|st)\.local\b", "division": r"\b(div|rem)\.[su]64\b"}
@@ -59,7 +60,7 @@ class Advice(NamedTuple):
 
 
 def advice_for(
-    job: Job, program: Program, built: tools.Assembly | None, driver_spills: bool = False
+    job: Job, program: Program, built: tools.Assembly | None, driver_spills: int = 0
 ) -> list[Advice]:
     """`program` has line numbers. Without ptxas nothing is `built`, but a driver counts spills."""
     files, code = dict(program.source_files), job.roots[0].__code__
@@ -70,20 +71,22 @@ def advice_for(
         if kind != "f64" or not _takes_doubles(job)
     ]
     found += [(kind, place) for kind, text in _IN_PTX.items() for place in _places(ptx, text)]
-    if built.spill_bytes if built else driver_spills:
+    if (built.spill_bytes if built else driver_spills) > _HARMLESS_SPILL_BYTES:
         can_look = built and tools.find("nvdisasm")
         sass = sass_lines(tools.disassemble(built.cubin), files) if built and can_look else []
         found.append(("spills", _most_spills(sass, ptx)))
-    advice = [
-        Advice(kind, *(place or (code.co_filename, code.co_firstlineno)), *_WORDS[kind])
-        for kind, place in found
-    ]
+
+    def advice(kind: str, place: Place, reason: str = "") -> Advice:
+        file, line = place or (code.co_filename, code.co_firstlineno)
+        problem, remedy = _WORDS[kind]
+        return Advice(kind, file, line, problem + reason, remedy)
+
+    given = {advice(kind, place) for kind, place in found}
     for note in built.notes if built else ():
-        if why := re.search(r"serialized (due to .*?) (in|for) (the )?function", note):
-            place = next(_places(ptx, r"wgmma\.mma_async"), (code.co_filename, code.co_firstlineno))
-            problem, remedy = _WORDS["wgmma"]
-            advice.append(Advice("wgmma", *place, f"{problem}, {why[1]}", remedy))
-    return sorted(set(advice), key=lambda x: (x.file, x.line, x.kind))
+        if why := re.search(r"serialized (due to .*?)( (in|for) (the )?function|$)", note):
+            first = next(_places(ptx, r"wgmma\.mma_async"), None)
+            given.add(advice("wgmma", first, f", {why[1]}"))
+    return sorted(given, key=lambda x: (x.file, x.line, x.kind))
 
 
 def _places(lines: Lines, pattern: str) -> Iterator[tuple[str, int]]:

@@ -61,7 +61,7 @@ def _chosen_stage(job: Job, stage: str | None, after: str | None) -> str:
     return stage
 
 
-def advise(job: Job, driver_spills: bool) -> list[Advice]:
+def advise(job: Job, driver_spills: int) -> list[Advice]:
     program = _with_lines(job)
     return advice_for(job, program, _assembled(program), driver_spills)
 
