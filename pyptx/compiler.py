@@ -69,6 +69,7 @@ class Job:
     form: Form = Form.KERNEL
     with_texts: bool = False  # whether to keep each stage for reading
     listed_pass: str | None = None  # the pass after which the IR is kept, if not the last
+    with_advice: bool = False  # whether to look for ops that are slow on a GPU
 
 
 class Link(NamedTuple):
@@ -86,6 +87,7 @@ class Program(NamedTuple):
     ir_lines: tuple[tuple[str, Span | None], ...] = ()
     source_files: tuple[tuple[str, str], ...] = ()  # as line information spells each, and its path
     noted_types: tuple[Any, ...] = ()
+    slow_ops: tuple[tuple[str, Span | None], ...] = ()  # the kind of each, and its place
 
 
 def pass_names() -> list[str]:
@@ -183,14 +185,21 @@ def _without_code(translation: Translation, ir_lines: list[tuple[str, Span | Non
 
 
 def _for_cuda(job: Job, module: Module, program: Program, memo: Memo) -> Program:
-    from pyptx.nvptx.compiler import compile_ptx
+    from pyptx.ir.analysis.shared_memory import lay_out_shared
+    from pyptx.nvptx.compiler import compile_ptx, rearrange
     from pyptx.nvptx.line_info import recorded_path
 
+    rearrange(module)
+    if job.with_advice:
+        from pyptx.ir.analysis.slowness import find_slow_ops
+
+        program = program._replace(slow_ops=tuple(find_slow_ops(module)))
     ptx = compile_ptx(module, job.target, job.machine, memo, job.with_texts)
     calls = [op for op in module.walk() if op.spec is ops.LAUNCH or "code" in op.attrs]
     texts = program.binary.texts | {"ptx": ptx.text}
     binary = program.binary._replace(
         entry=ptx.entry,
+        shared_bytes=lay_out_shared(module).size,
         details={"hosted_shared": ptx.hosted_shared, "arch": ptx.arch, "is_whole": not calls},
         texts=texts | {"llvm": ptx.llvm} if job.with_texts else texts,
         files={ptx.libdevice: file_version(ptx.libdevice)} if ptx.libdevice else {},
