@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from pyptx.driver import api
 from pyptx.driver.protocols import Gpu
 from pyptx.driver.resource import Resource, cleanup
@@ -78,6 +80,9 @@ class Stream:
         self.context = context
         self.handle = handle
         self.owner = owner
+        # The collector ends a cycle's objects in any order, but memory needs its streams to the
+        # last. It cannot see into an array, so the owner lives until this object is really gone.
+        self._hidden_owner = np.fromiter([owner], object)
         self.capture: Any = None  # the graph of ours that it is being captured into
 
     def is_same(self, other: Stream) -> bool:

@@ -174,7 +174,7 @@ def test_the_newest_code_that_runs_is_chosen(built, device_arch, chosen):
 def test_damage_is_reported(tmp_path):
     data, rng = STORED.read_bytes(), random.Random(0)
     for changed, message in [
-        (data.replace(b"bundle 1", b"bundle 2"), "format 2, and this pyptx reads up to 1"),
+        (data.replace(b"bundle 1", b"bundle 3"), "format 3, and this pyptx reads up to 2"),
         (data.replace(b"\n", b"\r\n"), "damaged"),
         (b"", "not a pyptx bundle"),
         (tmp_path / "absent", "cannot read"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pyptx as px
+from pyptx.runtime.devices.streams import cuda_queue, queue_of
 
 
 @px.kernel
@@ -133,3 +134,23 @@ def test_memory_is_not_reused_under_a_running_kernel(gpu):
         fresh = [px.zeros(1000) for _ in range(3)]
         side.synchronize()
         assert not np.any([a.numpy() for a in fresh])
+
+
+def test_a_stream_outlives_memory_that_is_collected_with_it(gpu):
+    for _ in range(20):
+        array, stream = px.zeros(1 << 20), px.Stream()
+        with stream:
+            cycle = [array, stream, array.copy(), px.empty(8)]
+        owner = cuda_queue(queue_of(stream)).owner
+        cycle += [cycle, Witness(owner._finalizer, seen := [])]
+        del array, stream, owner, cycle
+        gc.collect()
+        assert seen == [True]
+
+
+class Witness:
+    def __init__(self, finalizer, seen):
+        self.finalizer, self.seen = finalizer, seen
+
+    def __del__(self):
+        self.seen.append(self.finalizer.alive)

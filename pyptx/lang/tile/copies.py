@@ -14,6 +14,8 @@ from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile
 from pyptx.lang.tile.values import Index, Tile, store_tile
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from pyptx import Array
 
 
@@ -66,7 +68,7 @@ def copy_async(
 def store(
     matrix: Array | SharedTile,
     corner: Index,
-    accumulator: Accumulator | Tile,
+    accumulator: Accumulator | Tile | NDArray[Any],
     edge: Const[bool] = True,
 ) -> None:
     """Write a tile or an accumulator into an array, from `corner` on.
@@ -80,9 +82,7 @@ def store(
         _store_accumulator(matrix, corner, accumulator, edge)
 
 
-def _store_accumulator(
-    matrix: Any, corner: Any, accumulator: Accumulator, edge: Const[bool]
-) -> None:
+def _store_accumulator(matrix: Any, corner: Any, accumulator: Any, edge: Const[bool]) -> None:
     _require_matrix(matrix)
     require_accumulator(accumulator)
     values = accumulator.values
