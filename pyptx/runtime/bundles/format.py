@@ -1,9 +1,9 @@
 """The bundle file. Later releases must read whatever an earlier one wrote.
 
-It is the line `pyptx bundle 1`, a line with the SHA-256 of the rest, and then JSON compressed by
-zlib: an object with an entry for each kernel, as these classes describe. Version 1 also fixes what
-the code expects: parameters as `abi/slots.py` lays them out, the log of
-`abi/messages.py`, and the fields of a TensorMap.
+It is the line `pyptx bundle 2`, a line with the SHA-256 of the rest, and then JSON compressed by
+zlib: an object with an entry for each kernel, as these classes describe. The version also fixes
+what the code expects: parameters as `abi/slots.py` lays them out, the log of `abi/messages.py`,
+the fields of a TensorMap, and the questions of `abi/questions.py`. Version 1 had no `answers`.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from pyptx.abi.types import ScalarType
 from pyptx.errors import Error
 from pyptx.runtime.bundles import schema
 
-VERSION = 2  # which added `answers`
+VERSION = 2
 
 # An argument is one of these, where the first key says which:
 #   {"number": type, "weak", "small"}
