@@ -19,6 +19,7 @@ Launches = dict[str, Callable[[], object]]  # by configuration
 normal = functools.partial(torch.randn, device="cuda", dtype=torch.bfloat16)
 empty = functools.partial(torch.empty, device="cuda")
 PRODUCT_SIDES = [((128, 256, 64), 8), ((256, 128, 64), 8), ((128, 128, 64), 4), ((128, 128, 64), 8)]
+FAST_MATH = rows.layer_norm_backward, rows.cross_entropy, products.attention, products.paged_decode
 
 
 class Case(NamedTuple):
@@ -31,7 +32,7 @@ class Case(NamedTuple):
 
 @functools.cache
 def with_stages(kernel: px.Kernel, stages: int | None) -> px.Kernel:
-    fastmath = kernel in (products.attention, products.paged_decode)
+    fastmath = kernel in FAST_MATH
     return px.kernel(kernel.__wrapped__, stages=stages, fastmath=fastmath) if stages else kernel
 
 
@@ -92,7 +93,9 @@ def layer_norm(m: int = 16384, n: int = 4096) -> Case:
     back = dy, x, weight, *saved, dx, *sums
     for first, second, blocks in itertools.product((4, 8), (8, 16), (132, 264, 528)):
         forward = mine(rows.layer_norm, m, first, *there, n)
-        case.ours.update(both(forward, mine(rows.layer_norm_backward, blocks, second, *back, n)))
+        for stages in (2, 3, 4):
+            backward = mine(rows.layer_norm_backward, blocks, second, *back, n, stages=stages)
+            case.ours.update(both(forward, backward))
         for stages in (1, 3):
             backward = twin(twins.layer_norm_backward, blocks, second, *back, m, n, n, stages)
             case.theirs.update(both(twin(twins.layer_norm, m, first, *there, n, n), backward))
@@ -109,7 +112,8 @@ def cross_entropy(m: int = 4096, n: int = 50304) -> Case:
 
     case = Case({}, {}, gradient, exact, ([rows.cross_entropy], [[twins.cross_entropy]]))
     for width, warps in ((4096, 8), (8192, 16), (8192, 32), (16384, 16), (16384, 32), (32768, 32)):
-        case.ours.update(mine(rows.cross_entropy, m, warps, *args, width))
+        for stages in (1, 2, 4):
+            case.ours.update(mine(rows.cross_entropy, m, warps, *args, width, stages=stages))
         case.theirs.update(twin(twins.cross_entropy, m, warps, *args, n, width))
     return case
 

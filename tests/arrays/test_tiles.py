@@ -281,3 +281,55 @@ def test_launches_that_cannot_have_tiles(cpu):
         kernel[1, (16, 4)](a)
     with pytest.raises(px.LaunchError, match="`over` counts threads"):
         kernel.over(64)(a)
+
+
+def _dequantised(a, b, half):
+    return ((a & 15).astype(half) - 8) * b + (a >> 4).astype(half) * b[:, :1] - a.astype(half)
+
+
+@pytest.mark.parametrize("half", [px.f16, px.bf16])
+@pytest.mark.parametrize("byte", [px.u8, px.i8])
+def test_bytes_and_halves_are_computed_in_pairs(device, byte, half):
+    @px.kernel(fma=False)
+    def widen(a, b, out):
+        whole = (0, 0), (32, 64)
+        tile.store(out, (0, 0), _dequantised(tile.load(a, *whole), tile.load(b, *whole), half))
+
+    a = np.random.default_rng(0).permutation(2048).astype(byte.dtype).reshape(32, 64)
+    b = normal(32, 64).astype(half.dtype)
+    widen[1, 64](px.asarray(a), px.asarray(b), out := px.zeros(b.shape, half))
+    np.testing.assert_array_equal(out.numpy(), _dequantised(a, b, half.dtype).astype(half.dtype))
+    ptx = widen.compile(a, b, b.copy(), arch="sm_90").ptx
+    assert f"mul.rn.{half.name}x2" in ptx and (half is px.bf16 or "cvt.rn.f" not in ptx)
+
+
+@pytest.mark.parametrize("label", [0, 700, -1, 2**32 + 5, 2**32 - 1, 5 - 2**32])
+def test_columns_are_compared_with_a_wide_label(device, label):
+    @px.kernel
+    def one_hot(labels, out):
+        tile.store(out, 0, (tile.arange(1024) == labels[0]) + 2 * (labels[0] != tile.arange(1024)))
+
+    one_hot[1, 64](px.asarray(np.array([label])), out := px.zeros(1024, px.i32))
+    np.testing.assert_array_equal(out.numpy(), 2 - (np.arange(1024) == label))
+
+
+@pytest.mark.parametrize(
+    ("step", "view", "needs_barrier"),
+    [
+        (96, lambda a, j: a[0], False),
+        (192, lambda a, j: a[j % 2], False),
+        (32, lambda a, j: a[0], True),
+        (96, lambda a, j: a[0, j // 64 :], True),
+    ],
+)
+def test_stores_in_a_loop_meet_only_if_they_may_overlap(device, step, view, needs_barrier):
+    def steps(a):
+        for j in range(0, a.shape[1], step):
+            tile.store(view(a, j), j, tile.full(96, j))
+
+    checked(steps)[1, 32](a := px.zeros((2, 500), px.i32))
+    expected = np.zeros((2, 500), "i4")
+    for j in range(0, 500, step):
+        view(expected, j)[j : j + 96] = j
+    np.testing.assert_array_equal(a.numpy(), expected)
+    assert ("barrier" in px.kernel(steps).compile(expected, arch="sm_90").ir) == needs_barrier

@@ -127,6 +127,32 @@ def test_several_signatures_and_a_kernel_that_needs_contiguous_arrays(bundled):
         kernel[1, 1](px.zeros((2, 3), px.i32).T)
 
 
+def test_small_arrays_keep_their_lengths(bundled):
+    @px.kernel
+    def doubled(a):
+        a[px.thread_idx.x] *= 2
+
+    kernel = bundled(doubled, (np.zeros((50, 3), "f4"),))
+    for array in (px.full((4, 3), 1, px.f32), px.full((3, 4), 1, px.f32).T):
+        kernel[1, 4](array)
+        assert (array.numpy() == 2).all()
+    with pytest.raises(px.LaunchError, match="3"):
+        kernel[1, 4](px.zeros((4, 2), px.f32))
+
+
+def test_tiles_keep_their_block(bundled):
+    @px.kernel(max_threads=64)
+    def doubled(a):
+        px.tile.store(a, 0, px.tile.load(a, 0, 256) * 2)
+
+    kernel = bundled(doubled, (np.zeros(256, "f4"),))
+    for length in (256, 101):
+        kernel[1, 64]((array := px.full(300, 1, px.f32))[:length])
+        assert array.numpy().tolist() == [2] * length + [1] * (300 - length)
+    with pytest.raises(px.LaunchError, match="64"):
+        kernel[1, 32](array)
+
+
 def test_the_first_format_still_opens():
     bundle = px.load_bundle(STORED)
     assert (list(bundle), bundle.architectures) == (["saxpy"], ["sm_75"])

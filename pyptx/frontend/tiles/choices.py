@@ -70,6 +70,7 @@ class Choices:
             loops.counted(cx, survey, x) for x in survey.all_of(ops.LOOP) if x in survey.concerned
         ]
         most = min(cx.options.stages or _MOST_STAGES, cx.decisions.most_stages or 1 << 30)
+        self.most_stages = most
         counted = [x for x in found if x and most > 1]
         for loop in counted:
             self._choose_ring(loop, most)

@@ -11,11 +11,12 @@ from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.values import Const, Number
 from pyptx.frontend.tiles.building import Body
 from pyptx.frontend.tiles.layouts import WARP, Digit, Layout, Slot
+from pyptx.frontend.tiles.pairing import Pairing, joined
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import Operand, constant
 from pyptx.ir.copying import clone
-from pyptx.ir.types import BF16, BOOL, F16, F32, I32, U8, U32, UNSIGNED, Type
+from pyptx.ir.types import BF16, BOOL, F16, I32, U8, U32, UNSIGNED, Type
 from pyptx.lang import warp
 
 Values = list[ir.Value]
@@ -154,8 +155,7 @@ class Code:
         values = dict(zip(body.region.params, args, strict=True))
         for op in body.region.ops:
             self.b.region.ops.append(copy := clone(op, values, {}))
-            if copy.spec is ops.CONVERT:  # for `_pair`
-                self.b.definitions[copy.result] = copy
+            self.b.definitions.update(dict.fromkeys(copy.results, copy))  # for `Pairing`
         return [values.get(x.ir, x.ir) for x in body.results]
 
     def converted(self, value: ir.Value, type: Type) -> ir.Value:
@@ -184,24 +184,9 @@ class Code:
         return [self._word(stored[i : i + each]) for i in range(0, len(stored), each)]
 
     def _word(self, parts: Values) -> ir.Value:
-        b, bits = self.b, parts[0].type.bits
-        if pair := self._pair(parts):
-            return pair
-        word: ir.Value = constant(0, U32)
-        for i, part in enumerate(parts):
-            wide = b.convert(b.bitcast(part, UNSIGNED[bits]), U32)
-            word = b.apply(ops.OR, word, b.apply(ops.SHL, wide, bits * i))
-        return word
-
-    def _pair(self, halves: Values) -> ir.Value | None:
-        """One instruction rounds two floats."""
-        target, makers = self.cx.target, [self.b.definitions.get(x) for x in halves]
-        sources = [op.args[0] for op in makers if op and op.spec is ops.CONVERT]
-        are_singles = len(sources) == 2 and all(x.type is F32 for x in sources)
-        if halves[0].type in (F16, BF16) and are_singles and target.has_ptx and target.allows(80):
-            text = f"cvt.rn.{halves[0].type}x2.f32 $0, $2, $1;"
-            return self.b.emit(ops.PURE_ASM, sources, [U32], text=text, tied={}).result
-        return None
+        if parts[0].type in (F16, BF16) and self.cx.target.has_ptx:
+            return Pairing(self.b, self.cx.target, parts[0].type).word(*parts)
+        return joined(self.b, parts)
 
     def unpacked(self, carriers: Values, element: Type) -> Values:
         b, type = self.b, stored_type(element)

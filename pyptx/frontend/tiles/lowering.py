@@ -67,7 +67,7 @@ class _Lowering:
         self, cx: Context, survey: Survey, choices: Choices, threads: int, room: int
     ) -> None:
         self._cx, self._survey, self._choices = cx, survey, choices
-        self._barriers = ordering.find(survey)
+        self._barriers = ordering.find(cx, survey)
         self._body = survey.module.entry.body
         self._pending, self._body.ops = self._body.ops, []
         cx.b.region = self._body

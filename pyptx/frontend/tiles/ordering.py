@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from pyptx.errors import CompileError
+from pyptx.frontend.core.context import Context
 from pyptx.frontend.tiles.survey import Survey
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops, tiles
@@ -59,12 +60,48 @@ def _conflict(a: _Access, b: _Access) -> bool:
     return may_meet and (a.writes or b.writes) and not commute
 
 
-def find(survey: Survey) -> Barriers:
+def _keeps_to_its_threads(cx: Context, survey: Survey, op: ir.Op) -> bool:
+    """Whether a store's tiles, in any two turns of its loops, are either the same or apart."""
+    if op.spec is not tiles.STORE or not survey.loops[op]:
+        return op.spec is tiles.STORE
+    view, outermost = op.attrs["array"], survey.loops[op][0]
+
+    def is_fixed(value: ir.Value) -> bool:
+        maker = survey.maker.get(value)
+        return maker is None or outermost not in (maker, *survey.loops[maker])
+
+    def moves_by_multiples(value: ir.Value, side: int) -> bool:
+        if is_fixed(value) or (1 << survey.fact(value).zeros) % side == 0:
+            return True
+        maker = survey.maker[value]
+        if value in cx.loops.ranges:
+            start = maker.args[maker.regions[0].params.index(value)]
+            return _is_multiple(cx.loops.ranges[value][1], side) and is_fixed(start)
+        return maker.spec is ops.MUL and any(_is_multiple(x, side) for x in maker.args)
+
+    # Views of one argument that have some of its axes whole are the same, or apart.
+    _, whole = cx.kernel.array_parameters.get(view.base, (0, None))
+    axes = set(zip(whole.shape, whole.strides, strict=True)) if whole else set()
+    is_indexed = axes.issuperset(zip(view.shape, view.strides, strict=True))
+    is_indexed &= not any(isinstance(x, ir.Constant) for x in view.shape)
+    if not is_indexed and not all(map(is_fixed, (view.base, view.offset, *view.strides))):
+        return False
+    shape = tiles.type_of(op.args[-1]).shape
+    return all(map(moves_by_multiples, op.args[-1 - len(shape) : -1], shape))
+
+
+def _is_multiple(value: ir.Value, of: int) -> bool:
+    return isinstance(value, ir.Constant) and value.value % of == 0
+
+
+def find(cx: Context, survey: Survey) -> Barriers:
     """A thread's own access may be where a barrier cannot, so the tile's gets it."""
     accesses, barriers = _accesses(survey), Barriers(set(), set(), set())
     for access in (x for x in accesses if x.op.spec in _OF_TILES):
         op = access.op
         for other in (x.op for x in accesses if _conflict(access, x)):
+            if other is op and _keeps_to_its_threads(cx, survey, op):
+                continue
             barriers.accesses.update((op, other))
             in_one_loop = bool(survey.loops[op]) and survey.loops[op][:1] == survey.loops[other][:1]
             if in_one_loop or survey.position[other] < survey.position[op]:

@@ -1,7 +1,7 @@
 """Overlaps a loop's loads with its arithmetic.
 
 Beside tensor cores, tiles go some turns ahead into a ring of stages in shared memory. Other tiles
-go one turn ahead, into registers.
+go one turn ahead into registers, and further ahead into the L2 cache.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from pyptx.abi.signature import VECTOR_BYTES
 from pyptx.frontend.core.values import Const, Number, Tuple, Value
 from pyptx.frontend.tiles import copies, staging
 from pyptx.frontend.tiles.choices import Choices, Ring
@@ -62,17 +63,28 @@ class Prefetch(_Ahead):
         self._access = Access(code, self._window, self._layout)
         self.carried: Values = [constant(0, type) for type in self._access.carriers()]
         self.carried = self._load(loop.start)
+        has_cache = code.cx.target.has_ptx and self._window.view.space == "global"
+        self._hinted_turns = range(2, choices.most_stages if has_cache else 0)
+        for turns in self._hinted_turns[:-1]:
+            self._hint(self.turn_after(loop.start, turns))
+
+    def _access_at(self, counter: ir.Value) -> Access:
+        window = self._window.moved(self.values_at(counter, self.loads))
+        return Access(self.code, window, self._layout)
 
     def _load(self, counter: ir.Value) -> Values:
-        def load() -> Values:
-            window = self._window.moved(self.values_at(counter, self.loads))
-            return Access(self.code, window, self._layout).start_load()
+        return self.code.branch(
+            self.exists(counter), lambda: self._access_at(counter).start_load(), self.carried.copy
+        )
 
-        return self.code.branch(self.exists(counter), load, self.carried.copy)
+    def _hint(self, counter: ir.Value) -> None:
+        self.code.when(self.exists(counter), lambda: self._access_at(counter).hint())
 
     def take(self) -> Held:
         elements = self._access.elements(self.carried)
         self.carried = self._load(self.turn_after(self.loop.counter, 1))
+        for turns in self._hinted_turns[-1:]:
+            self._hint(self.turn_after(self.loop.counter, turns))
         return Held(self._layout, elements)
 
 
@@ -87,6 +99,10 @@ class EarlyNumbers(_Ahead):
     def _load(self, counter: ir.Value) -> Values:
         def load() -> Values:
             copy = clone(self.loads[0], self.values_at(counter, self.loads), {})
+            # If ptxas saw one address for the warp, it would move the number to a uniform
+            # register at once, and so wait for it. It cannot know that this is zero.
+            zero = self.code.b.value(ops.REGISTER, [], I32, name="thread_idx.y", low=0, high=1)
+            copy.args[0] = self.code.b.offset(copy.args[0], zero, VECTOR_BYTES)
             self.code.b.region.ops.append(copy)
             return list(copy.results)
 

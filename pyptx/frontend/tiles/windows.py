@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pyptx.abi.signature import VECTOR_BYTES
 from pyptx.frontend.core.values import View
@@ -16,7 +17,9 @@ from pyptx.ir import nodes as ir
 from pyptx.ir import ops, tiles
 from pyptx.ir.analysis.intervals import trailing_zeros
 from pyptx.ir.builder import constant
-from pyptx.ir.types import I32, I64, Type
+from pyptx.ir.types import I32, I64, U64, Type
+
+_PREFETCH = "prefetch.global.L2 [$0];"
 
 
 @dataclass(frozen=True)
@@ -162,6 +165,15 @@ class Access:
             return [x for group in groups for x in code.packed(group)]
 
         return code.branch(self._has_whole_vectors(), by_vectors, one_by_one)
+
+    def hint(self) -> None:
+        """Have the L2 cache fetch what a later load will want."""
+        code = self._code
+        self._prepare()
+        for slots in self._vectors:
+            address = code.b.value(ops.ADDRESS, [self._pointer(slots[0])], U64, read_only=True)
+            fetch = partial(code.b.emit, ops.ASM, [address], text=_PREFETCH, tied={})
+            code.when(self._is_inside(slots[0]), fetch)
 
     def elements(self, loaded: Values) -> dict[Slot, ir.Value]:
         unpacked = self._code.unpacked(loaded, self._window.type.element)

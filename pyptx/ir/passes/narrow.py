@@ -6,7 +6,7 @@ bits where that is exact, marks arithmetic that cannot overflow, and raises acce
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from pyptx.ir import ops
 from pyptx.ir.analysis import intervals
@@ -16,7 +16,7 @@ from pyptx.ir.builder import constant
 from pyptx.ir.nodes import Fact, Function, Module, Op, Region, Value
 from pyptx.ir.passes import addressing
 from pyptx.ir.passes.versioning import version_loops
-from pyptx.ir.types import BOOL, I32, PTR, U32, Type
+from pyptx.ir.types import BOOL, I32, PTR, U32, U64, Type
 
 _BITWISE = frozenset({ops.AND, ops.OR, ops.XOR})
 _SAME_IN_ANY_WIDTH = {  # if their operands and their result fit
@@ -24,6 +24,7 @@ _SAME_IN_ANY_WIDTH = {  # if their operands and their result fit
     *ops.COMPARISONS,
 }
 _MAX_ALIGN_BITS = 4
+_MANY_COMPARISONS = 8
 
 
 def narrow(module: Module) -> None:
@@ -59,6 +60,8 @@ class _Pass(addressing.Narrowing):
         super().__init__(settled)
         self._jumps: defaultdict[Op, list[tuple[Region, Op]]] = defaultdict(list)
         self._walked: set[Region] = set()
+        tests = (op for op in self.function.body.walk() if op.spec in (ops.EQ, ops.NE))
+        self._times_compared = Counter(arg for op in tests for arg in op.args)
 
     def region(self, region: Region) -> None:
         self._walked.add(region)
@@ -143,6 +146,8 @@ class _Pass(addressing.Narrowing):
             return True
         if spec is ops.ADD_SATURATING and fits(add(*args), result.type):
             spec = ops.ADD
+        if spec in (ops.EQ, ops.NE) and self._rewrite_equality(op):
+            return True
         operands = op.args[1:] if spec is ops.SELECT else op.args
         word = self._word(spec, args, fact) if _is_wide(operands[0]) else None
         type = word or operands[0].type
@@ -164,6 +169,19 @@ class _Pass(addressing.Narrowing):
         else:
             b.alias(result, value)
         return True
+
+    def _rewrite_equality(self, op: Op) -> bool:
+        """A wide number that is compared with many small ones, as a label is with a tile's columns,
+        is clamped to a word. LLVM does that only once."""
+        for small, wide in (op.args, op.args[::-1]):
+            is_common = _is_wide(wide) and self._times_compared[wide] >= _MANY_COMPARISONS
+            fact = self.of(small)
+            if is_common and not _word_for(self.of(wide)) and 0 <= fact.low <= fact.high < U32.max:
+                clamped = self.b.apply(ops.MIN, self.b.convert(wide, U64), U32.max)
+                words = self.low(small, U32), self.b.convert(clamped, U32)
+                self.b.alias(op.result, self.b.apply(op.spec, *words))
+                return True
+        return False
 
     @staticmethod
     def _word(spec: ops.OpSpec, args: list[Fact], result: Fact) -> Type | None:
