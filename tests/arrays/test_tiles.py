@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support import normal
+from support import costly, normal
 
 import pyptx as px
 from pyptx import tile
@@ -63,7 +63,9 @@ MATRICES = {
 }
 
 
-@pytest.mark.parametrize(("shape", "threads"), [((16, 64), 128), ((10, 24), 96), ((5, 6), 32)])
+@pytest.mark.parametrize(
+    ("shape", "threads"), [costly((16, 64), 128, on=["webgpu"]), ((10, 24), 96), costly((5, 6), 32)]
+)
 @pytest.mark.parametrize("name", MATRICES)
 def test_matrices(device, name, shape, threads):
     check(MATRICES[name], shape, threads)
@@ -74,7 +76,7 @@ def test_other_ranks(device, shape, threads):
     check(lambda a, b: (a + b.sum(0)).cumsum(-1) - a.max(-1, keepdims=True), shape, threads)
 
 
-@pytest.mark.parametrize("dtype", [px.f32, px.f16, px.i8])
+@pytest.mark.parametrize("dtype", [costly(px.f32), px.f16, costly(px.i8, on=["webgpu"])])
 @pytest.mark.parametrize("part", [np.s_[:], np.s_[1:, :37], np.s_[::-1, ::2], np.s_[:0]], ids=str)
 def test_edges(device, dtype, part):
     @checked
@@ -110,8 +112,8 @@ def integers(dtype, *shape, transposed=False):
     ("dtype", "sides", "threads", "transposes", "depth"),
     [
         (px.bf16, (64, 64, 32), 128, (False, False), 168),
-        (px.f16, (128, 32, 16), 256, (True, True), 48),
-        (px.f16, (64, 80, 48), 128, (False, True), 96),
+        costly(px.f16, (128, 32, 16), 256, (True, True), 48),
+        costly(px.f16, (64, 80, 48), 128, (False, True), 96),
         (px.f16, (24, 40, 20), 96, (False, False), 45),
         (px.f16, (16, 32, 16), 64, (False, False), 0),
         (px.i8, (64, 32, 64), 128, (False, True), 144),
@@ -129,7 +131,7 @@ def test_products(generation, dtype, sides, threads, transposes, depth):
     np.testing.assert_array_equal(c.numpy(), np.maximum(expected, 0))
 
 
-@pytest.mark.parametrize("stages", [1, 2, 3])
+@pytest.mark.parametrize("stages", [costly(1), costly(2), 3])
 def test_computed_factors_in_a_loop_that_is_itself_repeated(generation, stages):
     def chain(q, k, v, bias, out):
         for head in range(len(q)):

@@ -129,6 +129,7 @@ def test_offsets_pass_two_to_the_31(device):
     assert flat[2147483650:2147483656].numpy().tolist() == [0, 0, 0, 77, 0, 0]
 
 
+@pytest.mark.thorough("webgpu")
 def test_global_index_passes_two_to_the_31(device):
     @px.kernel
     def last(out):

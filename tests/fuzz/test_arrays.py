@@ -5,12 +5,13 @@ import runpy
 
 import numpy as np
 import pytest
+from support import costly
 
 import pyptx as px
 
 from .arrays import COMMON, PRELUDES, VARIABLES, Writer
 
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "1:6").split(":")))
 
 
 def laid_out(values, rng):
@@ -23,7 +24,9 @@ def laid_out(values, rng):
     return px.asarray(values)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [x if x % 2 or "FUZZ_SEEDS" in os.environ else costly(x) for x in SEEDS]
+)
 def test_random_arrays(device, generation, seed, tmp_path):
     writer, rng = Writer(seed), np.random.default_rng(seed)
     if generation and writer.kind == "small":

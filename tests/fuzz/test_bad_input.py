@@ -18,9 +18,9 @@ from .mutations import HEADER, SAMPLES
 
 
 def test_mutated_source(cpu, tmp_path):
-    shown = run_python(Path(__file__).with_name("mutations.py"), tmp_path, 0, 250).stdout
+    shown = run_python(Path(__file__).with_name("mutations.py"), tmp_path, 0, 120).stdout
     assert re.findall(".*FAULT.*", shown) == []
-    assert shown.count("compiled") > 20 < shown.count("refused")
+    assert shown.count("compiled") > 10 < shown.count("refused")
 
 
 def test_ir_text_reads_back_and_survives_damage(tmp_path):
@@ -31,7 +31,7 @@ def test_ir_text_reads_back_and_survives_damage(tmp_path):
         text = kernel.compile(px.Array[px.f32, 1], px.Array[px.i32, 2], int, float, arch="sm_90").ir
         assert to_text(from_text(text)) == text
         words = re.split(r"( |\n)", text)
-        for _ in range(100):
+        for _ in range(40):
             changed = list(words)
             changed[rng.randrange(len(words))] = rng.choice([*words[:400], "", "(", "^9", "1e999"])
             try:

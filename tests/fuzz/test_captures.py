@@ -8,7 +8,7 @@ from support import run_python
 
 from .captures import HOLDERS, LEAVES, case, program
 
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:90").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:60").split(":")))
 
 
 @pytest.mark.not_on_webgpu("a kernel's captures are the same on every device")

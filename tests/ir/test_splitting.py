@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from support import costly
 
 import pyptx as px
 
@@ -59,7 +60,7 @@ def run(function, a, b):
 
 
 @pytest.mark.not_on_webgpu("WGSL is not split")
-@pytest.mark.parametrize("is_same_array", [False, True])
+@pytest.mark.parametrize("is_same_array", [costly(False), True])
 @pytest.mark.parametrize(
     "function", [chain, branches_in_a_loop, early_return, chosen_arrays, many_loops]
 )

@@ -29,9 +29,10 @@ def assert_right(result, q, k, v, offset=None, scale=None):
     ("batch", "queries", "keys", "head", "dtype", "offset"),
     [
         costly((5,), 128, 384, 128, px.bf16, None),
-        ((), 130, 77, 64, px.f16, None),
+        costly((), 130, 77, 64, px.f16, None),
+        ((), 130, 177, 64, px.f16, 40),
         costly((3,), 384, 384, 64, px.bf16, 0),
-        ((), 200, 300, 128, px.f16, 100),
+        costly((), 200, 300, 128, px.f16, 100),
         costly((), 260, 100, 64, px.bf16, 0),
         costly((2,), 1, 1, 64, px.bf16, 0),
         ((2,), 0, 5, 64, px.bf16, None),

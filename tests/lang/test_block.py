@@ -154,7 +154,7 @@ SLOW_IN_SOFTWARE = pytest.mark.webgpu_needs("hardware")  # it is compiled for ea
 @pytest.mark.parametrize(
     "threads", [45, *(pytest.param(n, marks=SLOW_IN_SOFTWARE) for n in (1, 32, 200))]
 )
-@pytest.mark.parametrize("leavers", [0, 0.3, 0.97])
+@pytest.mark.parametrize("leavers", [costly(0, on=["webgpu"]), 0.3, costly(0.97, on=["webgpu"])])
 def test_reductions_and_scans(device, group, threads, leavers):
     @px.kernel
     def run(stays, pairs, out):

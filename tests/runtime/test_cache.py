@@ -157,6 +157,7 @@ def program(device, tmp_path):
 
 
 @pytest.mark.webgpu_needs("f64")
+@pytest.mark.thorough("webgpu")
 def test_new_processes(program):
     assert [program(n) for n in (2, 2, 3, 2)] == [
         "2.0 compiled",

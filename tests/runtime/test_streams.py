@@ -136,6 +136,7 @@ def test_memory_is_not_reused_under_a_running_kernel(gpu):
         assert not np.any([a.numpy() for a in fresh])
 
 
+@pytest.mark.gpu
 def test_a_stream_outlives_memory_that_is_collected_with_it(gpu):
     for _ in range(20):
         array, stream = px.zeros(1 << 20), px.Stream()

@@ -62,7 +62,8 @@ class Packed:
         return Packed(self.dtype, self.bits & ~u32(_SIGNS))
 
     def _items(self) -> tuple[Any, ...]:
-        word, width = (u16, 16) if self.dtype.itemsize == 2 else (u8, 8)
+        width = 8 * self.dtype.itemsize
+        word = u8 if width == 8 else u16 if width == 16 else u32
         return tuple([bitcast(word(self.bits >> i), self.dtype) for i in range(0, 32, width)])
 
     def _require_alike(self, *others: Any) -> None:
