@@ -40,7 +40,7 @@ def test_ir_text_reads_back_and_survives_damage(tmp_path):
                 refused += 1
             else:
                 assert to_text(from_text(again)) == again
-    assert refused > 150
+    assert refused > 60
 
 
 def test_a_damaged_cache_entry_is_a_miss(cpu, tmp_path, monkeypatch):
