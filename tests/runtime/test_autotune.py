@@ -38,6 +38,8 @@ def test_the_fastest_wins_and_trials_leave_no_trace(device, make, size, capsys, 
     assert table == [str(x) for x in run.timings]
     assert [x.seconds for x in run.timings] == [0, 2, 3, *[None] * 5]
     assert any("no such amount of waste" in x for x in table)
+    run.best = None
+    assert (run.best, run.timings) == (None, [])
     run(whole[::2])
     assert capsys.readouterr().err == ""
     assert np.asarray(whole).tolist() == [6, 0] * (len(whole) // 2)

@@ -74,7 +74,7 @@ class Tuned:
         functools.update_wrapper(self, kernel, updated=())
         self.kernel, self.configurations = kernel, configurations
         self._kernels = _kernels_for(kernel, configurations)
-        self._last: _Outcome | None = None
+        self._last: tuple[Configuration | None, _Measured] = None, []
         self._settings, self._key, self._progress = settings, key, progress
         self._outcomes: dict[Any, _Outcome] = {}
         self._plans = Plans()
@@ -84,12 +84,18 @@ class Tuned:
     @property
     def best(self) -> Configuration | None:
         """The last call's configuration."""
-        return dict(self.configurations[self._last.winner]) if self._last else None
+        configuration, _ = self._last
+        return None if configuration is None else dict(configuration)
+
+    @best.setter
+    def best(self, configuration: Configuration | None) -> None:
+        self._last = configuration, []  # this chooses nothing: the next call replaces it
 
     @property
     def timings(self) -> list[Result]:
         """How every configuration did when `best` was chosen, the fastest first."""
-        return fastest_first(self._results(self._last.measured)) if self._last else []
+        _, measured = self._last
+        return fastest_first(self._results(measured)) if measured else []
 
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
         """`stream=` chooses a stream. Other keywords go to the kernel."""
@@ -120,7 +126,7 @@ class Tuned:
             return
         except Error as error:
             reraise(error)
-        self._last = outcome
+        self._last = self.configurations[outcome.winner], outcome.measured
         self._launch(trial, stream)
         if stream is None:
             if number not in self._operations:
@@ -151,7 +157,7 @@ class Tuned:
         """Inside an op. Tuning needs real arrays, so without a winner, the call is put off."""
         case = self._traced_case(tracer, self._named(0, args, keywords))
         if outcome := self._known_outcome(tracer.device, case):
-            self._last = outcome
+            self._last = self.configurations[outcome.winner], outcome.measured
             self._launch(self._trial(outcome.winner, args, keywords, tracer.run), None)
             return
         failures: dict[int, Error] = {}
