@@ -218,6 +218,7 @@ class CpuEmitter(Emitter):
         ops.CALL_ADDRESS: _call_address,
         ops.RETURN: _return,
         ops.CLOCK: lambda e, op: e.call([I64], "@llvm.readcyclecounter", ""),
+        ops.PREFETCH: lambda e, op: None,
         ops.SLEEP: lambda e, op: None,
         ops.STACK_POINTER: lambda e, op: e.let(
             f"ptrtoint ptr {e.let('call ptr @llvm.stacksave()')} to i64"

@@ -109,6 +109,7 @@ WRAP = _uniform("wrap", 2, "i")
 OFFSET = OpSpec("offset", Effect.PURE, lambda a, r: a[0] is r[0] is PTR and a[1] in (I32, I64))
 LOAD = _access("load", Effect.READ)
 STORE = _access("store", Effect.WRITE)
+PREFETCH = _fixed("prefetch", Effect.WRITE, [PTR], [])  # read_only: a hint for the L2 cache
 LOCAL = _fixed("local", Effect.PURE, [], [PTR])  # buffer
 SHARED = _fixed("shared", Effect.PURE, [], [PTR])  # buffer
 CONSTANT = _fixed("constant", Effect.PURE, [], [PTR])  # buffer

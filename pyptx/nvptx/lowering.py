@@ -142,6 +142,11 @@ def _access(e: NvptxEmitter, op: Op) -> str | Sequence[str] | None:
     return memory.RULES[op.spec](e, op)
 
 
+def _prefetch(e: NvptxEmitter, op: Op) -> None:
+    address = e.let(f"addrspacecast {e.typed(*op.args)} to {_GLOBAL}")
+    e.do(f"call void @llvm.nvvm.prefetch.global.L2({_GLOBAL} {address})")
+
+
 def _atomic(e: NvptxEmitter, op: Op) -> str:
     order = op.attrs["order"]
     scope = e.scope(op)
@@ -251,6 +256,7 @@ class NvptxEmitter(Emitter):
         ops.CONVERT: _convert,
         ops.LOAD: _access,
         ops.STORE: _access,
+        ops.PREFETCH: _prefetch,
         ops.CALL: _call,
         ops.LAUNCH: child_launch.launch,
         ops.SHL: _shift,

@@ -76,6 +76,7 @@ def test_adam_waits_for_memory_once_and_leaves_the_powers_to_two_threads():
     assert accesses(ptx) == "llllsss"
     before, after = re.split(r"bar(?:rier)?\.sync", ptx.partition(".entry")[2].partition("\n}")[0])
     assert before.count("st.shared") == 2
+    assert len(set(re.findall(r"prefetch.global.L2 (.*);", before))) == 4
     assert "call" in before
     assert "call" not in after
 

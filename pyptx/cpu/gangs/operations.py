@@ -28,7 +28,7 @@ def emit(e: LaneEmitter, op: Op) -> Results:
         return accesses.local(e, op)
     if op.spec in warps.RULES:
         return warps.RULES[op.spec](e, op)
-    if op.spec is ops.ASSUME:
+    if op.spec in (ops.ASSUME, ops.PREFETCH):
         return None
     rule = CpuEmitter.rules[op.spec]
     if op.spec in _ONCE:

@@ -17,9 +17,7 @@ from pyptx.ir import nodes as ir
 from pyptx.ir import ops, tiles
 from pyptx.ir.analysis.intervals import trailing_zeros
 from pyptx.ir.builder import constant
-from pyptx.ir.types import I32, I64, U64, Type
-
-_PREFETCH = "prefetch.global.L2 [$0];"
+from pyptx.ir.types import I32, I64, Type
 
 
 @dataclass(frozen=True)
@@ -171,8 +169,7 @@ class Access:
         code = self._code
         self._prepare()
         for slots in self._vectors:
-            address = code.b.value(ops.ADDRESS, [self._pointer(slots[0])], U64, read_only=True)
-            fetch = partial(code.b.emit, ops.ASM, [address], text=_PREFETCH, tied={})
+            fetch = partial(code.b.emit, ops.PREFETCH, [self._pointer(slots[0])], read_only=True)
             code.when(self._is_inside(slots[0]), fetch)
 
     def elements(self, loaded: Values) -> dict[Slot, ir.Value]:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pyptx.ir import ops
 from pyptx.ir.analysis.costs import is_costly
 from pyptx.ir.builder import Builder
+from pyptx.ir.copying import clone
 from pyptx.ir.nodes import Buffer, Constant, Function, Module, Op, Region, Value
 from pyptx.ir.passes.dead_code import sweep_function
 from pyptx.ir.types import F32, F64, I32, I64, PTR
@@ -42,6 +43,7 @@ def compute_once_per_block(module: Module) -> None:
 
     b = Builder(prologue := Region())
     b.span = module.span
+    _prefetch(b, entry.body.ops, {x: x for x in (*module.arrays, *_integers(entry))})
     thread, last = _thread_numbers(b)
     places = {op: _new_place(b, op.result) for group in groups.values() for op in group}
     for number, group in enumerate(groups.values()):  # each in another warp, so that they overlap
@@ -90,6 +92,40 @@ def _invariants(entry: Function) -> tuple[dict[Op, None], dict[Value, frozenset[
             own = frozenset([op] if is_costly(op) and not is_foldable else [])
             causes[op.result] = own.union(*(causes.get(x, ()) for x in op.args))
     return invariant, causes
+
+
+def _integers(entry: Function) -> list[Value]:
+    return [x for x in entry.body.params if x.type.is_int]
+
+
+def _prefetch(b: Builder, path: list[Op], copies: dict[Value, Value]) -> None:
+    """Ask for what the first loads will read, so that memory works while the block waits."""
+    for place, op in enumerate(path):
+        is_known = all(x in copies or isinstance(x, Constant) for x in op.args)
+        if op.spec is ops.BLOCK:
+            return _prefetch(b, op.regions[0].ops, copies)
+        if op.spec is ops.IF and is_known:
+            branch = b.emit(ops.IF, [copies.get(op.args[0], op.args[0])])
+            branch.regions = [Region(), Region()]
+            has_gone_on = False  # past the branch, as after an early return
+            for side, region in zip(op.regions, branch.regions, strict=True):
+                goes_on = side.ops[0].attrs.get("target") is op and not has_gone_on
+                has_gone_on |= goes_on
+                _prefetch(Builder(region), path[place + 1 :] if goes_on else side.ops, copies)
+                Builder(region).emit(ops.EXIT, target=branch)
+        if op.spec.effect > ops.Effect.READ:
+            break
+        if is_known and op.spec is ops.LOAD:
+            b.emit(ops.PREFETCH, [copies[op.args[0]]], read_only=True)
+        elif is_known and _is_address_arithmetic(op):
+            b.region.ops.append(clone(op, copies, {}))
+
+
+def _is_address_arithmetic(op: Op) -> bool:
+    """In arguments alone: other memory has no place in the L2 cache."""
+    if op.spec.effect is not ops.Effect.PURE or len(op.results) != 1 or op.result.type.is_float:
+        return False
+    return op.result.type is not PTR or op.spec in (ops.OFFSET, ops.CONVERT)
 
 
 def _thread_numbers(b: Builder) -> tuple[Value, Value]:
