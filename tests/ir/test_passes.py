@@ -180,3 +180,14 @@ def test_a_listing_after_each_pass():
     assert "noalias" in texts["noalias"] and "noalias" not in texts["flatten"]
     with pytest.raises(px.Error, match="there is no pass 'fold'"):
         compiled.show(after="fold")
+
+
+def test_aliases_of_values_are_forwarded():
+    body = """
+        %2: f32 = convert %1
+        %3: f32 = convert %2
+        %4: f32 = convert f32(2.0)
+        store %0, %3, %4 align=4
+    """
+    text = after(["forward", "tidy"], "%0: ptr, %1: f32", body)
+    assert "%2: f32 = convert f32(2.0)\n  store %0, %1, %2" in text
