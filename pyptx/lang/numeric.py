@@ -289,3 +289,11 @@ def is_integer(x: Any) -> Any:
 
 def only_element(array: Any) -> Any:
     return array[()]
+
+
+def round(x: Any, decimals: Any = 0) -> Any:
+    """NumPy's, which is quicker than Python's, and not always the nearest."""
+    if not isinstance(x + 0, (float, np.floating, bf16)):
+        return round_int(x, decimals)
+    scale = like(10.0 ** abs(decimals), x)
+    return np.rint(x * scale) / scale if decimals >= 0 else np.rint(x / scale) * scale

@@ -143,8 +143,10 @@ def _access(e: NvptxEmitter, op: Op) -> str | Sequence[str] | None:
 
 
 def _prefetch(e: NvptxEmitter, op: Op) -> None:
+    """LLVM has the instruction only from sm_90 on, though every GPU has it."""
     address = e.let(f"addrspacecast {e.typed(*op.args)} to {_GLOBAL}")
-    e.do(f"call void @llvm.nvvm.prefetch.global.L2({_GLOBAL} {address})")
+    callee = 'asm sideeffect "prefetch.global.L2 [$0];", "l"'
+    e.do(f"call void {callee}({_GLOBAL} {address}) memory(inaccessiblemem: readwrite)")
 
 
 def _atomic(e: NvptxEmitter, op: Op) -> str:

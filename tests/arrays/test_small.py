@@ -287,3 +287,17 @@ def test_mistakes(cpu, function, message):
     with pytest.raises(px.CompileError, match=message) as caught:
         call.compile(function, np.zeros(3, "f4"), np.zeros(3, "f4"))
     assert __file__ in str(caught.value)
+
+
+@pytest.mark.parametrize("decimals", [0, 2, -1])
+def test_round_follows_numpy(device, decimals):
+    @px.kernel
+    def rounded(floats, integers):
+        floats[:] = np.round(floats, decimals)
+        integers[:] = np.round(integers, decimals)
+
+    given = np.float32([0.5, 1.5, -2.345, 125, np.inf]), np.int32([5, 15, -26, 7])
+    arrays = [px.asarray(x.copy()) for x in given]
+    rounded[1, 1](*arrays)
+    for found, x in zip(arrays, given, strict=True):
+        np.testing.assert_allclose(found.numpy(), np.round(x, decimals), rtol=1e-6)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support import costly, normal
+from support import ARCHITECTURES, assemble, costly, normal
 
 import pyptx as px
 from pyptx import tile
@@ -57,6 +57,8 @@ MATRICES = {
     "slices": lambda a, b: a[1:, ::-1] - b[:-1] + a[2] + b[3, 1],
     "running totals": lambda a, b: a.cumsum(0) + np.cumsum(b, axis=1),
     "vectors": lambda a, b: (a @ b[0]) @ b + a[0] @ b[1],
+    "triangles": lambda a, b: np.tril(a) + np.triu(np.round(b * 9), 2) + np.round(a, decimals=1),
+    "functions of totals": lambda a, b: a * np.exp(b.max()) - math.log(np.exp(a).sum()),
     "product": lambda a, b: a @ b.T + 1,
     "in place": in_place,
     "in a loop": in_a_loop,
@@ -335,3 +337,23 @@ def test_stores_in_a_loop_meet_only_if_they_may_overlap(device, step, view, need
         view(expected, j)[j : j + 96] = j
     np.testing.assert_array_equal(a.numpy(), expected)
     assert ("barrier" in px.kernel(steps).compile(expected, arch="sm_90").ir) == needs_barrier
+
+
+def total_of_parts(x, out):
+    sums = tile.full(256, 0.0)
+    for j in range(0, len(x), 256):
+        sums += tile.load(x, j, 256)
+    tile.atomic_add(out, 1, sums.sum())
+
+
+def test_a_number_is_added_once_for_each_block(device):
+    checked(total_of_parts)[3, 64](px.full(1000, 1, px.f32), out := px.zeros(2, px.f32))
+    assert out.numpy().tolist() == [0, 3000]
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_gpu_takes_hints_at_later_loads(arch):
+    vector = px.Array[px.f32, 1]
+    ptx = px.kernel(total_of_parts, stages=4).compile(vector, vector, arch=arch).ptx
+    assert "prefetch.global.L2" in ptx
+    assemble(ptx, arch)

@@ -64,7 +64,7 @@ _IN_LIBRARY = (
 )
 _NUMPY_IN_LIBRARY = (
     "clip degrees float_power frexp hypot invert isfinite isinf isnan ldexp logical_and logical_or "
-    "logical_xor modf radians reciprocal sign signbit square where"
+    "logical_xor modf radians reciprocal round sign signbit square where"
 )
 _NUMPY_UNIFIED = "fmod gcd lcm maximum minimum"
 _CMATH = "acos acosh asin asinh atan atanh cos cosh exp log10 phase polar sin sinh sqrt tan tanh"

@@ -24,6 +24,7 @@ from pyptx.frontend.core.values import (
     Whole,
     describe,
     is_none,
+    is_real,
 )
 from pyptx.frontend.rules.numpy import elementwise, operands, products, shapes
 from pyptx.frontend.semantics import places, structs, views
@@ -117,7 +118,10 @@ def _between_barriers(cx: Context, writes: bool) -> None:
 
 @rule(values.atomic_add)
 def _atomic_add(cx: Context, array: Value, corner: Value, tile: Value) -> None:
-    view, shape = _array(cx, array, "px.tile.atomic_add"), operands.shape_of(tile)
+    view = _array(cx, array, "px.tile.atomic_add")
+    if is_real(tile):  # a block's total, which is added once
+        tile = building.full(cx, (1,) * len(view.shape), tile)
+    shape = operands.shape_of(tile)
     _window(cx, view, corner, operands.shape_of(_require_tile(tile, "px.tile.atomic_add")))
     _by_elements(cx, values.add_one, view, corner, shape, tile, read_only=False, is_atomic=True)
 

@@ -43,7 +43,10 @@ _PURE = (
     *(ascii, bin, callable, chr, dict, frozenset, hex, issubclass, oct, ord, set, sorted),
     *(np.dtype, np.iinfo, np.issubdtype, np.promote_types, np.can_cast),
 )
-_ELEMENTWISE = (np.where, np.clip, np.real, np.imag, np.angle, bits.fma, bits.rsqrt, bits.bitcast)
+_ELEMENTWISE = (
+    *(np.where, np.clip, np.round, np.real, np.imag, np.angle),
+    *(bits.fma, bits.rsqrt, bits.bitcast),
+)
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, frozenset, range)
 _READING_METHODS = frozenset({"get", "keys", "values", "items", "index", "count"})
 _CACHED_FUNCTION = type(functools.lru_cache(len))

@@ -6,8 +6,11 @@ from pyptx.errors import CompileError
 from pyptx.frontend.tiles.survey import Survey, has_tiles
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops, tiles
+from pyptx.ir.types import PTR
 
 _OWN_REGISTERS = ("thread_idx", "lane")
+_TELL_THREADS_APART = (ops.REGISTER, ops.CLOCK, ops.PURE_ASM)
+_WITH_OTHERS = (ops.Effect.ORDER, ops.Effect.COLLECTIVE)
 Targets = set[ir.Op | None]  # that only some threads have jumped to; None is the kernel's end
 
 
@@ -77,12 +80,30 @@ class _Analysis:
     def _varies(self, op: ir.Op) -> bool:
         if op.spec is ops.REGISTER:
             return bool(op.attrs["name"].startswith(_OWN_REGISTERS))
-        if op.spec is ops.BARRIER_COUNT:
+        if op.spec in (ops.BARRIER_COUNT, ops.STACK_POINTER):
             return False
         if op.spec is ops.LOAD:  # without a race, all read the same from one address
             origins = self._survey.origins(op.args[0])
             if any(isinstance(x, ir.Op) and x.spec is ops.LOCAL for x in origins):
                 return True
+        elif op.spec is ops.CALL:
+            if _knows_its_thread(op.attrs["function"], set()):
+                return True
         elif op.spec.effect is not ops.Effect.PURE:
             return True
         return not self.varying.isdisjoint(op.args)
+
+
+def _knows_its_thread(function: ir.Function, seen: set[ir.Function]) -> bool:
+    """Whether its results may differ between threads that pass it the same numbers."""
+    seen.add(function)
+    if sum(x.type is PTR for x in function.body.params) > 1:  # an array, besides the log
+        return True
+    for op in function.body.walk():
+        if op.spec is ops.CALL:
+            callee = op.attrs["function"]
+            if callee not in seen and _knows_its_thread(callee, seen):
+                return True
+        elif op.spec in _TELL_THREADS_APART or op.spec.effect in _WITH_OTHERS:
+            return True
+    return False

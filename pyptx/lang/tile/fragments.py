@@ -169,7 +169,8 @@ def require_accumulator(value: object) -> None:
 def offsets(shape: Shape, warps: int) -> tuple[tuple[int, int], ...]:
     """Where a thread's values lie, from its first."""
     if warps not in (1, _WARPGROUP_WARPS):
-        raise CompileError(f"`warps` cannot be {warps!r}", "use 1 for mma, or 4 for wgmma")
+        hint = "use 1 for mma, or 4 for wgmma; a block's tile is px.tile.full(shape, 0, dtype)"
+        raise CompileError(f"`warps` cannot be {warps!r}", hint)
     rows_at_once = BLOCK_ROWS * warps
     is_pair = isinstance(shape, tuple) and len(shape) == 2 and all(type(n) is int for n in shape)
     if not is_pair or min(shape) <= 0 or shape[0] % rows_at_once or shape[1] % BLOCK_COLUMNS:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from pyptx.lang import atomic
+from pyptx.lang.compile_time import Const
 from pyptx.lang.internal import choose
 from pyptx.lang.primitive import primitive
 
@@ -105,3 +108,9 @@ def add_one(array: Any, value: Any, mask: Any, *index: int) -> tuple[()]:
     if mask:
         atomic.add(array, index, value)
     return ()
+
+
+def triangle(t: Any, k: Any, is_lower: Const[bool]) -> Any:
+    """`np.tril` or `np.triu`."""
+    above = arange(t.shape[-1]) - arange(t.shape[-min(t.ndim, 2)])[:, None]
+    return np.where(above <= k if is_lower else above >= k, t, np.zeros_like(t))

@@ -17,6 +17,7 @@ from pyptx.frontend.rules.numpy import elementwise, operands, shapes
 from pyptx.frontend.rules.numpy.operands import grid_of, read
 from pyptx.frontend.semantics import repetition
 from pyptx.lang import internal
+from pyptx.lang.tile.values import triangle
 
 
 def _typed(cx: Context, array: Value, dtype: Value) -> Value:
@@ -121,8 +122,18 @@ def _rearranged(
 
 
 _JOINING = (np.concatenate, np.stack, np.hstack, np.vstack, np.column_stack)
-for _mover in (*_JOINING, np.diag, np.roll, np.tile, np.repeat, np.triu, np.tril):
+for _mover in (*_JOINING, np.diag, np.roll, np.tile, np.repeat):
     rule(_mover)(partial(_rearranged, _mover))
+
+
+def _triangle(function: Any, cx: Context, matrix: Value, /, k: Value = Const(0)) -> Value:
+    if not is_tile(matrix):
+        return _rearranged(function, cx, matrix, k)
+    return cx.call_function(triangle, matrix, k, Const(function is np.tril))
+
+
+for _half in (np.tril, np.triu):
+    rule(_half)(partial(_triangle, _half))
 
 
 @method("any array", "flatten")

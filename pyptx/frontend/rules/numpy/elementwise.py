@@ -61,6 +61,8 @@ def _broadcast_call(cx: Context, function: Const, args: Tuple, keywords: Compoun
     inputs, out = list(args.items), named.pop("out", NONE)
     if function.value is np.clip:
         inputs += [named.pop(x, NONE) for x in ("min", "max")[len(inputs) - 1 :]]
+    if function.value is np.round and "decimals" in named:
+        inputs.append(named.pop("decimals"))
     if len(inputs) == getattr(function.value, "nin", -2) + 1:
         out = inputs.pop()
     if named:

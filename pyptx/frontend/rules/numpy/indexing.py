@@ -64,7 +64,7 @@ def _rearranged(cx: Context, array: Compound, change: Callable[[Positions], Any]
     if not np.array_equal(
         change(Arrangement.dense(before.shape).positions()).flat, range(after.size)
     ):
-        hint = "load it with px.tile.gather, or use slices"
+        hint = "use slices, or px.tile.gather on the array that it came from"
         raise CompileError("a tile cannot be indexed with an array", hint)
     return replace(copy, detail=Arrangement.dense(after.shape))
 
@@ -98,7 +98,9 @@ def _run_time_part(cx: Context, array: Compound, parts: list[Value]) -> tuple[in
                 raise CompileError(f"too many indices for {describe(array)}", "give one an axis")
             cx.loops.local_accesses += 1  # so that a short loop around it is unrolled
             return place, views.position(cx, part, constant(shape[axis])), shape[axis]
-    hint = "use px.tile.gather, or np.where" if is_tile(array) else "index it with integers"
+    hint = "index it with integers"
+    if is_tile(array):
+        hint = "pick one out with a sum, as in np.where(px.tile.arange(n) == i, t, 0).sum()"
     raise CompileError(f"this index of {describe(array)} must be known at compile time", hint)
 
 

@@ -140,9 +140,11 @@ def grid_of(cx: Context, value: Value) -> Grid:
     """Of what `read` gave."""
     if is_tile(value):
         problem = "a tile belongs to the block, and this needs one thread's array"
-        raise CompileError(
-            problem, "use the operations that tiles have, or store it and load parts"
+        hint = (
+            "start a sum with px.tile.full; index memory with px.tile.gather; to rearrange or "
+            "print a tile, store it first"
         )
+        raise CompileError(problem, hint)
     items = array_values.elements(cx.state, value) if is_small(value) else [value]
     return np.fromiter(items, object, len(items)).reshape(shape_of(value))
 
