@@ -107,6 +107,8 @@ def describe(value: Any, child: Callable[[Any], str] | None = None) -> str:
     if isinstance(value, (type(len), np.ufunc, type(str.join))):
         owner = getattr(value, "__self__", getattr(value, "__objclass__", None))
         return f"builtin {child(owner)}.{value.__name__}"
+    if kind is type(np.sum):  # most of NumPy's functions are instances of one class
+        return f"function {value.__module__}.{value.__name__}"
     for base in (int, float, str):
         if isinstance(value, base):
             return f"{child(kind)}({base.__repr__(value)})"

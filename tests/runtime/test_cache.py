@@ -347,3 +347,32 @@ def test_edited_declaration(cpu, tmp_path, template, choices, results):
     for choice, result in zip(choices.split(), results, strict=True):
         (path := tmp_path / f"with_{choice}.py").write_text(head + template.format(choice))
         assert value_of(px.kernel(runpy.run_path(str(path))["k"])) == result
+
+
+def test_each_of_numpys_functions_gets_its_own_code():
+    def capturing(function):
+        @px.kernel
+        def kernel(x, out):
+            out[0] = function(x)
+
+        return kernel
+
+    @px.kernel
+    def taking(function: px.Const, x, out):
+        out[1] = function(x)
+
+    x, out = np.array([3.0, 4.0]), np.zeros(2)
+    for function in (np.sum, np.max, np.mean, np.linalg.norm):
+        capturing(function)[1, 1](x, out)
+        taking[1, 1](function, x, out)
+        assert out.tolist() == [function(x)] * 2
+
+
+def test_no_two_words_of_the_language_are_described_alike():
+    import pyptx.frontend.entry  # noqa: F401 (it registers the rules)
+    from pyptx.capture.descriptions import describe
+    from pyptx.frontend.core import registry
+
+    methods = {id(x) for named in registry.METHODS.values() for x in named.values()}
+    words = [word for word, _ in registry._RULES.values() if id(word) not in methods]
+    assert len({describe(word) for word in words}) == len(words) > 300
