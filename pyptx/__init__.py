@@ -38,6 +38,15 @@ from pyptx.lang.bits import assume, bit_reverse, bitcast, clz, ffs, fma, mul_hi,
 from pyptx.lang.compile_time import Const, func, static, target, unroll
 from pyptx.lang.cuda.asm import asm, inout
 from pyptx.lang.cuda.foreign_code import extern
+from pyptx.lang.gradients import (
+    checkpoint,
+    custom_jvp,
+    grad,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
 from pyptx.lang.grid import sync_grid
 from pyptx.lang.memory import (
     address,
@@ -97,7 +106,7 @@ _ELSEWHERE = {
     **dict.fromkeys(("Module", "load_module"), "pyptx.runtime.foreign.modules"),
     **dict.fromkeys(("mapped", "pinned"), "pyptx.runtime.arrays.creation"),
     **dict.fromkeys(("Op", "op"), "pyptx.runtime.ops.op"),
-    "stop_gradient": "pyptx.runtime.ops.stopping",
+    "check_gradient": "pyptx.runtime.tools.gradient_check",
     "Texture": "pyptx.runtime.arrays.texture",
     "Timing": "pyptx.runtime.tools.bench",
     "autotune": "pyptx.runtime.tools.autotune",
@@ -117,9 +126,9 @@ if TYPE_CHECKING:
     from pyptx.runtime.jit.result_type import result_type
     from pyptx.runtime.launch.graph import Graph
     from pyptx.runtime.ops.op import Op, op
-    from pyptx.runtime.ops.stopping import stop_gradient
     from pyptx.runtime.tools.autotune import autotune
     from pyptx.runtime.tools.bench import Timing, bench
+    from pyptx.runtime.tools.gradient_check import check_gradient
 else:
 
     def __getattr__(name: str) -> Any:
@@ -174,6 +183,8 @@ __all__ = [
     "bool",
     "c64",
     "c128",
+    "check_gradient",
+    "checkpoint",
     "clock",
     "cluster_dim",
     "cluster_idx",
@@ -183,6 +194,7 @@ __all__ = [
     "copy",
     "cuda",
     "current_stream",
+    "custom_jvp",
     "devices",
     "dynamic_shared",
     "elementwise",
@@ -203,6 +215,7 @@ __all__ = [
     "func",
     "global_dim",
     "global_idx",
+    "grad",
     "grid_dim",
     "grid_range",
     "i8",
@@ -211,6 +224,7 @@ __all__ = [
     "i64",
     "inout",
     "is_available",
+    "jvp",
     "kernel",
     "lane_id",
     "load",
@@ -245,6 +259,8 @@ __all__ = [
     "u32",
     "u64",
     "unroll",
+    "value_and_grad",
+    "vjp",
     "warp",
     "warp_id",
     "zeros",

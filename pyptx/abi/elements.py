@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyptx.abi.types import ScalarType, ir_type, scalar_type
+from pyptx.abi.types import ScalarType, f32, ir_type, scalar_type
 from pyptx.errors import CompileError
 from pyptx.ir.types import round_up
 
@@ -178,3 +178,14 @@ def public_type(element: Element) -> Any:
     if not isinstance(element, Struct):
         return element
     return numpy_dtype(element) if element.cls in (None, tuple, np.ndarray) else element.cls
+
+
+def has_floats(element: Element) -> bool:
+    if isinstance(element, Struct):
+        return any(has_floats(field.element) for field in element.fields)
+    return ir_type(element).is_float
+
+
+def shadow_element(element: Element) -> Element:
+    """What an array's derivatives are summed in."""
+    return f32 if isinstance(element, ScalarType) and ir_type(element).is_narrow_float else element

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from pyptx.abi.elements import Element
+from pyptx.abi.elements import Element, has_floats, shadow_element
 from pyptx.abi.types import ScalarType
 from pyptx.ir.nodes import Options
 
@@ -52,6 +52,20 @@ class ConstArg(NamedTuple):
 Argument = NumberArg | ArrayArg | GroupArg | ConstArg
 
 
+class Derivation(NamedTuple):
+    """The kernel is to be differentiated. A further argument is then a tuple of *shadows*.
+
+    Each has the derivatives of one array, in the same order in memory. In reverse mode they are
+    gradients, which the kernel takes from the arrays that it wrote, and adds to those that it read.
+    """
+
+    is_reverse: bool
+    arrays: tuple[int, ...]  # the numbers of those that have a shadow
+    first_writes: tuple[int, ...]  # those of whose old contents no gradient is wanted
+    broadcast: tuple[int, ...]  # those in which elements share memory
+    coordinates: tuple[str, ...]  # those that tell the launch's threads apart, as "block_idx.x"
+
+
 class Signature(NamedTuple):
     args: tuple[Argument, ...]
     overlaps: tuple[tuple[int, int], ...]  # pairs of arrays, numbered in order, that share memory
@@ -62,6 +76,7 @@ class Signature(NamedTuple):
     # kernel itself, the grid has no z.
     batched: tuple[int, ...] = ()
     answers: tuple[tuple[Any, int], ...] = ()  # to what the compiler asked: see `questions`
+    derivations: tuple[Derivation, ...] = ()  # from the first to be taken
 
 
 class TensorMap(NamedTuple):
@@ -109,3 +124,22 @@ class KernelBase:
 
     _function: Any  # a plain function, which mypy would take for a method
     _options: Options
+
+
+def with_gradient(signature: Signature) -> Signature:
+    """For listings: the gradient by every array of floats, for a launch along x."""
+
+    def arrays_in(argument: Argument) -> list[ArrayArg]:
+        if isinstance(argument, GroupArg):
+            return [x for item in argument.items for x in arrays_in(item)]
+        return [argument] if isinstance(argument, ArrayArg) else []
+
+    shadows = {}
+    for number, array in enumerate(x for argument in signature.args for x in arrays_in(argument)):
+        if has_floats(array.element):
+            ratio = (element := shadow_element(array.element)).itemsize // array.element.itemsize
+            unit, align = array.unit * ratio, array.align * ratio
+            shadows[number] = array._replace(element=element, unit=unit, align=align)
+    derivation = Derivation(True, tuple(shadows), (), (), ("block_idx.x", "thread_idx.x"))
+    args = *signature.args, GroupArg(tuple, (), tuple(shadows.values()))
+    return signature._replace(args=args, derivations=(derivation,))

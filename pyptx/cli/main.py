@@ -28,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("kernel", help=f"file.py:name, or with types as in file.py:{_CALL}")
     show.add_argument("--stage", choices=["ir", "llvm", "ptx", "sass", "wgsl"], help="default: ptx")
     show.add_argument("--after", metavar="PASS", help="show the IR as this pass left it")
+    show.add_argument("--gradient", action="store_true", help="show its derived gradient")
     show.add_argument("--arch", help="sm_80, cpu, webgpu, ...; default: the GPU's, or sm_90")
     show.add_argument("--color", choices=["auto", "always", "never"], default="auto")
 

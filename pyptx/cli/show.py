@@ -10,6 +10,7 @@ from contextlib import redirect_stdout
 from functools import partial
 from typing import NoReturn
 
+from pyptx.abi.signature import with_gradient
 from pyptx.cli import kernels
 from pyptx.errors import Error
 from pyptx.runtime.devices.device import Device, is_available, platform_for
@@ -35,6 +36,7 @@ def run(args: Namespace) -> None:
         reflection, signature = example or kernels.annotated(kernel)
         roots = jit_of(kernel).roots(reflection)
         answering = partial(reflection.answered, jit_of(kernel).usual_block())
+    signature = with_gradient(signature) if args.gradient else signature
     arch = args.arch or (Device("cuda").arch if is_available() else "sm_90")
     platform = platform_for(arch)
     job, _ = cache.settle(

@@ -175,7 +175,7 @@ class CheckedEmitter(CpuEmitter):
     def spaces(self, op: Op) -> set[str]:
         """Where an access may go, of the memory that threads can race for."""
         found = set()
-        for origin in self._origins(op.args[0]):
+        for origin in () if op.attrs.get("quiet") else self._origins(op.args[0]):
             if isinstance(origin, Op) and origin.spec in _SHARED and not origin.attrs.get("quiet"):
                 found.add("shared")
             elif isinstance(origin, Op) and _is_call_of(origin, "malloc"):

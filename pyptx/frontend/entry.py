@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from pyptx.abi.signature import Signature
 from pyptx.abi.target import Target
 from pyptx.capture.dependencies import Dependencies
 from pyptx.errors import CompileError
-from pyptx.frontend.core.code import Code, code_of
+from pyptx.frontend.core.code import code_of
 from pyptx.frontend.core.context import Context, Language, Restart, Unreachable
 from pyptx.frontend.core.records import Decisions, Needs
 from pyptx.frontend.core.state import Frame, Label, State
@@ -25,6 +26,8 @@ from pyptx.frontend.rules import (  # noqa: F401 (importing them registers their
     builtins,
     checking,
     child_launches,
+    derived,
+    gradients,
     hardware,
     heap,
     inline_ptx,
@@ -90,8 +93,11 @@ def _attempt(
     parameters = ParameterList(cx, iter(constants))
     declared = binding.parameters_of(cx.dependencies.read("attribute", function, "__code__"))
     names = [*declared.names, declared.rest] if declared.rest else declared.names
-    pairs = zip(names, cx.signature.args, strict=True)
+    pairs = zip(names, cx.signature.args, strict=False)
     bound = {name: parameters.add(argument, name) for name, argument in pairs}
+    for shadows in cx.signature.args[len(names) :]:
+        parameters.add(shadows, "<derivatives>")
+    derived.begin_kernel(cx)
     log = _hidden(cx, slots.LOG, is_absent=returns)
     grid = _hidden(cx, slots.GRID) if cx.signature.cooperative else []
     with suppress(Unreachable):
@@ -107,8 +113,15 @@ def _attempt(
     module.overlaps = [(module.arrays[i], module.arrays[j]) for i, j in cx.signature.overlaps]
     if parameters.has_list:
         module.overlaps = list(itertools.combinations(module.arrays, 2))
+    # What follows calls functions of pyptx's own, which need a frame to be called from.
+    cx.frames.append(Frame(code, {}, None, NONE, lambda x: x, Label(), stamp()))
+    cx.state = State({}, {})
+    gradients.refuse_stale_loads(cx, module)
     if cx.kernel.has_tiles:
-        _lower_tiles(cx, module, code)
+        _lower_tiles(cx, module)
+    if cx.signature.derivations:
+        derived.end_kernel(cx, module, parameters.views)
+    cx.frames.pop()
     has_log = not returns and bool(cx.kernel.sites or cx.kernel.outlines or cx.kernel.uses_log)
     entry.body.params += [*log, *grid] if has_log else grid
     module.functions = [entry, *_callees(cx)]
@@ -121,14 +134,14 @@ def _callees(cx: Context) -> list[ir.Function]:
     return [outline.function for outline in cx.kernel.outlines.values()]
 
 
-def _lower_tiles(cx: Context, module: ir.Module, code: Code) -> None:
-    """That calls functions of pyptx's own, which need a frame to be called from."""
+def _lower_tiles(cx: Context, module: ir.Module) -> None:
     from pyptx.frontend.tiles import lowering
 
-    cx.frames.append(Frame(code, {}, None, NONE, lambda x: x, Label(), stamp()))
-    cx.state = State({}, {})
+    target = cx.target
+    if cx.signature.derivations:  # only plain arithmetic and plain accesses have derivatives
+        cx.target = replace(target, has_ptx=False, has_tensor_cores=False, capability=0)
     lowering.lower(cx, module)
-    cx.frames.pop()
+    cx.target = target
 
 
 def _hidden(cx: Context, hidden: Sequence[slots.Slot], is_absent: bool = False) -> list[ir.Value]:

@@ -41,7 +41,7 @@ _declare(ops.LOAD, ops.STORE, ops.DYNAMIC_SHARED, needs="align")
 _declare(ops.LOCAL, ops.SHARED, ops.CONSTANT, needs="buffer")
 _declare(ops.ADDRESS, may_have="read_only")
 _declare(ops.PREFETCH, needs="read_only")
-_declare(ops.SHARED_POINTER, may_have="quiet")
+_declare(ops.SHARED_POINTER, ops.LOAD, may_have="quiet")  # the checker does not see it
 _declare(ops.TENSOR_MAP, needs="number", may_have="read_only")
 _declare(*_ATOMICS, needs="order scope space", may_have="name private lock_free")
 _declare(ops.FENCE, needs="scope")

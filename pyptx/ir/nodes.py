@@ -136,6 +136,7 @@ class Options(NamedTuple):
     check: bool = False
     optimize: bool = True
     stages: int | None = None
+    max_turns: int | None = None
 
 
 class Module:

@@ -14,15 +14,15 @@ Rule = Callable[[Builder, Op], Value | Iterable[Value] | None]
 def rewrite(module: Module, rule: Rule) -> None:
     """Offer each op to `rule`, inner ones first. What the rule emits is not offered again."""
     for function in module.functions:
-        _rewrite_region(function.body, rule)
+        rewrite_region(function.body, rule)
 
 
-def _rewrite_region(region: Region, rule: Rule) -> None:
+def rewrite_region(region: Region, rule: Rule) -> None:
     b = Builder(region)
     old_ops, region.ops = region.ops, []
     for op in old_ops:
         for inner in op.regions:
-            _rewrite_region(inner, rule)
+            rewrite_region(inner, rule)
         b.span = op.span
         if (replacement := rule(b, op)) is None:
             region.ops.append(op)

@@ -163,6 +163,11 @@ def is_checked() -> Any:
 
 
 @primitive
+def is_differentiated() -> Any:
+    """Whether a derivative is being taken of this code."""
+
+
+@primitive
 def can_fail() -> Any:
     """Whether an `assert` or a check may end some of a block's threads and not the others."""
 

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyptx.lang.compile_time import Const, unroll
-from pyptx.lang.internal import like, require
+from pyptx.lang.gradients import custom_jvp, stop_gradient
+from pyptx.lang.internal import is_differentiated, like, require
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.reductions import BY_NAME, sum_of_squares
 
 _MAX_SIDE = 8
+_MAX_COFACTOR_SIDE = 4
 _MAX_SWEEPS = 30  # Jacobi's methods converge quadratically, mostly in under six
 _as_float = BY_NAME["mean"].start
 
@@ -35,12 +37,19 @@ def norm(
     x = np.asarray(x)
     is_vector = isinstance(axis, int) or (axis is None and x.ndim == 1)
     if ord is None or ord == (2 if is_vector else "fro"):
-        return np.sqrt(sum_of_squares(x, axis, keepdims=keepdims))
+        return _root(sum_of_squares(x, axis, keepdims=keepdims))
     is_known = is_vector and ord in (1, math.inf, -math.inf)
     require(is_known, f"there is no norm of order {ord} here", "use 2, 1 or inf for a vector")
     if ord == 1:
         return np.abs(x).sum(axis, keepdims=keepdims)
     return (np.max if ord > 0 else np.min)(np.abs(x), axis, keepdims=keepdims)
+
+
+def _root(squares: Any) -> Any:
+    """As in PyTorch, a length of zero has a gradient of zero."""
+    if is_differentiated():
+        return np.where(squares == 0, squares * 0, np.sqrt(squares))
+    return np.sqrt(squares)
 
 
 def _floats(array: Any) -> Any:
@@ -75,8 +84,25 @@ def det(a: Any) -> Any:
         return m[0, 0] * m[1, 1] - m[0, 1] * m[1, 0]
     if len(m) == 3:
         return m[0] @ np.cross(m[1], m[2])
-    sign = _eliminate(m)
+    return _large_det(m)
+
+
+@custom_jvp
+def _large_det(given: Any) -> Any:
+    sign = _eliminate(m := given.copy())
     return sign * np.diagonal(m).prod()
+
+
+@_large_det.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    """The choice of pivots has no derivative where one is zero."""
+    (m,), (change,) = primals, tangents
+    value, sides = _large_det(m), range(len(m))
+    if len(m) > _MAX_COFACTOR_SIDE:
+        return value, value * (inv(m).T * change).sum()
+    rest = [[k for k in sides if k != i] for i in sides]
+    cofactors = [[(-1) ** (i + j) * det(m[rest[i]][:, rest[j]]) for j in sides] for i in sides]
+    return value, (np.array(cofactors) * change).sum()
 
 
 def _eliminate(m: Any) -> Any:
@@ -160,12 +186,25 @@ def _order_columns(keys: Any, *matrices: Any) -> None:
                 pair[...] = np.where(swaps, pair[..., ::-1], pair)
 
 
-def eigh(a: Any, UPLO: Const[str] = "L") -> EighResult:
-    """By Jacobi's rotations, which need no gap between the eigenvalues."""
+def _symmetric(a: Any, UPLO: Const[str]) -> Any:
     require(UPLO in ("L", "U"), f"`UPLO` cannot be {UPLO!r}", 'use "L" or "U"')
     half = np.tril(_real_matrix(a) if UPLO == "L" else _real_matrix(a).T)
-    n, unit = len(half), _unit_of(half)
-    m = (half + np.tril(half, -1).T) / unit
+    return half + np.tril(half, -1).T
+
+
+def eigh(a: Any, UPLO: Const[str] = "L") -> EighResult:
+    return EighResult(*_eigen(_symmetric(a, UPLO), True))
+
+
+def eigvalsh(a: Any, UPLO: Const[str] = "L") -> Any:
+    return _eigen(_symmetric(a, UPLO), False)[0]
+
+
+@custom_jvp
+def _eigen(given: Any, wants_vectors: Const[bool]) -> tuple[Any, Any]:
+    """By Jacobi's rotations, which need no gap between the eigenvalues."""
+    n, unit = len(given), _unit_of(given)
+    m = given / unit
     vectors = _identity_like(m, n)
     negligible = np.finfo(m.dtype).eps / 16
     for _ in unroll(range(_MAX_SWEEPS), by=1):
@@ -182,9 +221,39 @@ def eigh(a: Any, UPLO: Const[str] = "L") -> EighResult:
                 has_turned = True
         if not has_turned:
             break
-    values = np.diag(m) * unit + _poison(half)
+    values = np.diag(m) * unit + _poison(given)
     _order_columns(values, vectors)
-    return EighResult(values, vectors)
+    return values, vectors
+
+
+@_eigen.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    """The rotations end before their derivatives have converged, and may not even begin."""
+    (m, wants_vectors), (change, _) = primals, tangents
+    values, vectors = _eigen(m, wants_vectors)
+    if wants_vectors:
+        values = _parted(values)
+    inner = vectors.T @ change @ vectors
+    turn = inner * _over(values - values[:, None])
+    return (values, vectors), (np.diag(inner), vectors @ turn)
+
+
+def _parted(rising: Any) -> Any:
+    """Equal values, moved apart by the root of the rounding error, and with the same sum.
+
+    Their vectors have no derivative, but what is made of both, such as a matrix's logarithm, has
+    one. That is a limit of differences over gaps, which this keeps from being 0 / 0.
+    """
+    gap = np.sqrt(np.finfo(rising.dtype).eps) * _unit_of(rising)
+    upward, downward = rising.copy(), rising.copy()
+    for i in unroll(range(1, len(rising))):
+        upward[i] = max(upward[i], upward[i - 1] + gap)
+        downward[-1 - i] = min(downward[-1 - i], downward[-i] - gap)
+    return rising + stop_gradient((upward + downward) / 2 - rising)
+
+
+def _over(gaps: Any) -> Any:
+    return np.where(gaps == 0, gaps, 1 / gaps)
 
 
 def _poison(m: Any) -> Any:
@@ -192,16 +261,12 @@ def _poison(m: Any) -> Any:
     return (m * 0).sum()
 
 
-def eigvalsh(a: Any, UPLO: Const[str] = "L") -> Any:
-    return eigh(a, UPLO).eigenvalues
-
-
 def svd(a: Any, full_matrices: Const[bool] = True, compute_uv: Const[bool] = True) -> Any:
     m = _real_matrix(a, is_square=False)
     if m.shape[0] < m.shape[1]:
-        right, values, left = _tall_svd(m.T.copy())
+        right, values, left = _tall_svd(m.T.copy(), compute_uv)
     else:
-        left, values, right = _tall_svd(m)
+        left, values, right = _tall_svd(m, compute_uv)
     if not compute_uv:
         return values
     kept = None if full_matrices else len(values)
@@ -212,7 +277,8 @@ def svdvals(a: Any) -> Any:
     return svd(a, compute_uv=False)
 
 
-def _tall_svd(given: Any) -> tuple[Any, Any, Any]:
+@custom_jvp
+def _tall_svd(given: Any, wants_vectors: Const[bool]) -> tuple[Any, Any, Any]:
     """Jacobi's rotations make the columns orthogonal, and Givens's then take `U` out of them.
 
     So `U` is orthogonal whatever the rank.
@@ -243,3 +309,21 @@ def _tall_svd(given: Any) -> tuple[Any, Any, Any]:
     values = -np.abs(np.diag(m)) * unit + _poison(given)
     _order_columns(values, left, right)  # rounding may have swapped two that are nearly equal
     return left, -values, right
+
+
+@_tall_svd.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    (m, wants_vectors), (change, _) = primals, tangents
+    (left, values, right), n = _tall_svd(m, wants_vectors), m.shape[1]
+    if wants_vectors:
+        values = -_parted(-values)
+    inner = left.T @ change @ right
+    square = inner[:n]
+    both = (square + square.T) * _over(values - values[:, None]) / 2
+    apart = (square - square.T) * _over(values + values[:, None]) / 2
+    turn = both + apart
+    if len(m) > n:  # the further columns of `left` turn only as far as they must
+        below = inner[n:] / values
+        corner = np.zeros((len(m) - n, len(m) - n), m.dtype)
+        turn = np.vstack([np.hstack([turn, -below.T]), np.hstack([below, corner])])
+    return (left, values, right), (left @ turn, np.diag(square), right @ (both - apart))

@@ -130,8 +130,7 @@ def test_library_calls(random):
     close(jax.jit(kernels.softmax)(x), jax.nn.softmax(x))
     close(jax.jit(jax.vmap(kernels.sum))(x), x.sum(1))
     close(jax.jit(px.elementwise(lambda x, k: x * k))(x, 2.0), 2 * x)
-    with pytest.raises(px.Error, match="has no backward"):
-        jax.grad(lambda x: kernels.softmax(x)[0, 0])(x)
+    close(*(jax.grad(lambda x, f=f: f(x)[0, 0])(x) for f in (kernels.softmax, jax.nn.softmax)))
 
 
 def test_what_jax_cannot_do_is_refused(random):

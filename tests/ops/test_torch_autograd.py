@@ -20,7 +20,6 @@ from example_ops import (
 )
 
 import pyptx as px
-from pyptx import kernels
 
 torch = pytest.importorskip("torch")
 close = torch.testing.assert_close
@@ -237,7 +236,6 @@ def test_forward_mode_is_refused(random):
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        (None, "has no backward, and launches `multiply_kernel`"),
         (lambda slope, result, x, y: slope, "returns 1 value, but it has 2 inputs"),
         (lambda slope, x, y: (slope, slope), "cannot be called"),
         (lambda slope, result, x, y: (None, slope), "None for `x`"),
@@ -253,8 +251,7 @@ def test_mistakes_in_a_backward(cpu, rule, message):
         multiply_kernel[1, 32](x, y, out := px.empty_like(x))
         return out
 
-    if rule:
-        product.backward(rule)
+    product.backward(rule)
     loss = product(torch.ones(3, dtype=torch.float64, requires_grad=True), torch.ones(3)).sum()
     with pytest.raises(px.Error, match=message) as caught:
         loss.backward()
@@ -263,17 +260,6 @@ def test_mistakes_in_a_backward(cpu, rule, message):
 
 def test_gradients_that_would_be_wrong_are_refused(cpu):
     x = torch.ones(3, requires_grad=True)
-
-    @px.op
-    def overwrites(x):
-        add_to(y := exp(x), px.stop_gradient(x))
-        return y
-
-    with pytest.raises(px.Error, match="has no backward"):
-        overwrites(x).sum().backward()
-    (slope,) = torch.autograd.grad(normalize(x)[0].sum(), x, create_graph=True)
-    with pytest.raises(px.Error, match="higher derivative"):
-        slope.sum().backward()
     with pytest.raises(px.Error, match="is not its argument"):
         px.op(lambda y: multiply(x, y))(torch.ones(3))
     with pytest.raises(px.Error, match="gives it none"):
@@ -296,10 +282,7 @@ def test_a_cut_graph_warns_once(random):
             for _ in range(3):
                 call(x)
         (warning,) = caught
-        assert (warning.filename, "backward" in str(warning.message)) == (__file__, True)
-    with pytest.raises(px.Error, match="has no backward"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        torch.func.grad(lambda x: kernels.softmax(x)[0])(out)
+        assert (warning.filename, "@px.op" in str(warning.message)) == (__file__, True)
 
 
 @pytest.mark.parametrize("has_rule", [False, True])

@@ -125,6 +125,16 @@ class Context:
         finally:
             del held[count:]
 
+    @contextmanager
+    def differentiating(self, derivatives: int, levels: tuple[int, ...]) -> Iterator[None]:
+        nesting = self.nesting
+        before = nesting.derivatives, nesting.levels
+        nesting.derivatives, nesting.levels = derivatives, levels
+        try:
+            yield
+        finally:
+            nesting.derivatives, nesting.levels = before
+
     def checkpoint(self) -> Callable[[], None]:
         """A function that forgets all that is compiled from now on."""
         function = self.function

@@ -57,6 +57,7 @@ class Needs:
     sites: list[Site] = field(default_factory=list)
     buffers: dict[object, ir.Buffer] = field(default_factory=dict)  # that several ops share
     tensor_maps: list[TensorMap] = field(default_factory=list)
+    pullbacks: list[ir.Region] = field(default_factory=list)  # the code of each call of one
     noted_types: list[Any] = field(default_factory=list)
     dynamic_shared_bytes: int = 0  # the least that a launch must ask for
     needs_stack: bool = False
@@ -85,6 +86,8 @@ class Nesting:
     static: int = 0  # calls of `px.static`
     is_for_element: bool = False  # a function of one element of a tile
     copies: int = 1  # that unrolled loops make of it
+    derivatives: int = 0  # that are being taken of it
+    levels: tuple[int, ...] = ()  # those that use a function's own rule, the outermost first
     short_loops: list[ast.AST] = field(default_factory=list)  # that could be unrolled
 
 

@@ -70,6 +70,7 @@ class Frame:
     returns: Label
     born: int
     consumer: Consumer | None = None
+    levels: tuple[int, ...] = ()  # of differentiation; a rule may call its function at a lower one
     loops: list[tuple[Label, Label]] = field(default_factory=list)  # for `break` and `continue`
     overlay: dict[str, Box] = field(default_factory=dict)  # comprehension variables
     numeric: dict[str, bool] = field(default_factory=dict)  # did it start as a Python number?

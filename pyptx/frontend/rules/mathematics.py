@@ -119,15 +119,18 @@ def _c_function(name: str, cx: Context, /, *args: Value) -> Number:
         )
     type = kind.type if not kind.type.is_narrow_float else F64 if name == "fma" else F32
     values = [to_ir(cx, number, type) for number in numbers]
-    is_rough = cx.options.fastmath and type is F32 and name in ops.FAST_MATH
-    if not cx.target.has_math_library and not is_rough and (result := _from_libm(cx, name, values)):
+    if not cx.nesting.derivatives and (result := from_libm(cx, name, values)):
         return coerce(cx, result, kind)
     if spec := {"fabs": ops.ABS, "fma": ops.FMA, "fmin": ops.MIN, "fmax": ops.MAX}.get(name):
         return coerce(cx, Number(cx.b.apply(spec, *values)), kind)
     return coerce(cx, Number(cx.b.apply(ops.MATH, *values, name=name)), kind)
 
 
-def _from_libm(cx: Context, name: str, values: list[ir.Value]) -> Number | None:
+def from_libm(cx: Context, name: str, values: list[ir.Value]) -> Number | None:
+    """None if the target's own function is to be used."""
+    is_rough = cx.options.fastmath and values[0].type is F32 and name in ops.FAST_MATH
+    if cx.target.has_math_library or is_rough:
+        return None
     from pyptx.lang.libm import FUNCTIONS
 
     if name not in FUNCTIONS:

@@ -95,27 +95,32 @@ def _match(cx: Context, value: Value, mask: Value) -> Value:
 
 @rule(internal.shuffle_words)
 def _shuffle(cx: Context, mode: Any, value: Value, lane: Value, mask: Value) -> Value:
-    b, lanes, source = cx.b, _mask(cx, mask), _word(cx, lane, "a lane")
+    lanes, source = _mask(cx, mask), _word(cx, lane, "a lane")
     # The library reads absent lanes where it drops the result.
     is_strict = cx.options.check and len(cx.frames) > 1 and not cx.frames[-2].code.is_library
     attrs = {"mode": mode.value, "explicit": _is_explicit(cx, mask), "strict": is_strict}
+    data = _data(cx, value, "a warp operation")
+    return rebuild(cx.state, data, lambda leaf: shuffled(cx, lanes, leaf, source, attrs))
+
+
+def shuffled(
+    cx: Context, lanes: ir.Value, value: ir.Value, source: ir.Value, attrs: dict[str, Any]
+) -> ir.Value:
+    b, type = cx.b, value.type
+    if cx.nesting.derivatives and type.is_float:  # its bits would have no derivative
+        return b.value(ops.SHUFFLE, [lanes, value, source], type, **attrs)
 
     def move(word: ir.Value) -> ir.Value:
         return b.value(ops.SHUFFLE, [lanes, b.convert(word, U32), source], U32, **attrs)
 
-    def shuffle(leaf: ir.Value) -> ir.Value:
-        bits, type = _bits(cx, leaf), leaf.type
-        moved = move(bits)
-        if type.bits == 64:
-            high = b.convert(move(b.apply(ops.SHR, bits, 32)), U64)
-            moved = b.apply(ops.OR, b.convert(moved, U64), b.apply(ops.SHL, high, 32))
-        return (
-            b.convert(moved, BOOL)
-            if type is BOOL
-            else b.bitcast(b.convert(moved, UNSIGNED[type.bits]), type)
-        )
-
-    return rebuild(cx.state, _data(cx, value, "a warp operation"), shuffle)
+    bits = _bits(cx, value)
+    moved = move(bits)
+    if type.bits == 64:
+        high = b.convert(move(b.apply(ops.SHR, bits, 32)), U64)
+        moved = b.apply(ops.OR, b.convert(moved, U64), b.apply(ops.SHL, high, 32))
+    if type is BOOL:
+        return b.convert(moved, BOOL)
+    return b.bitcast(b.convert(moved, UNSIGNED[type.bits]), type)
 
 
 rule(internal.zero_like)(lambda cx, value: zero_like(cx.state, value))

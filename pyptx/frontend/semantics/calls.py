@@ -14,6 +14,7 @@ from pyptx.abi.signature import KernelBase
 from pyptx.abi.types import scalar_type
 from pyptx.capture.dependencies import Call
 from pyptx.capture.origins import is_builtin_to_pyptx, is_library, module_of
+from pyptx.capture.reads import MISSING
 from pyptx.errors import CompileError
 from pyptx.frontend.core import captures, promotion
 from pyptx.frontend.core.aggregates import NotStatic, to_python
@@ -21,7 +22,16 @@ from pyptx.frontend.core.array_values import is_any_array
 from pyptx.frontend.core.code import code_of
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.registry import TAKE_OPTIONALS, Rule, check_arguments, rule_for
-from pyptx.frontend.core.values import NONE, Closure, Compound, Const, Value, describe, is_numeric
+from pyptx.frontend.core.values import (
+    NONE,
+    Closure,
+    Compound,
+    Const,
+    Tuple,
+    Value,
+    describe,
+    is_numeric,
+)
 from pyptx.frontend.semantics import (
     binding,
     construction,
@@ -36,6 +46,7 @@ from pyptx.frontend.semantics.natives import call_natively, try_natively
 from pyptx.lang import bits, internal
 from pyptx.lang.compile_time import NO_INLINE
 from pyptx.lang.cuda.foreign_code import Extern
+from pyptx.lang.gradients import RULE, call_with_rule
 from pyptx.lang.primitive import EVALUATED
 
 # Given constants, these run while compiling. They change nothing, and always give the same answer.
@@ -219,6 +230,12 @@ def call_python_function(
 ) -> Value:
     bound = binding.bind_function(cx, function, args, keywords, function.__name__)
     code = code_of(function)
+    if (
+        cx.nesting.levels
+        and (own := cx.dependencies.read("attribute", function, RULE)) is not MISSING
+    ):
+        primals = Tuple(tuple(bound.values()))
+        return cx.call_function(call_with_rule, Const(function), Const(own), primals)
     is_annotated = not code.is_library and function.__annotations__
     wanted = [
         name for name in (*bound, "return") if is_annotated and name in function.__annotations__

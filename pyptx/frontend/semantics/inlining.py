@@ -47,6 +47,7 @@ def expand(
         Label(),
         born,
         consumer,
+        cx.nesting.levels,
     )
     variables, heap = cx.state.variables, cx.state.heap.copy()
     cx.state = State({}, cx.state.heap)

@@ -39,9 +39,11 @@ _COPIED = (
 
 def wants_call(cx: Context, callee: Closure, bound: dict[str, Value]) -> bool:
     node = callee.code.definition.node
+    asks_for_it = callee.no_inline and not cx.nesting.derivatives
     if node in cx.decisions.real_calls or callee.code.is_library:
-        return cx.decisions.real_calls.get(node, callee.no_inline)
-    if earlier := [frame.call for frame in cx.frames if frame.code.definition.node is node]:
+        return cx.decisions.real_calls.get(node, asks_for_it)
+    alike = [x for x in cx.frames if x.code.definition.node is node]
+    if earlier := [x.call for x in alike if x.levels == cx.nesting.levels]:
         cx.budget.recursive_inlines += 1
         key = _exact_key(cx, Tuple((callee, *bound.values())))
         if (
@@ -50,7 +52,7 @@ def wants_call(cx: Context, callee: Closure, bound: dict[str, Value]) -> bool:
             or any(_exact_key(cx, call) == key for call in earlier[-2:])
         ):
             _restart(cx, node, real_call=True)
-    return callee.no_inline
+    return asks_for_it
 
 
 def _restart(cx: Context, node: ast.AST, real_call: bool) -> NoReturn:
@@ -180,7 +182,7 @@ def inside(
     cx.function, cx.b, cx.state = opened, RecordingBuilder(function.body), State({}, {})
     cx.b.span = span
     try:
-        with suppress(Unreachable):
+        with suppress(Unreachable), cx.differentiating(0, ()):
             yield callee, args
     finally:
         cx.function, cx.b, cx.state = saved

@@ -28,6 +28,7 @@ class ParameterList:
         self._cx = cx
         self._constants = constants
         self.arrays: list[ir.Value] = []
+        self.views: list[View] = []  # of those arrays
         self.has_list = False  # of arrays, any of which may be another argument too
 
     def add(self, argument: Argument, name: str) -> Value:
@@ -129,4 +130,5 @@ class ParameterList:
         else:
             self._cx.kernel.array_parameters[base] = len(self.arrays), view
         self.arrays.append(base)
+        self.views.append(view)
         return view

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pyptx.abi.elements import Element, Field, alignment, array_field, element_type
+from pyptx.abi.elements import Element, Field, Struct, alignment, array_field, element_type
 from pyptx.abi.signature import VECTOR_BYTES
+from pyptx.abi.types import ir_type
 from pyptx.errors import CompileError
 from pyptx.frontend.core import extents, failures
 from pyptx.frontend.core.context import Context
@@ -338,6 +339,9 @@ def _with_missing_length(cx: Context, shape: list[ir.Value], size: ir.Value) -> 
 def reinterpret(cx: Context, view: View, dtype: Value) -> View:
     b, element = cx.b, constant_element(dtype)
     old, new = view.element.itemsize, element.itemsize
+    parts = [x if isinstance(x, Struct) else ir_type(x) for x in (view.element, element)]
+    if cx.nesting.derivatives and parts[0] != parts[1]:
+        view = replace(view, base=b.emit(ops.CONVERT, [view.base], [PTR], pun=True).result)
     if old == new:
         return replace(view, element=element)
     if not has_adjacent_items(view):

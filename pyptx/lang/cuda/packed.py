@@ -12,7 +12,7 @@ from pyptx.abi.types import bf16, f8e4m3, f8e5m2, f16, f32, i32, u8, u16, u32
 from pyptx.lang.bits import bitcast, fma
 from pyptx.lang.compile_time import Const, target
 from pyptx.lang.cuda.asm import asm
-from pyptx.lang.internal import has_architecture, has_ptx, require
+from pyptx.lang.internal import has_architecture, has_ptx, is_differentiated, require
 from pyptx.lang.primitive import evaluated
 
 PTX_NAMES = {f16: "f16", bf16: "bf16", f8e4m3: "e4m3", f8e5m2: "e5m2"}
@@ -126,6 +126,8 @@ def _two_fp8(dtype: Any, low: Any, high: Any) -> Any:
 
 def approx_exp2(x: Any) -> Any:
     """`2 ** x` as an f32, to about 2 units in the last place. Subnormals may become zero."""
+    if is_differentiated():
+        return math.exp2(f32(x))
     if has_ptx():
         return asm("ex2.approx.ftz.f32 $0, $1;", f32(x), returns=f32, pure=True)
     return _exp2_by_series(f32(x)) if target.kind == "cpu" else math.exp2(f32(x))
@@ -146,6 +148,6 @@ def _exp2_by_series(x: Any) -> Any:
 
 def approx_reciprocal(x: Any) -> Any:
     """`1 / x` as an f32, to 1 unit in the last place. Subnormals may count as zero."""
-    if has_ptx():
+    if has_ptx() and not is_differentiated():
         return asm("rcp.approx.ftz.f32 $0, $1;", f32(x), returns=f32, pure=True)
     return 1 / f32(x)

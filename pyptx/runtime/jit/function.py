@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FunctionType
 from typing import Any
 
-from pyptx.abi.signature import Signature
+from pyptx.abi.signature import Derivation, Signature
 from pyptx.ir.nodes import Options
 from pyptx.runtime.jit.parameters import Parameters
 from pyptx.runtime.jit.reflection import Reflection
@@ -20,6 +20,7 @@ class JitFunction:
         self.function = function
         self.options = options
         self.variants = Variants(function, options)
+        self.derivations: tuple[Derivation, ...] = ()
         self._parameters = Parameters(function, namespace)
 
     @property
@@ -27,6 +28,14 @@ class JitFunction:
         if self._parameters.code is not self.function.__code__:  # a tool has reloaded it in place
             self._parameters = Parameters(self.function, {})
         return self._parameters
+
+    def reflect(self, values: tuple[Any, ...]) -> Reflection:
+        """A tuple of shadows for each derivation follows the function's own arguments."""
+        count = len(values) - len(self.derivations)
+        reflection = self.parameters.reflect(values[:count])
+        for shadows in values[count:]:
+            reflection.add(shadows, None, "derivatives")
+        return reflection
 
     def roots(self, reflection: Reflection) -> tuple[Any, ...]:
         return roots_of(self.function, reflection)

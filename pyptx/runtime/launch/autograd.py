@@ -43,7 +43,7 @@ def could_warn(request: Request) -> bool:
 
 def check(request: Request) -> None:
     if is_recording(x.buffer.owner for x in request.arrays) and could_warn(request):
-        warn(request.kernel, "launch it from a function marked @px.op that has a backward")
+        warn(request.kernel, "launch it from a function marked @px.op")
 
 
 def warn(culprit: Any, remedy: str) -> None:

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any, overload
 
 from pyptx.abi import questions
-from pyptx.abi.signature import MAX_THREADS, KernelBase
+from pyptx.abi.signature import MAX_THREADS, Derivation, KernelBase, with_gradient
 from pyptx.capture.dependencies import Guard
 from pyptx.capture.source import remember_sources
 from pyptx.errors import CompileError, Error, LaunchError
@@ -32,6 +32,7 @@ _LIMITS = {
     "min_blocks": (1, 32),
     "max_registers": (24, 255),
     "stages": (1, 8),
+    "max_turns": (1, 1 << 17),
 }
 
 
@@ -70,10 +71,9 @@ class Kernel(Launchable, KernelBase):
     def _prepare(
         self, shape: Geometry, stream: Stream | None, values: tuple[Any, ...]
     ) -> requests.Request:
-        parameters, max_threads = self._jit.parameters, self._options.max_threads
-        reflection = parameters.reflect(values)
+        reflection, max_threads = self._jit.reflect(values), self._options.max_threads
         device = requests.device_for(reflection.arrays, reflection.resources, stream)
-        signature = reflection.signature(*shape.mode)
+        signature = reflection.signature(*shape.mode)._replace(derivations=self._jit.derivations)
         variant, guards = self._jit.variants.find(
             backend_of(device), signature, reflection, shape.block
         )
@@ -123,13 +123,17 @@ class Kernel(Launchable, KernelBase):
         """Compile for example arguments, or for types such as `px.f32` and `px.Array[px.f32, 2]`.
 
         `arch` is "cpu", "webgpu" or a GPU's, as in "sm_90". By default it is the launch's.
-        A kernel with tiles is compiled for `block=` threads, by default 128.
+        A kernel with tiles is compiled for `block=` threads, by default 128. With `gradient=True`,
+        it is the kernel that pyptx derives for the gradient by all its arrays of floats.
         """
         try:
             block = self._jit.usual_block()
             if "block" in keywords and "block" not in self._jit.parameters.names:
                 block = geometry(1, keywords.pop("block")).block
+            is_own = "gradient" in self._jit.parameters.names
+            wants_gradient = not is_own and keywords.pop("gradient", False)
             reflection, signature = self._jit.specialize(args, keywords, cluster, cooperative)
+            signature = with_gradient(signature) if wants_gradient else signature
             device = (
                 _device_with(arch)
                 if arch is not None
@@ -206,6 +210,14 @@ def with_options(kernel: Kernel, changes: dict[str, Any]) -> Kernel:
     return Kernel(kernel._function, options, kernel._jit.parameters.namespace)
 
 
+def derived(kernel: Kernel, derivation: Derivation, threads: int) -> Kernel:
+    """Its derivative, for blocks of this size, which more registers must not make too large."""
+    made = with_options(kernel, {"max_threads": threads})
+    made._jit.derivations = (*kernel._jit.derivations, derivation)
+    made._is_numbered = kernel._is_numbered
+    return made
+
+
 def own_kernel(function: Callable[..., None]) -> Kernel:
     """One that the runtime launches for itself, and that a graph therefore does not number."""
     made = Kernel(function)
@@ -249,6 +261,7 @@ def kernel(
     min_blocks: int | None = None,
     max_registers: int | None = None,
     stages: int | None = None,
+    max_turns: int | None = None,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 @overload
 def kernel(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
@@ -259,7 +272,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     `fma=False` forbids fusing a multiply and an add; `fastmath=True` allows approximations.
     `wraparound=False` promises that no run-time index is negative. `max_threads`, `min_blocks` and
     `max_registers` are CUDA's launch bounds. `stages` is how many turns of a loop have their tiles
-    loaded at once.
+    loaded at once. `max_turns` is how many turns of a loop a gradient can keep, by default 1024.
     """
     _check_options(options)
 

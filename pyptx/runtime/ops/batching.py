@@ -38,12 +38,12 @@ def run(
     assert match is not None
     tracer.guards += trace.guards
     tracer.is_reusable &= trace.is_reusable
-    first_step = len(tracer.steps)
+    first_step = len(tracer.events)
     with tracer.launching():
         try:
             return _Batch(tracer, match, size, leaves, is_batched, align=1).run()
         except (CompileError, LaunchError):  # a kernel may need each example to be aligned
-            del tracer.steps[first_step:]
+            del tracer.events[first_step:]
             return _Batch(tracer, match, size, leaves, is_batched, align=VECTOR_BYTES).run()
 
 

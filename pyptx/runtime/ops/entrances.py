@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pyptx.lang.gradients import Host
 from pyptx.runtime.launch.launchable import Launchable, Launcher
 from pyptx.runtime.support.geometry import covering, geometry
 from pyptx.runtime.support.pytorch import Hooks, is_dynamo_tracing, outside_dynamo
@@ -62,7 +63,14 @@ def _launch(
         )
 
 
+def _derivatives() -> Any:
+    from pyptx.runtime.ops import differentiating
+
+    return differentiating
+
+
 def install() -> None:
+    Host.load = _derivatives
     Hooks.launch_as_op, Hooks.call_in_dynamo = _launch_as_op, _call_in_dynamo
     for name, function in (("__getitem__", _subscript), ("over", _over), ("launch", _launch)):
         getattr(Launchable, name)._torchdynamo_inline = function

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from pyptx.runtime.launch.launchable import Launchable
 from pyptx.runtime.ops import trees
+from pyptx.runtime.ops.trace import Step
 from pyptx.runtime.ops.traced import Traced
 from pyptx.runtime.ops.tracer import Tracer
 from pyptx.runtime.support.tracing import current_tracer
@@ -40,8 +41,9 @@ def fill(
 def zero_first_what_was_read(arrays: Sequence[Any]) -> None:
     """Of new arrays, which the last launch has been given."""
     tracer = cast(Tracer, current_tracer.get())
-    last = tracer.steps.pop()
+    last = tracer.events.pop()
+    assert isinstance(last, Step)
     for array in arrays:
         if array.storage in last.reads:
             tracer.clear(array)
-    tracer.steps.append(last)
+    tracer.events.append(last)

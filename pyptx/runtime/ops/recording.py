@@ -17,9 +17,9 @@ from pyptx.errors import Error
 from pyptx.runtime.devices.device import Device
 from pyptx.runtime.memory.buffers import Buffer
 from pyptx.runtime.ops import trees
-from pyptx.runtime.ops.trace import Output, Step, Trace
+from pyptx.runtime.ops.trace import Body, Output, Step, Trace, steps_of
 from pyptx.runtime.ops.traced import Role, Storage, Traced
-from pyptx.runtime.ops.tracer import Body, Tracer
+from pyptx.runtime.ops.tracer import Tracer
 from pyptx.runtime.ops.trees import Structure
 from pyptx.runtime.support.tracing import current_tracer
 from pyptx.runtime.symbolic.formulas import address_error
@@ -55,7 +55,9 @@ def record(
         current_tracer.reset(token)
         tracer.formulas.is_open = False
     _refuse_changed_captures(tracer)
-    steps = _live(tracer.steps, outputs) if op.is_backward else tracer.steps
+    steps = list(steps_of(tracer.events))
+    if op.is_backward or tracer.has_unwanted_steps:
+        steps = _live(steps, outputs)
     trace = Trace(
         device,
         tracer.formulas,
@@ -72,7 +74,7 @@ def record(
             "this backward reads an array that it did not read for a contiguous gradient, "
             "so that was not saved",
             "read the same arrays whatever the gradient's strides are",
-            tracer.steps[-1].site if tracer.steps else None,
+            steps[-1].site if steps else None,
         )
     return trace, Sources([op.function, *tracer.roots], tracer.runs, tracer.repeated)
 

@@ -17,10 +17,12 @@ from pyptx.runtime.devices.device import Device
 from pyptx.runtime.launch.autograd import has_gradient
 from pyptx.runtime.launch.native.plans import Plans
 from pyptx.runtime.memory.buffers import Buffer
-from pyptx.runtime.ops import batching, gradients, trees
-from pyptx.runtime.ops.trace import Output, Trace
+from pyptx.runtime.ops import batching, trees
+from pyptx.runtime.ops.derivatives import reverse, rules
+from pyptx.runtime.ops.derivatives.shadows import zeros_like
+from pyptx.runtime.ops.trace import Body, Call, Output, Trace
 from pyptx.runtime.ops.traced import Role, Traced, input_address
-from pyptx.runtime.ops.tracer import Body, Call, Tracer
+from pyptx.runtime.ops.tracer import Tracer
 from pyptx.runtime.ops.traces import Traces, numbers_of
 from pyptx.runtime.ops.trees import Structure
 from pyptx.runtime.support.callers import definition_site
@@ -204,31 +206,39 @@ class Site:
             for x, element in zip(things[count:], elements, strict=True)
         ]
         results, leaves = residuals[: len(self.results)], residuals[len(self.results) :]
-        inputs = [leaves[place] for place in wanted]
         tracer.depend_on(outline.structure, self.op)
         if self.op.rule:
-            # Numbers among the results are computed again, and the launches of that are dropped.
-            outputs: Sequence[Any] = outline.are_arrays
-            if not all(outputs):
-                tracer.repeated = self.op
-                outputs = self._call(self._with_copies(leaves))
-            args, keywords = trees.unflatten(outline.structure, [_unwritable(x) for x in leaves])
-            result = self.assembled([*map(_unwritable, results)], outputs)
-            call = Call(self.op, args, keywords, result, range(0))
-            storages = {x.storage for x in inputs}
-            pairs = gradients.by_rule(
-                tracer, call, [*map(_unwritable, slopes)], lambda x: x.storage in storages
-            )
-        else:
+            return self._by_rule(wanted, slopes, results, leaves)
+        tracer.repeated = self.op
+
+        def run(own: list[Any]) -> list[Any]:
+            result = tracer.call(self.op, *trees.unflatten(outline.structure, own))
+            return self._arrays(trees.flatten(result)[0])
+
+        def seeds(arrays: list[Any]) -> list[tuple[Traced, Traced]]:
+            pairs = zip(arrays, slopes, strict=True)
+            return [(x, slope) for x, slope in pairs if isinstance(x, Traced) and slope is not None]
+
+        return tuple(reverse.pull_back(tracer, run, leaves, wanted, seeds)[1])
+
+    def _by_rule(
+        self, wanted: tuple[int, ...], slopes: list[Any], results: list[Any], leaves: list[Any]
+    ) -> tuple[Any, ...]:
+        tracer, outline, inputs = _tracer(), self.outline, [leaves[place] for place in wanted]
+        # Numbers among the results are computed again, and the launches of that are dropped.
+        outputs: Sequence[Any] = outline.are_arrays
+        if not all(outputs):
             tracer.repeated = self.op
-            composition = gradients.Composition(tracer, self.op, self.op.__name__)
-            pairs = composition.pull_back(
-                outline.structure, self._with_copies(leaves), slopes, inputs
-            )
+            outputs = self._call(self._with_copies(leaves))
+        args, keywords = trees.unflatten(outline.structure, [_unwritable(x) for x in leaves])
+        result = self.assembled([*map(_unwritable, results)], outputs)
+        call, storages = Call(self.op, args, keywords, result, []), {x.storage for x in inputs}
+        pairs = rules.by_rule(
+            tracer, call, [*map(_unwritable, slopes)], lambda x: x.storage in storages
+        )
         found = {array.storage: gradient for array, gradient in pairs}
         return tuple(
-            found[x.storage] if x.storage in found else gradients.zeros_like(tracer, x)
-            for x in inputs
+            found[x.storage] if x.storage in found else zeros_like(tracer, x) for x in inputs
         )
 
     def saved(

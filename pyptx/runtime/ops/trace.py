@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pyptx.abi.layout import Layout
 from pyptx.capture.dependencies import Guard
@@ -31,6 +31,54 @@ class Step(NamedTuple):
     writes: frozenset[Storage]
     site: Any  # the line that launched it
     lists_written: tuple[bool, ...]  # for each list of arrays among its arguments
+    operands: tuple[int | None, ...]  # for each of the kernel's arrays, its place among the leaves
+
+    @property
+    def arrays(self) -> list[Traced | None]:
+        return [None if place is None else self.leaves[place] for place in self.operands]
+
+
+class Body(Protocol):
+    """An op, as its tracer sees it."""
+
+    @property
+    def function(self) -> Any:
+        """A plain function, which mypy would take for a method."""
+
+    @property
+    def rule(self) -> Any:
+        """Its backward, or None."""
+
+    @property
+    def is_library(self) -> bool: ...
+
+    @property
+    def is_backward(self) -> bool:
+        """If so, launches whose results nobody wants are dropped."""
+
+    def guards(self) -> list[Guard]: ...
+
+
+class Call(NamedTuple):
+    """Of an op with a backward, which stands for the gradients of all its events."""
+
+    op: Body
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+    result: Any
+    events: list[Event]
+
+
+class Checkpoint(NamedTuple):
+    events: list[Event]
+
+
+Event = Step | Call | Checkpoint  # the last two only while a derivative is being taken
+
+
+def steps_of(events: Sequence[Event]) -> Iterator[Step]:
+    for event in events:
+        yield from [event] if isinstance(event, Step) else steps_of(event.events)
 
 
 class Output(NamedTuple):

@@ -130,6 +130,15 @@ class Traced(Array):
         view.is_stopped = self.is_stopped
         return view
 
+    def writable(self) -> Self:
+        return self.in_storage(self.storage)
+
+    def in_storage(self, storage: Storage) -> Self:
+        """The same view, of a storage with the same layout."""
+        view = self.of(storage, self._address, self._layout, self._device, readonly=False)
+        view.passing, view.is_stopped = self.passing, self.is_stopped
+        return view
+
     def copy(self) -> Array:
         self._buffer()  # which refuses one from another call
         return cast(Array, self.storage.tracer.converted(self, self._layout.element))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,9 +22,9 @@ from pyptx.runtime.launch import autograd, launchable
 from pyptx.runtime.launch.kernel import jit_of
 from pyptx.runtime.launch.requests import Request
 from pyptx.runtime.memory.buffers import Buffer, buffer_of, is_array
-from pyptx.runtime.ops import linear, lists, moving, trees
+from pyptx.runtime.ops import converting, lists, moving, trees
 from pyptx.runtime.ops.arguments import refuse_hidden_stand_ins, settled
-from pyptx.runtime.ops.trace import Step
+from pyptx.runtime.ops.trace import Body, Call, Event, Step
 from pyptx.runtime.ops.traced import (
     WORD_BIAS,
     Passing,
@@ -43,49 +43,18 @@ from pyptx.runtime.symbolic.formulas import Formulas, address_error
 from pyptx.runtime.symbolic.symbols import example, is_symbol, maximum, minimum, pinned
 
 
-class Body(Protocol):
-    """An op, as its tracer sees it."""
-
-    @property
-    def function(self) -> Any:
-        """A plain function, which mypy would take for a method."""
-
-    @property
-    def rule(self) -> Any:
-        """Its backward, or None."""
-
-    @property
-    def is_library(self) -> bool: ...
-
-    @property
-    def is_backward(self) -> bool:
-        """If so, launches whose results nobody wants are dropped."""
-
-    def guards(self) -> list[Guard]: ...
-
-
-class Call(NamedTuple):
-    """Of an op with a backward, which stands for all the steps in its range."""
-
-    op: Body
-    args: tuple[Any, ...]
-    keywords: dict[str, Any]
-    result: Any
-    steps: range
-
-
 class Tracer:
     def __init__(self, device: Device, is_symbolic: bool) -> None:
         self.device, self.is_symbolic = device, is_symbolic
         self.formulas = Formulas()
         self.storages: list[Storage] = []
-        self.steps: list[Step] = []
-        self.calls: list[Call] = []
+        self.events: list[Event] = []
         self.guards: list[Guard] = []
         self.launch_guards: list[tuple[Span, Sequence[Guard]]] = []
         self.roots: list[Any] = []  # the user's functions that have run, and their constants
         self.runs = Runs()
         self.is_differentiating = False
+        self.has_unwanted_steps = False  # such as copies that no gradient has turned out to read
         self.is_reusable = True
         self.repeated: Body | None = None  # an op whose body a gradient has run a second time
         self._pins_of_launches: set[int] = set()  # which have no say in the results' shapes
@@ -199,7 +168,7 @@ class Tracer:
         return self.converted(source, element or source.layout.element)  # the body may write it
 
     def converted(self, array: Traced, element: Element) -> Traced:
-        return cast(Traced, self.call(linear.CONVERTED, (array, trees.Fixed(element)), {}))
+        return cast(Traced, self.call(converting.CONVERTED, (array, trees.Fixed(element)), {}))
 
     # Launches
 
@@ -222,7 +191,12 @@ class Tracer:
             reraise(error)
 
     def launch_bound(
-        self, kernel: Any, shape: Shape, values: tuple[Any, ...], guards: Sequence[Guard] = ()
+        self,
+        kernel: Any,
+        shape: Shape,
+        values: tuple[Any, ...],
+        guards: Sequence[Guard] = (),
+        site: Span | None = None,
     ) -> None:
         values = tuple([lists.with_tables(self._with_own_lists(x), False) for x in values])
         try:
@@ -236,9 +210,10 @@ class Tracer:
             leaves = iter(request.recipe.leaves)
             values = tuple([settled(x, leaves, self.guards) for x in values])
             guards = [*guards, *request.recipe.guards]
-        self.launch_guards.append((call_site(), [x for x in guards if x.holds()]))
+        site = site or call_site()
+        self.launch_guards.append((site, [x for x in guards if x.holds()]))
         self.guards += guards
-        self.add_step(kernel, shape, values, request)
+        self.add_step(kernel, shape, values, request, site)
 
     def _with_own_lists(self, value: Any) -> Any:
         return (
@@ -275,7 +250,9 @@ class Tracer:
             self._require_own(request.device)
         return request
 
-    def add_step(self, kernel: Any, shape: Shape | None, values: Any, request: Request) -> None:
+    def add_step(
+        self, kernel: Any, shape: Shape | None, values: Any, request: Request, site: Span
+    ) -> None:
         leaves, structure = trees.flatten(values)
         leaves = [*map(self._owned, leaves)]
         for number in (*leaves, *trees.flatten(shape and shape.settings)[0]):
@@ -295,7 +272,8 @@ class Tracer:
         ):
             raise LaunchError("the kernel writes a list that has a read-only array", "pass copies")
         others = [x for x in written if not isinstance(x, Traced)] or request.resources
-        self.steps.append(
+        places = {id(x): place for place, x in enumerate(leaves)}
+        self.events.append(
             Step(
                 kernel,
                 shape,
@@ -303,8 +281,9 @@ class Tracer:
                 structure,
                 _storages(read),
                 _storages(written) | ({OUTSIDE} if others else set()),
-                call_site(),
+                site,
                 tuple(lists_written),
+                tuple(places.get(id(x)) for x in owners),
             )
         )
 
@@ -318,8 +297,7 @@ class Tracer:
     def call(self, op: Body, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         self.guards += op.guards()
         args, keywords = trees.mapped((args, keywords), self._owned)
-        steps, pins, calls = len(self.steps), len(self.formulas.pins), len(self.calls)
-        storages = len(self.storages)
+        first, pins, storages = len(self.events), len(self.formulas.pins), len(self.storages)
         result = self.run(op.function, *args, **keywords)
         if op.is_library:  # it settles its results' shapes first, and only then how to launch
             made = [
@@ -328,7 +306,7 @@ class Tracer:
             self._pins_of_launches.update(range(max([pins, *made]), len(self.formulas.pins)))
         if op.rule and self.is_differentiating:
             result = trees.mapped(result, functools.partial(self._separate, storages, set()))
-            self.calls[calls:] = [Call(op, args, keywords, result, range(steps, len(self.steps)))]
+            self.events[first:] = [Call(op, args, keywords, result, self.events[first:])]
         return result
 
     def _separate(self, first_new: int, taken: set[Storage], leaf: Any) -> Any:

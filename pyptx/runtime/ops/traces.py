@@ -11,9 +11,8 @@ from pyptx.errors import Error
 from pyptx.runtime.devices.device import Device
 from pyptx.runtime.memory.buffers import Buffer
 from pyptx.runtime.ops import recording
-from pyptx.runtime.ops.trace import Match, Trace
+from pyptx.runtime.ops.trace import Body, Match, Trace
 from pyptx.runtime.ops.traced import example_of
-from pyptx.runtime.ops.tracer import Body
 from pyptx.runtime.ops.trees import Structure
 from pyptx.runtime.support.callers import definition_site
 from pyptx.runtime.support.tracing import current_tracer

@@ -166,7 +166,10 @@ class Tuned:
                 trial = self._trial(number, args, keywords, tracer.run)
                 shape = Shape(_geometry_of, (trial.settings,))
                 request = tracer.rehearse(self._kernels[number], shape, trial.values)
-                tracer.add_step(self, None, (args, keywords), request)
+                if tracer.is_differentiating:  # which needs one kernel now, and any will do
+                    self._launch(trial, None)
+                else:
+                    tracer.add_step(self, None, (args, keywords), request, call_site())
                 return
         raise failures[0]
 

@@ -49,7 +49,7 @@ def wanted_leaves(site: Site, leaves: Sequence[Any]) -> tuple[int, ...]:
         return ()
     if op.is_library:
         if any(autograd.has_gradient(x.element) for x in site.results):
-            autograd.warn(op, "call it from a function marked @px.op that has a backward")
+            autograd.warn(op, "call it from a function marked @px.op")
         return ()
     if not site.differentiable:
         unreturned = site.results[len(site.returned) :]

@@ -1,0 +1,1 @@
+"""Derivatives of IR. `forward.py` and `reverse.py` are the ways in."""
