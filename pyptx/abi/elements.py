@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyptx.abi.annotations import annotations_of, evaluate_annotation
 from pyptx.abi.types import ScalarType, ir_type, scalar_type
 from pyptx.errors import CompileError
 from pyptx.ir.types import round_up
@@ -83,22 +84,10 @@ def field_annotations(cls: Any) -> dict[str, Any]:
     annotations = dict.fromkeys(names)
     for base in reversed(cls.__mro__):
         namespace = getattr(sys.modules.get(base.__module__), "__dict__", {})
-        for name, annotation in vars(base).get("__annotations__", {}).items():
+        for name, annotation in annotations_of(base).items():
             if name in annotations:
                 annotations[name] = evaluate_annotation(annotation, namespace)
     return annotations
-
-
-def evaluate_annotation(annotation: Any, namespace: dict[str, Any]) -> Any:
-    """The value of a postponed annotation. One that cannot be evaluated stays a string."""
-    for _ in range(2):  # a quoted annotation may be postponed as well
-        annotation = getattr(annotation, "__forward_arg__", annotation)
-        if isinstance(annotation, str):
-            try:
-                annotation = eval(annotation, dict(namespace))
-            except Exception:
-                break
-    return annotation
 
 
 def element_type(spelling: object) -> Element:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pyptx.abi import elements
+from pyptx.abi.annotations import annotations_of, evaluate_annotation
 
 MISSING: Any = object()  # what a read gives where Python would raise
 
@@ -50,11 +50,11 @@ def _content(subject: Any, _: None) -> tuple[Any, ...]:
 
 
 def annotation_of(function: FunctionType, name: str) -> Any:
-    annotation = function.__annotations__.get(name)
+    annotation = annotations_of(function).get(name)
     if not isinstance(annotation, str):
         return annotation
     cells = {free: _cell(function, free) for free in function.__code__.co_freevars}
-    return elements.evaluate_annotation(annotation, function.__globals__ | cells)
+    return evaluate_annotation(annotation, function.__globals__ | cells)
 
 
 READERS: dict[str, Callable[[Any, Any], Any]] = {

@@ -27,7 +27,7 @@ from pyptx.errors import CompileError, Span
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _LARGEST_SNAPSHOT = 1 << 20
-_FUTURE_FLAGS = __future__.annotations.compiler_flag
+FUTURE_FLAGS = __future__.annotations.compiler_flag
 _IMPORT_TIME = time.time()
 
 _snapshots: dict[str, dict[tuple[int, int], str]] = {}  # each version seen of each file
@@ -38,6 +38,7 @@ class Definition(NamedTuple):
     node: FunctionNode
     file: str
     lines: list[str]
+    outer_variables: frozenset[str]  # of the functions around it, whether or not it captures them
 
     def span(self, node: ast.AST, caller: Span | None = None) -> Span:
         number: int = getattr(node, "lineno", self.node.lineno)
@@ -128,6 +129,11 @@ class _Parsed:
             codes += [const for const in code.co_consts if isinstance(const, CodeType)]
         return codes
 
+    def around(self, code: CodeType) -> frozenset[str]:
+        """The variables of the functions that enclose `code`."""
+        outer = [x for x in self.codes if code.co_qualname.startswith(f"{x.co_qualname}.<locals>.")]
+        return frozenset(name for x in outer for name in (*x.co_varnames, *x.co_cellvars))
+
 
 @lru_cache(maxsize=64)
 def _parse(text: str, flags: int) -> _Parsed | None:
@@ -195,7 +201,7 @@ def _search(function: FunctionType) -> Definition:
     code, found_text = function.__code__, False
     for text in _texts(function):
         found_text = True
-        if (parsed := _parse(text, code.co_flags & _FUTURE_FLAGS)) is None:
+        if (parsed := _parse(text, code.co_flags & FUTURE_FLAGS)) is None:
             continue
         nodes = list(_candidates(parsed.tree, code))
         if len(nodes) > 1:
@@ -205,7 +211,7 @@ def _search(function: FunctionType) -> Definition:
         # Notebooks compile statement by statement, which changes how imported names are called.
         alone = [s for s in parsed.tree.body if _first_line(s) <= code.co_firstlineno][-1:]
         if code in parsed.codes or code in parsed.compile(alone) or _was_instrumented(function):
-            return Definition(nodes[0], code.co_filename, _lines(text))
+            return Definition(nodes[0], code.co_filename, _lines(text), parsed.around(code))
     name, path = function.__qualname__, code.co_filename
     if found_text and not path.startswith("<"):
         raise CompileError(

@@ -44,6 +44,7 @@ _IMPURE_NAMES = frozenset(
     "vars".split()
 )
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
+_IGNORED_MEMBERS = ("_abc_impl", "__hash__", "__annotate_func__", "__annotate__")
 _NAMESPACE_NAMES = frozenset({"__dict__", "__globals__", "__getattribute__"})
 
 # The C classes whose instances have no state that a survey cannot see.
@@ -263,7 +264,7 @@ class Survey:
         for name, member in sorted(vars(cls).items()):
             is_bookkeeping = name.startswith("__") and not callable(member)
             is_implicit = not self._by_name or (name.startswith("__") and name not in _CONSTRUCTORS)
-            if is_implicit and not is_bookkeeping and name not in ("_abc_impl", "__hash__"):
+            if is_implicit and not is_bookkeeping and name not in _IGNORED_MEMBERS:
                 parts.append(self._read("attribute", cls, name))
         if self._by_name:
             self._holders.append((cls, set()))

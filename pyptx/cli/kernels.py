@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.machinery
 import importlib.util
-import inspect
 import os
 import sys
 import traceback
@@ -14,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 import pyptx
+from pyptx.abi.annotations import signature_of
 from pyptx.errors import Error
 from pyptx.lang.compile_time import ConstAnnotation
 from pyptx.runtime.bundles.building import Example
@@ -50,7 +50,7 @@ def annotated(kernel: Kernel) -> Example:
     jit = jit_of(kernel)
     parameters = jit.parameters
     types = {}
-    for name, declared in inspect.signature(jit.function, follow_wrapped=False).parameters.items():
+    for name, declared in signature_of(jit.function, follow_wrapped=False).parameters.items():
         annotation = parameters.annotation(name)
         is_type = annotation not in (None, Any) and not isinstance(annotation, ConstAnnotation)
         if not is_type and declared.default is declared.empty:

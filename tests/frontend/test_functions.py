@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 import pytest
-from support import apply, like_python
+from support import apply, check_like_python, like_python
 
 import pyptx as px
 
@@ -197,3 +197,18 @@ def test_captured_containers(n):
         len(WEIGHTS),
         {0: 5, 1: 8}[n],
     )
+
+
+@pytest.mark.skipif(not hasattr(functools, "Placeholder"), reason="needs Python 3.14")
+def test_placeholders_in_partial_functions(cpu):
+    def digits(a, b, c=7, d=8):
+        return 1000 * a + 100 * b + 10 * c + d
+
+    captured = functools.partial(digits, functools.Placeholder, 2)
+
+    def both(n):
+        return captured(n), captured(n, 3), functools.partial(digits, functools.Placeholder, n)(4)
+
+    check_like_python(both, 1, 5)
+    with pytest.raises(px.CompileError, match="Placeholder gets no argument"):
+        px.kernel(lambda a: a.fill(captured() + a[0]))[1, 1](px.zeros(1))

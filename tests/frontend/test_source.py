@@ -165,3 +165,61 @@ def test_postponed_annotations_see_a_factorys_locals(load):
             return run
     """
     assert answer(load("postponed", textwrap.dedent(text).encode()).make(px.f16)) == np.float16(0.1)
+
+
+POSTPONEMENTS = [
+    "from __future__ import annotations",
+    pytest.param(
+        "", marks=pytest.mark.skipif(sys.version_info < (3, 14), reason="needs Python 3.14")
+    ),
+]
+
+
+@pytest.mark.parametrize("first_line", POSTPONEMENTS)
+def test_annotations_may_name_what_comes_later_or_never(load, first_line):
+    text = f"""\
+        {first_line}
+        import dataclasses, typing, pyptx as px
+        def halve(x: Small, unit: OnlyForEditors) -> OnlyForEditors:
+            return x / unit
+        @px.kernel
+        def run(a, pair: Pair, *, x: Small = 0.3):
+            a[0] = halve(0.1, 2), pair.first, pair.inner.second, x
+        @dataclasses.dataclass
+        class Pair:
+            first: Small
+            inner: Inner
+        class Inner(typing.NamedTuple):
+            second: Small
+        Small = px.f16
+        @px.op
+        def apply(a: OnlyForEditors, pair: Pair):
+            run[1, 1](a, pair)
+    """
+    module = load("later", textwrap.dedent(text).encode())
+    module.apply(a := px.zeros((1, 4)), module.Pair(0.7, module.Inner(0.9)))
+    assert a.numpy()[0].tolist() == np.array([0.05, 0.7, 0.9, 0.3], np.float16).tolist()
+    with pytest.raises(px.LaunchError, match="unexpected keyword"):
+        module.run[1, 1](a, None, y=1)
+
+
+@pytest.mark.parametrize("first_line", POSTPONEMENTS)
+def test_a_type_that_the_closure_lacks_is_not_ignored(load, first_line):
+    text = f"""\
+        {first_line}
+        import pyptx as px
+        T = px.f64
+        def make(T):
+            def lost(a):
+                x: T = 0.1
+                a[0] = x
+            def kept(a):
+                _ = T
+                x: T = 0.1
+                a[0] = x
+            return px.kernel(lost), px.kernel(kept)
+    """
+    lost, kept = load("closures", textwrap.dedent(text).encode()).make(px.f16)
+    assert answer(kept) == np.float16(0.1)
+    with pytest.raises(px.CompileError, match=r"(?s)did not keep `T`.*x: T = 0.1"):
+        answer(lost)

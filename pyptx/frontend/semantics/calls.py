@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import enum
 import functools
+from collections.abc import Sequence
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from pyptx.abi.annotations import annotations_of
 from pyptx.abi.elements import is_struct_class
 from pyptx.abi.signature import KernelBase
 from pyptx.abi.types import scalar_type
@@ -47,12 +49,13 @@ _ELEMENTWISE = (np.where, np.clip, np.real, np.imag, np.angle, bits.fma, bits.rs
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, frozenset, range)
 _READING_METHODS = frozenset({"get", "keys", "values", "items", "index", "count"})
 _CACHED_FUNCTION = type(functools.lru_cache(len))
+_PLACEHOLDER = getattr(functools, "Placeholder", object())  # new in Python 3.14
 
 
 def call(cx: Context, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
     callee = optionals.present(cx, callee)
     if isinstance(callee, Compound) and callee.kind == "method":
-        return call(cx, callee.items[0], [*callee.items[1:], *args], keywords)
+        return call(cx, callee.items[0], _after(callee.items[1:], args), keywords)
     if isinstance(callee, Closure):
         return call_closure(cx, callee, args, keywords)
     if isinstance(callee, Const) and (result := _call_object(cx, callee.value, args, keywords)):
@@ -101,7 +104,7 @@ def _call_object(
         cx.dependencies.read("content", given)
         fixed = {name: captures.capture(cx, value) for name, value in given.items()}
         first = [captures.capture(cx, value) for value in thing.args]
-        return call(cx, Const(thing.func), first + args, fixed | keywords)
+        return call(cx, Const(thing.func), _after(first, args), fixed | keywords)
     if isinstance(thing, _CACHED_FUNCTION) or hasattr(type(thing), "_stands_for_wrapped"):
         return call(
             cx, Const(cx.dependencies.read("attribute", thing, "__wrapped__")), args, keywords
@@ -211,14 +214,24 @@ def _enter(cx: Context, callee: Closure, bound: dict[str, Value]) -> Value:
     return expand(cx, callee, bound)
 
 
+def _after(fixed: Sequence[Value], args: list[Value]) -> list[Value]:
+    """A partial call's arguments. The first of `args` stand in for any `functools.Placeholder`."""
+    joined, rest = list(fixed), list(args)
+    for place, value in enumerate(fixed):
+        if isinstance(value, Const) and value.value is _PLACEHOLDER:
+            if not rest:
+                hint = "pass one by position for each"
+                raise CompileError("a functools.Placeholder gets no argument", hint)
+            joined[place] = rest.pop(0)
+    return joined + rest
+
+
 def call_python_function(
     cx: Context, function: FunctionType, args: list[Value], keywords: dict[str, Value]
 ) -> Value:
     bound = binding.bind_function(cx, function, args, keywords, function.__name__)
     code = code_of(function)
-    is_annotated = not code.is_library and function.__annotations__
-    wanted = [
-        name for name in (*bound, "return") if is_annotated and name in function.__annotations__
-    ]
+    annotated = {} if code.is_library else annotations_of(function)
+    wanted = [name for name in (*bound, "return") if name in annotated]
     annotations = {name: cx.dependencies.read("annotation", function, name) for name in wanted}
     return _enter(cx, Closure(code, {}, {}, annotations, hasattr(function, NO_INLINE)), bound)

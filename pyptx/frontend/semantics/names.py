@@ -38,6 +38,17 @@ def mangled(cx: Context, name: str) -> str:
     return name
 
 
+def was_left_behind(cx: Context, name: str) -> bool:
+    """Whether it means a variable of an enclosing function that the closure lacks.
+
+    From Python 3.14 on, or with postponed annotations, an annotation in a body captures nothing.
+    """
+    code = cx.frame.code
+    if _cell(cx, name) or name in code.scope.locals or name in code.function.__code__.co_freevars:
+        return False
+    return name in code.definition.outer_variables
+
+
 def read(cx: Context, name: str) -> Value:
     code = cx.frame.code
     if cell := _cell(cx, name):

@@ -12,7 +12,7 @@ from pyptx.frontend.core import flow
 from pyptx.frontend.core.aggregates import NotStatic, to_python
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.values import Const, Iterator, Value, is_bool
-from pyptx.frontend.semantics import iterators, operators, places
+from pyptx.frontend.semantics import iterators, names, operators, places
 from pyptx.ir import nodes as ir
 
 # By the class of the node. `expressions` and `statements` fill them.
@@ -62,6 +62,12 @@ def annotation(cx: Context, node: ast.expr) -> Any:
     """The value of an annotation inside a function, or None if it has none that kernels know."""
     if not all(isinstance(n, _IN_ANNOTATIONS) for n in ast.walk(node)):
         return None
+    for name in (n.id for n in ast.walk(node) if isinstance(n, ast.Name)):
+        if names.was_left_behind(cx, name):
+            raise CompileError(
+                f"Python did not keep `{name}` for this function, as only annotations mention it",
+                f"convert with a call, as in `x = {name}(0)`, or add the statement `_ = {name}`",
+            )
     try:
         return to_python(cx, evaluate(cx, node))
     except (CompileError, NotStatic):

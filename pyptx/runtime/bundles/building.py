@@ -12,6 +12,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from pyptx.abi.annotations import signature_of
 from pyptx.abi.questions import OPTIMISATIONS
 from pyptx.abi.signature import Argument, ArrayArg, ConstArg, GroupArg, NumberArg, Signature
 from pyptx.capture.spans import load_span
@@ -125,7 +126,7 @@ def entry_for(kernel: Kernel, examples: Sequence[Example], platforms: Sequence[P
     parameters = jit_of(kernel).parameters
     if parameters.code.co_flags & inspect.CO_VARARGS:
         raise Error(f"{kernel.__name__} has `*args`, so it cannot be bundled", "pass a tuple")
-    declared = inspect.signature(jit_of(kernel).function, follow_wrapped=False).parameters
+    declared = signature_of(jit_of(kernel).function, follow_wrapped=False).parameters
     plain = (type(None), bool, int, float, str)
     return Entry(
         list(parameters.names),

@@ -6,7 +6,7 @@ import inspect
 from types import FunctionType
 from typing import Any
 
-from pyptx.abi.elements import evaluate_annotation
+from pyptx.abi.annotations import annotations_of, evaluate_annotation, signature_of
 from pyptx.capture.dependencies import ATTRIBUTE_GUARD, ITEM_GUARD, Guard
 from pyptx.capture.reads import annotation_of
 from pyptx.errors import CompileError, LaunchError
@@ -35,7 +35,7 @@ class Parameters:
         self._annotations: list[Any] | None = None
 
     def annotation(self, name: str) -> Any:
-        written = self._function.__annotations__.get(name)
+        written = annotations_of(self._function).get(name)
         if written is None and name == self.names[0] and is_method(self._function):
             return Receiver(self._function)
         annotation = evaluate_annotation(written, self._function.__globals__ | self.namespace)
@@ -57,7 +57,7 @@ class Parameters:
         if (values := self._bind_plainly(args, keywords)) is not None:
             return values
         try:
-            bound = inspect.signature(self._function, follow_wrapped=False).bind(*args, **keywords)
+            bound = signature_of(self._function, follow_wrapped=False).bind(*args, **keywords)
         except TypeError as error:
             name = self._function.__name__
             raise LaunchError(

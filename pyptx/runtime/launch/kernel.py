@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any, overload
 
 from pyptx.abi import questions
+from pyptx.abi.annotations import annotations_of
 from pyptx.abi.signature import MAX_THREADS, KernelBase
 from pyptx.capture.dependencies import Guard
 from pyptx.capture.source import remember_sources
@@ -264,9 +265,8 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     _check_options(options)
 
     def decorate(function: Any) -> Kernel:
-        written = " ".join(
-            x for x in getattr(function, "__annotations__", {}).values() if isinstance(x, str)
-        )
+        annotations = annotations_of(function) if isinstance(function, FunctionType) else {}
+        written = " ".join(x for x in annotations.values() if isinstance(x, str))
         around = user_frame().f_locals if written else {}
         return Kernel(
             function, Options(**options), {name: x for name, x in around.items() if name in written}

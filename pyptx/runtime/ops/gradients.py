@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from pyptx.abi.annotations import signature_of
 from pyptx.abi.layout import dense
 from pyptx.errors import Error, counted
 from pyptx.runtime.launch.autograd import has_gradient
@@ -44,11 +45,11 @@ def by_rule(
 
     results, structure = trees.flatten(call.result)
     gradient = trees.unflatten(structure, [gradient_of(x) for x in results])
-    bound = inspect.signature(op.function, follow_wrapped=False).bind(*call.args, **call.keywords)
+    bound = signature_of(op.function, follow_wrapped=False).bind(*call.args, **call.keywords)
     bound.apply_defaults()
     args, keywords = (gradient, call.result, *bound.args), bound.kwargs
     try:
-        inspect.signature(op.rule).bind(*args, **keywords)
+        signature_of(op.rule).bind(*args, **keywords)
     except TypeError as error:
         hint = f"its parameters are (gradient, result, {', '.join(bound.arguments)})"
         raise _wrong(op, f"cannot be called: {error}", hint) from None

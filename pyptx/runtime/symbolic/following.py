@@ -22,7 +22,7 @@ import numpy as np
 from pyptx.abi.signature import ArrayBase
 from pyptx.abi.types import ScalarType
 from pyptx.capture.origins import is_in_runtime, is_library, module_of
-from pyptx.capture.source import find_definition
+from pyptx.capture.source import FUTURE_FLAGS, find_definition
 from pyptx.errors import CompileError
 from pyptx.runtime.symbolic.symbols import Function, Symbol, apply, example, pinned
 
@@ -145,7 +145,8 @@ def _compile(function: FunctionType) -> CodeType | None:
     module.body[0].body = [statement]  # type: ignore[attr-defined]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python gave them when it first read this text
-        code = compile(ast.fix_missing_locations(module), old.co_filename, "exec")
+        module, flags = ast.fix_missing_locations(module), old.co_flags & FUTURE_FLAGS
+        code = compile(module, old.co_filename, "exec", flags, dont_inherit=True)
     new = _inner_codes(_inner_codes(code)[-1])[-1]
 
     inner, originals = list(_functions_in(new)), list(_functions_in(old))

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from pyptx.abi.annotations import signature_of
 from pyptx.abi.layout import survey
 from pyptx.abi.signature import VECTOR_BYTES, Signature
 from pyptx.capture.dependencies import Dependencies
@@ -306,7 +307,7 @@ def _geometry_of(settings: dict[str, Any]) -> geometry.Geometry:
     return geometry.geometry(**settings)
 
 
-_parameters_of = functools.lru_cache(256)(lambda function: inspect.signature(function).parameters)
+_parameters_of = functools.lru_cache(256)(lambda function: signature_of(function).parameters)
 
 
 def _call_by_name(
