@@ -39,11 +39,13 @@ class HostCode(NamedTuple):
     by_thread: str = ""
 
 
-def _machine(cpu: str, features: str) -> Any:
-    triple = llvm.get_process_triple()
-    if "windows" in triple:  # the JIT linker's support for COFF is incomplete
-        triple += "-elf"
-    return toolchain.target_machine(triple, cpu, features, reloc="pic", codemodel="small")
+def _machine(cpu: str, features: str, is_linked: bool = True) -> Any:
+    triple, model = llvm.get_process_triple(), {"reloc": "pic", "codemodel": "small"}
+    if "windows" in triple:
+        triple += "-elf"  # the linker's support for COFF is incomplete
+        if is_linked:  # and it may put sections over 2 GiB apart
+            model = {"reloc": "static", "codemodel": "large"}
+    return toolchain.target_machine(triple, cpu, features, **model)
 
 
 def compile_kernel(module: Module, host: Machine, with_text: bool) -> HostCode:
@@ -130,7 +132,7 @@ def compile_library(module: Module, host: Machine) -> bytes:
 
 def compile_function(module: Module) -> bytes:
     """The entry function as bare machine code that runs at any address, or else nothing."""
-    machine = _machine("", "")
+    machine = _machine("", "", is_linked=False)
     text = _function_text(BareEmitter(module), '"no-builtins" "no-jump-tables"="true"')
     llvm_module = toolchain.parse(text, machine)
     toolchain.optimize(llvm_module, machine, vectorize=False, level=1)

@@ -14,7 +14,7 @@ from pyptx.ir import ops
 from pyptx.ir.analysis.shared_memory import lay_out_shared
 from pyptx.ir.nodes import Function, Module, Op, Value
 from pyptx.ir.passes.expand import ATOMIC_UPDATES
-from pyptx.ir.types import F16, F32, I64, NARROW_FLOATS
+from pyptx.ir.types import F16, F32, F64, I64, NARROW_FLOATS
 from pyptx.llvm import arithmetic, memory
 from pyptx.llvm.emitter import Emitter, Rule
 
@@ -40,6 +40,7 @@ SCHEDULED = frozenset(
     {*WARP_OPS, ops.BARRIER, ops.BARRIER_COUNT, ops.CLUSTER_BARRIER}
     | {ops.WAIT_WHILE, ops.PEER, ops.MODEL_STATE}
 )
+_ONLY_IN_F64 = frozenset({"hypot", "ldexp"})  # Windows' C library has no `hypotf` or `ldexpf`
 
 
 class Wait(NamedTuple):
@@ -80,8 +81,18 @@ def _math(e: CpuEmitter, op: Op) -> str:
         return e.let(
             f"fdiv {t} {e.number(op.result.type, '1.0')}, {arithmetic.intrinsic(e, op, 'sqrt')}"
         )
+    if op.result.type is F32 and name in _ONLY_IN_F64:
+        return _in_f64(e, op)
     symbol = f"{name}f" if op.result.type is F32 else name
     return arithmetic.call_library(e, op, symbol, "nounwind willreturn memory(none)")
+
+
+def _in_f64(e: CpuEmitter, op: Op) -> str:
+    args = [Value(F64) for _ in op.args]
+    for wide, arg in zip(args, op.args, strict=True):
+        e.names[wide] = e.let(f"fpext {e.typed(arg)} to double")
+    result = _math(e, Op(op.spec, args, [Value(F64)], op.attrs))
+    return e.let(f"fptrunc double {result} to float")
 
 
 def _convert(e: CpuEmitter, op: Op) -> str:

@@ -151,7 +151,15 @@ def test_idle_lanes_never_divide(cpu):
     np.testing.assert_array_equal(a, -(2**31) // np.maximum(divisors, 1))
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def forbid(page):
+    span = ctypes.c_void_p(page.ctypes.data), ctypes.c_size_t(page.nbytes)
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_uint32()
+        assert ctypes.windll.kernel32.VirtualProtect(*span, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(*span, 0) == 0
+
+
 @pytest.mark.parametrize("has_wide_vectors", [True, False])
 def test_idle_lanes_touch_no_memory(cpu, has_wide_vectors, monkeypatch):
     """The array lies between two pages that cannot be read."""
@@ -165,8 +173,7 @@ def test_idle_lanes_touch_no_memory(cpu, has_wide_vectors, monkeypatch):
         without_wide_vectors(monkeypatch)
     pages = np.frombuffer(mmap.mmap(-1, 3 * mmap.PAGESIZE), np.int32).reshape(3, -1)
     for page in pages[::2]:
-        address = ctypes.c_void_p(page.ctypes.data)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page.nbytes), 0) == 0
+        forbid(page)
     run.over(len(a := pages[1]) + 5)(a)
     assert (a == 1).all()
 

@@ -1,15 +1,15 @@
 """Kernels on the CPU beside Python's signals, and in threads with small stacks."""
 
 import signal
-import sys
+import threading
+import time
 
 import numpy as np
 import pytest
 from support import run_python
 
 import pyptx as px
-
-needs_timers = pytest.mark.skipif(sys.platform == "win32", reason="needs signal.setitimer")
+from pyptx.runtime.devices.cpu import program
 
 
 def count_for_ever(a):
@@ -51,17 +51,19 @@ def brief(a):
 
 @pytest.fixture
 def after_a_moment():
+    """The signal arrives in another thread, as Ctrl-C always does on Windows."""
+    timer = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
+
     def arrange(handler):
-        signal.signal(signal.SIGALRM, handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        signal.signal(signal.SIGINT, handler)
+        timer.start()
 
-    usual = signal.getsignal(signal.SIGALRM)
+    usual = signal.getsignal(signal.SIGINT)
     yield arrange
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    signal.signal(signal.SIGALRM, usual)
+    timer.cancel()
+    signal.signal(signal.SIGINT, usual)
 
 
-@needs_timers
 @pytest.mark.parametrize(
     ("function", "settings"),
     [
@@ -84,7 +86,26 @@ def test_ctrl_c_stops_a_kernel(cpu, after_a_moment, function, settings):
     assert counter[0] == 15
 
 
-@needs_timers
+def test_ctrl_c_stops_a_kernel_that_only_other_threads_still_run(after_a_moment):
+    has_started = threading.Event()
+
+    def work(alarm):
+        if threading.current_thread() is threading.main_thread():
+            has_started.wait()
+            after_a_moment(signal.default_int_handler)
+            return
+        has_started.set()
+        deadline = time.monotonic() + 20
+        while not alarm.rings and time.monotonic() < deadline:
+            time.sleep(0.01)
+        was_stopped.append(alarm.rings)
+
+    was_stopped = []
+    with pytest.raises(KeyboardInterrupt):
+        program._spread(work, workers=2, all_at_once=True, is_deep=False)
+    assert was_stopped == [True]
+
+
 def test_a_handler_that_returns_lets_the_kernel_go_on(cpu, after_a_moment):
     @px.kernel
     def wait_for(flag, out, mark):

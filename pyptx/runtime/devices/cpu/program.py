@@ -26,7 +26,7 @@ from pyptx.abi.target import CPU
 from pyptx.capture.spans import load_span
 from pyptx.errors import KernelError, OutOfMemoryError
 from pyptx.ir.types import round_up
-from pyptx.runtime.devices.cpu.signals import listener
+from pyptx.runtime.devices.cpu.signals import SECONDS_BETWEEN_RINGS, listener
 from pyptx.runtime.devices.host_queue import HostGraph, HostQueue
 from pyptx.runtime.support import locks, log, store
 from pyptx.runtime.support.cores import worker_count
@@ -226,6 +226,8 @@ def _spread(
         else:
             work(alarm)
         started = [helper for helper in helpers if not helper.cancel()]
+        while started and wait(started, SECONDS_BETWEEN_RINGS).not_done:
+            pass  # on Windows, Ctrl-C does not end a wait, and is handled only between two
         for helper in started:
             helper.result()
     except BaseException:

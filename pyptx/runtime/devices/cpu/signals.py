@@ -15,7 +15,7 @@ from functools import cache
 
 from pyptx.abi import host
 
-_SECONDS_BETWEEN_RINGS = 0.1
+SECONDS_BETWEEN_RINGS = 0.1
 
 
 class Listener:
@@ -40,10 +40,10 @@ class Listener:
                 self._error = error
 
     def _ring(self) -> None:
-        time.sleep(_SECONDS_BETWEEN_RINGS)
+        time.sleep(SECONDS_BETWEEN_RINGS)
         while self._launches:
             self.alarm.rings = True
-            time.sleep(_SECONDS_BETWEEN_RINGS)
+            time.sleep(SECONDS_BETWEEN_RINGS)
         self._has_timer = False
         if self._launches:  # one began just now, and counted on this timer
             self._start_timer()

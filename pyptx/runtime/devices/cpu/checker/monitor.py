@@ -26,7 +26,7 @@ from pyptx.runtime.devices.cpu.own_code import compile_own
 from pyptx.runtime.support import locks, log
 
 Locate = Callable[[int, int], tuple[Any, Any]]  # a unit and a thread of it, as a block and a thread
-_LIBRARY = ctypes.CDLL("msvcrt" if sys.platform == "win32" else None)
+_LIBRARY = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", _LIBRARY))
 _HUGE_PAGE, _ARENA_BYTES = 2 << 20, 256 << 20
 
