@@ -1,7 +1,9 @@
 """Drivers before 580, tested against stand-ins only: pyptx has never run on a GPU with one."""
 
+import os
 import re
 import shutil
+import struct
 import subprocess
 import sys
 import textwrap
@@ -11,13 +13,13 @@ import pytest
 from support import ROOT, assemble, run_python
 
 from pyptx.driver import api, direct
+from pyptx.runtime.launch.native import loading
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"
-)
 HERE = Path(__file__).parent
 START = """
-import pytest, pyptx as px
+import os, pytest, pyptx as px
+if os.name == "nt":
+    os.add_dll_directory(os.environ["LD_LIBRARY_PATH"])
 from pyptx import driver
 from pyptx.driver import allocations, api, graph
 gpu = driver.get_context()
@@ -27,9 +29,14 @@ stream = driver.Stream.borrow(gpu, 77)
 
 @pytest.fixture(scope="module")
 def on_525(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    flags = "-shared -fPIC -Wl,-soname,libcuda.so.1 -o libcuda.so.1".split()
-    subprocess.run(["cc", *flags, HERE / "old_driver.c"], cwd=folder, check=True)
+    if folder := os.environ.get("STAND_IN_DRIVER"):  # `./dev platforms` has cross-compiled it
+        folder = Path(folder).absolute()
+    elif sys.platform == "linux" and shutil.which("cc"):
+        folder = tmp_path_factory.mktemp("driver")
+        flags = "-shared -fPIC -Wl,-soname,libcuda.so.1 -o libcuda.so.1".split()
+        subprocess.run(["cc", *flags, HERE / "old_driver.c"], cwd=folder, check=True)
+    else:
+        pytest.skip("needs Linux and a C compiler")
     return lambda body: run_python("-c", START + textwrap.dedent(body), LD_LIBRARY_PATH=str(folder))
 
 
@@ -56,6 +63,31 @@ def test_functions_that_changed_get_their_old_parameters(on_525):
         "prefetch 4104 16 -1 78",
         "advise 4104 16 3 -1",
     ]
+
+
+def test_python_and_the_native_launcher_call_the_library_alike(on_525):
+    result = on_525("""
+        import sys
+        from pyptx.driver.module import Function
+
+        @px.kernel
+        def scale(a, by: px.f32):
+            a[px.global_idx.x] *= by
+
+        in_python, launch = [], Function.launch
+        Function.launch = lambda *args: in_python.append(launch(*args))
+        with px.Device("cuda"), px.Stream.borrow(0x900000002):
+            a = px.empty(100, px.f32)
+            for n in range(1, 41):
+                scale.launch(a, n / 4, grid=(n, 2, 3), block=(4, 5, 6), shared=7 * n)
+        print("in Python", len(in_python), file=sys.stderr)
+    """)
+    packed = [struct.pack("<Qiif", 0x500000000, 100, 1, n / 4).hex() for n in range(41)]
+    assert result.stdout.splitlines() == [
+        f"launch 700000001 ({n} 2 3) (4 5 6) {7 * n} 900000002 0 {packed[n]}" for n in range(1, 41)
+    ]
+    in_python = int(re.findall(r"in Python (\d+)", result.stderr)[0])
+    assert 0 < in_python < 20 if loading.is_supported() else in_python == 40
 
 
 def test_what_it_lacks_names_the_driver_that_has_it(on_525):

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 import os
-import platform
 import struct
 import sys
 import sysconfig
@@ -18,10 +16,13 @@ from pyptx.abi.machine import Machine
 from pyptx.compiler import Form
 from pyptx.runtime.devices.cpu.own_code import compile_own
 from pyptx.runtime.launch.native.assembler import BYTES_CONTENTS, python_function
+from pyptx.runtime.launch.native.executable import executable_copy
 from pyptx.runtime.launch.native.format import Api
 from pyptx.runtime.launch.native.machine import launch
 
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
+# Each gives every argument of a C call a whole word, as plans assume. Apple's Arm does not.
+_PLATFORMS = ("linux-x86_64", "linux-aarch64", "win-amd64")
 _immortal: list[object] = []
 
 
@@ -36,25 +37,11 @@ class _MethodDefinition(ctypes.Structure):
 
 def is_supported() -> bool:
     return (
-        sys.platform == "linux"
+        sysconfig.get_platform() in _PLATFORMS
         and sys.implementation.name == "cpython"
-        and platform.machine() == "x86_64"
         and not sysconfig.get_config_var("Py_GIL_DISABLED")
         and os.environ.get("PYPTX_NATIVE_LAUNCH") != "0"
     )
-
-
-def _executable(code: bytes) -> int | None:
-    """The address of a copy of `code`, unless this system forbids making one."""
-    pages = mmap.mmap(-1, len(code), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    pages.write(code)
-    address = ctypes.addressof(start := ctypes.c_char.from_buffer(pages))
-    if ctypes.CDLL(None).mprotect(
-        ctypes.c_void_p(address), ctypes.c_size_t(len(code)), mmap.PROT_READ | mmap.PROT_EXEC
-    ):
-        return None
-    _immortal.append(start)
-    return address
 
 
 @cache
@@ -65,7 +52,7 @@ def load() -> Callable[..., Any] | None:
     objects = {"exception": id(Exception), "none": id(None)}
     addresses = [objects.get(x.name) or python_function(x.name) for x in Api]
     code = compile_own(cast(FunctionType, launch), Form.BARE_CODE, Machine(), BYTES_CONTENTS)
-    if not code or not (address := _executable(code)):
+    if not code or not (address := executable_copy(code)):
         return None
     definition = _MethodDefinition(b"launch", address, _FASTCALL_WITH_KEYWORDS, None)
     _immortal.append(definition)
