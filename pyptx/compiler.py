@@ -9,12 +9,13 @@ from __future__ import annotations
 import enum
 import gc
 import operator
+import pickle
 import sys
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyptx import stacks
@@ -24,7 +25,7 @@ from pyptx.abi.questions import Unanswered
 from pyptx.abi.signature import Signature
 from pyptx.abi.target import Target
 from pyptx.capture.dependencies import Dependencies
-from pyptx.capture.spans import store_span
+from pyptx.capture.spans import Files, files_of, store_span
 from pyptx.errors import CompileError, Span
 from pyptx.ir import ops
 from pyptx.ir.nodes import Module, Options
@@ -88,6 +89,7 @@ class Program(NamedTuple):
     source_files: tuple[tuple[str, str], ...] = ()  # as line information spells each, and its path
     noted_types: tuple[Any, ...] = ()
     slow_ops: tuple[tuple[str, Span | None], ...] = ()  # the kind of each, and its place
+    function_files: Files = ()  # by which spans are stored
 
 
 def pass_names() -> list[str]:
@@ -104,15 +106,39 @@ def preload() -> None:
 
 def compile(job: Job, memo: Memo) -> Program:
     with _room_to_compile():
-        try:
-            translation, ir_lines = _optimised(job, threads_may_fail=False)
-        except Unanswered as asked:
-            return Program(Binary.asking(asked.questions), asked.dependencies)
-        program = _without_code(translation, ir_lines)
-        if job.form is Form.TYPES:
-            return program
-        back_end = _BACK_ENDS[job.target.kind]
-        return stacks.call(lambda: back_end(job, translation.module, program, memo))
+        program, module = _front_end(job)
+        return _back_end(job, module, program, memo) if module else program
+
+
+def start(job: Job) -> tuple[Dependencies, bytes]:
+    """The half of `compile` that reads Python's objects. Any process can `finish` the bytes."""
+    with _room_to_compile():
+        program, module = _front_end(job)
+        rest = replace(job, roots=Roots(), signature=Signature((), (), True))
+        fields = program.binary, program.ir_lines, program.function_files
+        return program.dependencies, pickle.dumps((rest, module, *fields))
+
+
+def finish(started: bytes, memo: Memo) -> Program:
+    """The other half. Its program has no dependencies; `start` gave those."""
+    with _room_to_compile():
+        job, module, binary, ir_lines, files = pickle.loads(started)
+        program = Program(binary, Dependencies(()), ir_lines=ir_lines, function_files=files)
+        return _back_end(job, module, program, memo) if module else program
+
+
+def _front_end(job: Job) -> tuple[Program, Module | None]:
+    """There is a module if a back end has anything to do."""
+    try:
+        translation, ir_lines = _optimised(job, threads_may_fail=False)
+    except Unanswered as asked:
+        return Program(Binary.asking(asked.questions), asked.dependencies), None
+    program = _without_code(translation, ir_lines)
+    return program, None if job.form is Form.TYPES else translation.module
+
+
+def _back_end(job: Job, module: Module, program: Program, memo: Memo) -> Program:
+    return stacks.call(lambda: _BACK_ENDS[job.target.kind](job, module, program, memo))
 
 
 @contextmanager
@@ -163,13 +189,13 @@ def _without_code(translation: Translation, ir_lines: list[tuple[str, Span | Non
     from pyptx.ir.analysis.shared_memory import lay_out_shared
 
     module, dependencies, needs, has_log = translation
-    written, read = written_pointers(module), read_pointers(module)
+    written, read, files = written_pointers(module), read_pointers(module), files_of(dependencies)
     binary = Binary(
         code=b"",
         entry="",
         written=[number for number, array in enumerate(module.arrays) if array in written],
         reads=[array in read for array in module.arrays],
-        sites=[(site.template, store_span(site.span, dependencies)) for site in needs.sites],
+        sites=[(site.template, store_span(site.span, files)) for site in needs.sites],
         has_log=has_log,
         shared_bytes=lay_out_shared(module).size,
         dynamic_shared_bytes=needs.dynamic_shared_bytes,
@@ -180,7 +206,11 @@ def _without_code(translation: Translation, ir_lines: list[tuple[str, Span | Non
         files={},
     )
     return Program(
-        binary, dependencies, ir_lines=tuple(ir_lines), noted_types=tuple(needs.noted_types)
+        binary,
+        dependencies,
+        ir_lines=tuple(ir_lines),
+        noted_types=tuple(needs.noted_types),
+        function_files=files,
     )
 
 
@@ -216,7 +246,7 @@ def _for_cuda(job: Job, module: Module, program: Program, memo: Memo) -> Program
 def _for_cpu(job: Job, module: Module, program: Program, memo: Memo) -> Program:
     from pyptx.cpu import compiler
 
-    binary, dependencies = program.binary, program.dependencies
+    binary, files = program.binary, program.function_files
     if job.form is Form.C_FUNCTION:
         code = compiler.compile_library(module, job.machine)
         return program._replace(binary=binary._replace(code=code))
@@ -224,7 +254,7 @@ def _for_cpu(job: Job, module: Module, program: Program, memo: Memo) -> Program:
         return program._replace(binary=binary._replace(code=compiler.compile_function(module)))
     host = compiler.compile_kernel(module, job.machine, job.with_texts)
     details: dict[str, Any] = {
-        "waits": [(store_span(span, dependencies), in_warp) for span, in_warp in host.wait_sites],
+        "waits": [(store_span(span, files), in_warp) for span, in_warp in host.wait_sites],
         "cluster": host.cluster,
         "stack_bytes": host.stack_bytes,
         "gang_size": host.gang_size,
@@ -232,7 +262,7 @@ def _for_cpu(job: Job, module: Module, program: Program, memo: Memo) -> Program:
     }
     if host.checked:
         details["granule"], sites = host.checked
-        details["sites"] = [store_span(span, dependencies) for span in sites]
+        details["sites"] = [store_span(span, files) for span in sites]
     texts = binary.texts | {"llvm": host.llvm} if job.with_texts else {}
     return program._replace(
         binary=binary._replace(code=host.object, entry="run", details=details, texts=texts)
@@ -250,12 +280,12 @@ def compile_by_thread(packed: str, machine: Machine) -> bytes:
 def _for_webgpu(job: Job, module: Module, program: Program, memo: Memo) -> Program:
     from pyptx.webgpu.compiler import compile_shader
 
-    binary, dependencies = program.binary, program.dependencies
+    binary, files = program.binary, program.function_files
     shader = compile_shader(module, job.machine.adapter)
     details = {
         "layout": shader.layout,
-        "span": store_span(module.span, dependencies),
-        "fault_sites": [store_span(span, dependencies) for span in shader.fault_sites],
+        "span": store_span(module.span, files),
+        "fault_sites": [store_span(span, files) for span in shader.fault_sites],
     }
     texts = binary.texts | {"wgsl": shader.text} if job.with_texts else {}
     code, entry = shader.text.encode(), shader.layout["entry"]

@@ -34,6 +34,9 @@ class OpSpec:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> str:
+        return self.name.upper()  # a pickle names the one instance
+
 
 ALL: list[OpSpec] = []
 

@@ -25,6 +25,9 @@ class Type:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> str:
+        return self.name.upper()  # a pickle names the one instance
+
     def wrap(self, value: int) -> int:
         """`value` modulo 2**bits, in this integer type's range."""
         return ((value - self.min) & ((1 << self.bits) - 1)) + self.min

@@ -1,4 +1,6 @@
 import os
+from collections import OrderedDict
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,6 +8,8 @@ from support import run_python
 
 import pyptx as px
 from pyptx import compiler, tile
+from pyptx.runtime.devices.cuda.linking import CudaPlatform
+from pyptx.runtime.jit import cache, forking, spawning
 from pyptx.runtime.launch.kernel import jit_of
 
 
@@ -66,18 +70,55 @@ def test_winners_are_remembered_for_each_shape(device, tmp_path, monkeypatch):
     assert first.stdout.startswith("1.0 {'step'")
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="compiles in turn here")
-def test_other_processes_compile(device, monkeypatch):
-    monkeypatch.setenv("PYPTX_CPU_THREADS", "2")
-    compile, parent = compiler.compile, os.getpid()
+@pytest.fixture(params=["forked", "spawned"])
+def children(request, monkeypatch):
+    """Two processes compile. A kernel whose back end runs in this one fails the test."""
+    if request.param == "forked" and not forking.IS_SAFE:
+        pytest.skip("needs Linux's fork")
+    back_end, parent = compiler._back_end, os.getpid()
 
     def only_in_children(job, *args):
-        assert os.getpid() != parent or job.roots[0].__name__ != "increment"
-        return compile(job, *args)
+        assert os.getpid() != parent or job.roots[0].__name__ not in ("increment", "product")
+        return back_end(job, *args)
 
-    monkeypatch.setattr(compiler, "compile", only_in_children)
-    tuned({"waste": [11, 12, 13]}, block=64)(a := px.zeros(5, px.i16))
+    monkeypatch.setattr(forking, "IS_SAFE", request.param == "forked")
+    monkeypatch.setattr(compiler, "_back_end", only_in_children)
+    monkeypatch.setattr(cache, "_groups", OrderedDict())
+    monkeypatch.setenv("PYPTX_CACHE_SIZE", "0")
+    monkeypatch.setenv("PYPTX_CPU_THREADS", "2")
+
+
+def test_other_processes_compile(children, device):
+    run = tuned({"waste": [11, -1, 12, 13]}, block=64)
+    run(a := px.zeros(5, px.i16))
     assert a.numpy().tolist() == [1] * 5
+    assert [x.configuration["waste"] for x in run.timings if x.problem] == [-1]
+
+
+def test_other_processes_give_the_code_that_this_one_would(children, monkeypatch):
+    platform, jit = CudaPlatform("sm_90"), jit_of(product)
+    halves, singles = px.Array[px.f16, 2], px.Array[px.f32, 2]
+    jobs = []
+    for side in (32, 64):
+        seen, signature = jit.specialize((halves, halves, singles, side), {}, 1, False)
+        job = platform.job(jit.roots(seen), signature, jit.options)
+        jobs.append((job, partial(seen.answered, (128, 1, 1))))
+    cache.prepare(jobs, platform, lambda: None)
+    theirs = [cache.settle(job, platform, answering)[1] for job, answering in jobs]
+    assert not any(found.was_compiled for found in theirs)
+    monkeypatch.undo()
+    ours = [cache.settle(job, platform, answering)[1] for job, answering in jobs]
+    assert all(found.was_compiled for found in ours)
+    assert [x.binary.encode(()) for x in theirs] == [x.binary.encode(()) for x in ours]
+
+
+def test_tuning_outlives_its_children(cpu, monkeypatch):
+    monkeypatch.setattr(forking, "IS_SAFE", False)
+    monkeypatch.setattr(spawning, "_CHILD", "print('something else')")
+    monkeypatch.setenv("PYPTX_CPU_THREADS", "2")
+    run = tuned({"waste": [21, 22, 23]}, block=64)
+    run(a := px.zeros(5, px.i16))
+    assert a.numpy().tolist() == [1] * 5 and not any(x.problem for x in run.timings)
 
 
 @px.kernel

@@ -21,6 +21,7 @@ from pyptx.compiler import Job
 from pyptx.ir.digest import digest
 from pyptx.runtime.devices.platform import Platform
 from pyptx.runtime.support import locks, store
+from pyptx.runtime.support.cores import worker_count
 
 Entries = dict[str, tuple[Any, Binary]]  # by name: the reads, and the result
 Answering = Callable[[Signature, Sequence[Any]], Signature]
@@ -85,11 +86,9 @@ def prepare(
     jobs: Sequence[tuple[Job, Answering]], platform: Platform, on_ready: Callable[[], object]
 ) -> None:
     """Compile several jobs on all cores. Any that fails is left for `obtain` to explain."""
-    from pyptx.runtime.jit import forking
+    from pyptx.runtime.jit import forking, spawning
 
-    def start(job: Job) -> bytes:
-        program = compiler.compile(job, store.memo)
-        return b"" if program.links else program.binary.encode(program.dependencies.steps)
+    spread = forking.spread if forking.IS_SAFE else spawning.spread
 
     def finish(payload: bytes, job: Job) -> None:
         steps, unlinked = Binary.decode(payload)
@@ -106,7 +105,9 @@ def prepare(
             return _find(*_group(job, platform), job.roots)
 
     while jobs:
-        forking.spread(start, finish, [job for job, _ in jobs if not found(job)])
+        missing = [job for job, _ in jobs if not found(job)]
+        if (count := min(worker_count(), len(missing))) > 1:
+            spread(missing, count, finish)
         jobs = [
             (replace(job, signature=answering(job.signature, known.binary.questions)), answering)
             for job, answering in jobs

@@ -15,21 +15,17 @@ from typing import NoReturn
 from pyptx import compiler
 from pyptx.compiler import Job
 from pyptx.errors import Error
-from pyptx.runtime.support.cores import worker_count
+from pyptx.runtime.support import store
 
+IS_SAFE = sys.platform == "linux"  # Windows has no fork, and macOS's libraries do not survive one
 _PATIENCE = 120  # seconds for one job; a forked child can inherit a lock that nobody will release
 
 
-def spread(
-    start: Callable[[Job], bytes], finish: Callable[[bytes, Job], None], jobs: Sequence[Job]
-) -> None:
-    """Run `start(job)` in a child process, then `finish(its result, job)` in a thread here.
+def spread(jobs: Sequence[Job], count: int, finish: Callable[[bytes, Job], None]) -> None:
+    """Compile each job in one of `count` children, then `finish(its entry, job)` in a thread here.
 
-    It is only a head start: a job that fails is dropped, and so are all where forks are unsafe.
+    It is only a head start: a job that fails is dropped, and so is one that links other code.
     """
-    count = min(worker_count(), len(jobs))
-    if count < 2 or sys.platform != "linux":
-        return
     compiler.preload()
 
     def collect(pipe: Connection, share: Sequence[Job]) -> None:
@@ -50,7 +46,7 @@ def spread(
                     reader, writer = Pipe(duplex=False)
                     with writer:
                         if not (child := os.fork()):
-                            _serve(start, jobs[i::count], writer)
+                            _serve(jobs[i::count], writer)
                     children[child] = reader, jobs[i::count]
             for future in [pool.submit(collect, *each) for each in children.values()]:
                 future.result()
@@ -61,12 +57,13 @@ def spread(
                     os.waitpid(child, 0)
 
 
-def _serve(start: Callable[[Job], bytes], jobs: Sequence[Job], pipe: Connection) -> NoReturn:
+def _serve(jobs: Sequence[Job], pipe: Connection) -> NoReturn:
     try:
         for job in jobs:
             result = b""
             with suppress(Exception):
-                result = start(job)
+                if not (program := compiler.compile(job, store.memo)).links:
+                    result = program.binary.encode(program.dependencies.steps)
             pipe.send_bytes(result)
     finally:
         os._exit(0)
