@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support import normal
+from support import costly, normal
 
 import pyptx as px
 from pyptx import tile
@@ -63,7 +63,9 @@ MATRICES = {
 }
 
 
-@pytest.mark.parametrize(("shape", "threads"), [((16, 64), 128), ((10, 24), 96), ((5, 6), 32)])
+@pytest.mark.parametrize(
+    ("shape", "threads"), [costly((16, 64), 128, on=["webgpu"]), ((10, 24), 96), costly((5, 6), 32)]
+)
 @pytest.mark.parametrize("name", MATRICES)
 def test_matrices(device, name, shape, threads):
     check(MATRICES[name], shape, threads)
@@ -74,7 +76,7 @@ def test_other_ranks(device, shape, threads):
     check(lambda a, b: (a + b.sum(0)).cumsum(-1) - a.max(-1, keepdims=True), shape, threads)
 
 
-@pytest.mark.parametrize("dtype", [px.f32, px.f16, px.i8])
+@pytest.mark.parametrize("dtype", [costly(px.f32), px.f16, costly(px.i8, on=["webgpu"])])
 @pytest.mark.parametrize("part", [np.s_[:], np.s_[1:, :37], np.s_[::-1, ::2], np.s_[:0]], ids=str)
 def test_edges(device, dtype, part):
     @checked
@@ -110,8 +112,8 @@ def integers(dtype, *shape, transposed=False):
     ("dtype", "sides", "threads", "transposes", "depth"),
     [
         (px.bf16, (64, 64, 32), 128, (False, False), 168),
-        (px.f16, (128, 32, 16), 256, (True, True), 48),
-        (px.f16, (64, 80, 48), 128, (False, True), 96),
+        costly(px.f16, (128, 32, 16), 256, (True, True), 48),
+        costly(px.f16, (64, 80, 48), 128, (False, True), 96),
         (px.f16, (24, 40, 20), 96, (False, False), 45),
         (px.f16, (16, 32, 16), 64, (False, False), 0),
         (px.i8, (64, 32, 64), 128, (False, True), 144),
@@ -129,7 +131,7 @@ def test_products(generation, dtype, sides, threads, transposes, depth):
     np.testing.assert_array_equal(c.numpy(), np.maximum(expected, 0))
 
 
-@pytest.mark.parametrize("stages", [1, 2, 3])
+@pytest.mark.parametrize("stages", [costly(1), costly(2), 3])
 def test_computed_factors_in_a_loop_that_is_itself_repeated(generation, stages):
     def chain(q, k, v, bias, out):
         for head in range(len(q)):
@@ -281,3 +283,55 @@ def test_launches_that_cannot_have_tiles(cpu):
         kernel[1, (16, 4)](a)
     with pytest.raises(px.LaunchError, match="`over` counts threads"):
         kernel.over(64)(a)
+
+
+def _dequantised(a, b, half):
+    return ((a & 15).astype(half) - 8) * b + (a >> 4).astype(half) * b[:, :1] - a.astype(half)
+
+
+@pytest.mark.parametrize("half", [px.f16, px.bf16])
+@pytest.mark.parametrize("byte", [px.u8, px.i8])
+def test_bytes_and_halves_are_computed_in_pairs(device, byte, half):
+    @px.kernel(fma=False)
+    def widen(a, b, out):
+        whole = (0, 0), (32, 64)
+        tile.store(out, (0, 0), _dequantised(tile.load(a, *whole), tile.load(b, *whole), half))
+
+    a = np.random.default_rng(0).permutation(2048).astype(byte.dtype).reshape(32, 64)
+    b = normal(32, 64).astype(half.dtype)
+    widen[1, 64](px.asarray(a), px.asarray(b), out := px.zeros(b.shape, half))
+    np.testing.assert_array_equal(out.numpy(), _dequantised(a, b, half.dtype).astype(half.dtype))
+    ptx = widen.compile(a, b, b.copy(), arch="sm_90").ptx
+    assert f"mul.rn.{half.name}x2" in ptx and (half is px.bf16 or "cvt.rn.f" not in ptx)
+
+
+@pytest.mark.parametrize("label", [0, 700, -1, 2**32 + 5, 2**32 - 1, 5 - 2**32])
+def test_columns_are_compared_with_a_wide_label(device, label):
+    @px.kernel
+    def one_hot(labels, out):
+        tile.store(out, 0, (tile.arange(1024) == labels[0]) + 2 * (labels[0] != tile.arange(1024)))
+
+    one_hot[1, 64](px.asarray(np.array([label])), out := px.zeros(1024, px.i32))
+    np.testing.assert_array_equal(out.numpy(), 2 - (np.arange(1024) == label))
+
+
+@pytest.mark.parametrize(
+    ("step", "view", "needs_barrier"),
+    [
+        (96, lambda a, j: a[0], False),
+        (192, lambda a, j: a[j % 2], False),
+        (32, lambda a, j: a[0], True),
+        (96, lambda a, j: a[0, j // 64 :], True),
+    ],
+)
+def test_stores_in_a_loop_meet_only_if_they_may_overlap(device, step, view, needs_barrier):
+    def steps(a):
+        for j in range(0, a.shape[1], step):
+            tile.store(view(a, j), j, tile.full(96, j))
+
+    checked(steps)[1, 32](a := px.zeros((2, 500), px.i32))
+    expected = np.zeros((2, 500), "i4")
+    for j in range(0, 500, step):
+        view(expected, j)[j : j + 96] = j
+    np.testing.assert_array_equal(a.numpy(), expected)
+    assert ("barrier" in px.kernel(steps).compile(expected, arch="sm_90").ir) == needs_barrier
