@@ -15,7 +15,7 @@ static int cuMemAllocManaged(uint64_t *address, size_t size, unsigned flags) {
     return 0;
 }
 
-static int cuMemPrefetchAsync(uint64_t address, size_t size, int device, void *stream) {
+static int cuMemPrefetchAsync(uint64_t address, size_t size, int device, uint64_t stream) {
     printf("prefetch %ld %zu %d %ld\n", (long)address, size, device, (long)stream);
     return 0;
 }
@@ -64,7 +64,8 @@ static int cuFuncGetAttribute(int *value, int which, void *function) {
 }
 
 static int cuLinkComplete(void *state, const void **cubin, size_t *size) {
-    *cubin = "\177ELF", *size = 4;
+    static const char empty[64] = "\177ELF"; /* a header, and no sections */
+    *cubin = empty, *size = sizeof empty;
     return 0;
 }
 

@@ -67,7 +67,7 @@ def test_functions_that_changed_get_their_old_parameters(on_525):
 
 def test_python_and_the_native_launcher_call_the_library_alike(on_525):
     result = on_525("""
-        import sys
+        import sys, types
         from pyptx.driver.module import Function
 
         @px.kernel
@@ -76,7 +76,8 @@ def test_python_and_the_native_launcher_call_the_library_alike(on_525):
 
         in_python, launch = [], Function.launch
         Function.launch = lambda *args: in_python.append(launch(*args))
-        with px.Device("cuda"), px.Stream.borrow(0x900000002):
+        foreign = types.SimpleNamespace(__cuda_stream__=(0, 0x900000002))
+        with px.Device("cuda"), px.Stream.borrow(foreign):
             a = px.empty(100, px.f32)
             for n in range(1, 41):
                 scale.launch(a, n / 4, grid=(n, 2, 3), block=(4, 5, 6), shared=7 * n)
