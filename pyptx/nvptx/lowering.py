@@ -142,6 +142,13 @@ def _access(e: NvptxEmitter, op: Op) -> str | Sequence[str] | None:
     return memory.RULES[op.spec](e, op)
 
 
+def _prefetch(e: NvptxEmitter, op: Op) -> None:
+    """LLVM has the instruction only from sm_90 on, though every GPU has it."""
+    address = e.let(f"addrspacecast {e.typed(*op.args)} to {_GLOBAL}")
+    callee = 'asm sideeffect "prefetch.global.L2 [$0];", "l"'
+    e.do(f"call void {callee}({_GLOBAL} {address}) memory(inaccessiblemem: readwrite)")
+
+
 def _atomic(e: NvptxEmitter, op: Op) -> str:
     order = op.attrs["order"]
     scope = e.scope(op)
@@ -251,6 +258,7 @@ class NvptxEmitter(Emitter):
         ops.CONVERT: _convert,
         ops.LOAD: _access,
         ops.STORE: _access,
+        ops.PREFETCH: _prefetch,
         ops.CALL: _call,
         ops.LAUNCH: child_launch.launch,
         ops.SHL: _shift,
