@@ -9,6 +9,7 @@ import cmath
 import itertools
 import math
 import operator
+import sys
 
 import mpmath
 import numpy as np
@@ -19,6 +20,9 @@ import pyptx as px
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 ULPS = 16  # in each part; up to four results of the real functions are multiplied
+# On Windows NumPy has no wider type, so it overflows early, and it has other infinities and NaNs
+# than C's standard. There it is no oracle for them.
+NUMPY_KNOWS_EDGES = sys.platform != "win32"
 
 
 def from_parts(real, imag, dtype):
@@ -97,6 +101,8 @@ def widely(ufunc, *args):
 @pytest.mark.parametrize("name", STANDARD)
 def test_functions(device, name, dtype):
     function, ufunc, z = getattr(cmath, name), getattr(np, name), grid(dtype)
+    if not NUMPY_KNOWS_EDGES:
+        z = z[np.isfinite(z) & [in_python(function, x, None) is not None for x in z]]
     found, through_numpy = apply(lambda z: (function(z), ufunc(z)), dtype, z, width=2).T
     by_numpy = widely(ufunc, z)
     by_cmath = np.array([in_python(function, *x) for x in zip(z, by_numpy, strict=True)], dtype)
@@ -251,7 +257,7 @@ def test_powers_follow_numpy(device, dtype):
     exponents = [0, 1, 2, 0.5, -0.5, 1j, 2 - 1j, -1 + 1j, math.nan]
     pairs = [*itertools.product(bases, exponents), (0, -1), (0, -200), (0, 200)]
     pairs += [(2, -math.inf), (math.inf, -1)]
-    z, w = np.array(pairs, dtype).T
+    z, w = np.array([x for x in pairs if NUMPY_KNOWS_EDGES or np.isfinite(x).all()], dtype).T
     found = apply(lambda z, w: (z**w, np.power(z, w)), dtype, z, w, width=2)
     expected = widely(np.power, z, w)
     for column in found.T:

@@ -1,6 +1,7 @@
 import ctypes
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,7 +97,8 @@ def test_files_in_any_encoding(tmp_path, encoding):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_strings_keep_their_characters(tmp_path, encoding):
-    (path := tmp_path / 'é"\\.cu').write_text('__device__ char text[] = "é";', encoding)
+    name = "é.cu" if sys.platform == "win32" else 'é"\\.cu'  # Windows allows neither sign
+    (path := tmp_path / name).write_text('__device__ char text[] = "é";', encoding)
     code = read_code(path)
     built = driver.compile_cuda(code.data, "sm_80", options=["-lineinfo"], filename=code.filename)
     assert "{195, 169" in built.ptx
