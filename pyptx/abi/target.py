@@ -17,6 +17,7 @@ class Target:
     title: str  # what an error calls it
     shared_limit: int
     stack_bytes: int  # that recursion may use
+    usual_turns: int = 1024  # of a loop, that a gradient keeps in each thread's own memory
     warp_size: int = 32
     capability: int = 0  # of an NVIDIA GPU, as 10 * major + minor
     variant: str = ""  # "a" adds that one architecture's instructions, and "f" its family's
@@ -82,4 +83,5 @@ def cuda(arch: str, shared_limit: int | None = None) -> Target:
 
 
 def webgpu(shared_limit: int = _USUAL_WEBGPU_SHARED) -> Target:
-    return Target("webgpu", "webgpu", "WebGPU", shared_limit, stack_bytes=1 << 20)
+    # WGSL promises a thread only 8 KiB, and lavapipe takes minutes to compile that much.
+    return Target("webgpu", "webgpu", "WebGPU", shared_limit, stack_bytes=1 << 20, usual_turns=64)

@@ -95,8 +95,8 @@ def _attempt(
     names = [*declared.names, declared.rest] if declared.rest else declared.names
     pairs = zip(names, cx.signature.args, strict=False)
     bound = {name: parameters.add(argument, name) for name, argument in pairs}
-    for shadows in cx.signature.args[len(names) :]:
-        parameters.add(shadows, "<derivatives>")
+    for order, shadows in enumerate(cx.signature.args[len(names) :], 1):
+        parameters.add(shadows, f"<derivatives {order}>")
     derived.begin_kernel(cx)
     log = _hidden(cx, slots.LOG, is_absent=returns)
     grid = _hidden(cx, slots.GRID) if cx.signature.cooperative else []

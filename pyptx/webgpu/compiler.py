@@ -170,6 +170,8 @@ def compile_shader(module: Module, features: Adapter) -> Shader:
     bound = {x.name: _binding(x, module) for x in spaces.memories if x.space == "storage"}
     bound["status"] = {"type": "storage", "name": "<status>", "bytes": 4}
     bound = {name: x for name, x in bound.items() if name in needed}
+    if len({x["name"] for x in bound.values()}) < len(bound):
+        raise InternalError("two arrays have one name, and a launch binds them by it")
     if len(bound) > features.storage_buffers:
         problem = f"WebGPU has no more than {features.storage_buffers} buffers on this adapter"
         hint = "pack arrays into one; `print`, `assert` and large constants take a buffer each"

@@ -5,7 +5,6 @@ import runpy
 
 import numpy as np
 import pytest
-from support import costly
 
 import pyptx as px
 
@@ -20,7 +19,8 @@ def parts(duals, name):
 
 
 @pytest.mark.webgpu_needs("f64", "64-bit atomics")
-@pytest.mark.parametrize("seed", [x if x < 2 else costly(x, on=["webgpu"]) for x in SEEDS])
+@pytest.mark.thorough("webgpu")
+@pytest.mark.parametrize("seed", SEEDS)
 def test_random_gradients(device, seed, tmp_path):
     writer, rng = Writer(seed), np.random.default_rng(seed)
     (source, for_oracle), threads = writer.sources(), writer.threads

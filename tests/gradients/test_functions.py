@@ -144,7 +144,11 @@ IS_KERNEL = True
 
 
 @pytest.mark.parametrize(
-    "function", [branches, loops, own_array, swapped_arrays, structs, complex_numbers, nested]
+    "function",
+    [
+        *(branches, own_array, structs, nested),
+        *(costly(x, on=["webgpu"]) for x in (loops, swapped_arrays, complex_numbers)),
+    ],
 )
 def test_plain_functions(device, function, monkeypatch):
     points = random_points(32, 3)
@@ -182,7 +186,8 @@ def slopes_of_each(functions: px.Const, points, out):
         (OF_TWO, [-2.3, 0.7]),
     ],
 )
-@pytest.mark.parametrize("dtype", [px.f32, costly(px.f64, on=["webgpu"])])
+@pytest.mark.parametrize("dtype", [px.f32, px.f64])
+@pytest.mark.thorough("webgpu")
 def test_all_of_math(device, functions, point, dtype, monkeypatch):
     out = px.zeros((len(functions), len(point)), dtype)
     slopes_of_each[1, 1](functions, px.asarray(point, dtype), out)
@@ -222,6 +227,7 @@ def strain(m):
         (strain, (2, 2)),
     ],
 )
+@pytest.mark.thorough("webgpu")
 def test_linear_algebra(device, function, shape):
     def weighed(v):
         result = np.ravel(function(v.reshape(shape)))
@@ -275,8 +281,9 @@ def _(primals, tangents):
 @pytest.mark.parametrize(
     "function",
     [
-        loops,
-        own_array,
+        # Software drivers take minutes to compile tapes of tapes.
+        pytest.param(loops, marks=pytest.mark.webgpu_needs("hardware")),
+        pytest.param(own_array, marks=pytest.mark.webgpu_needs("hardware")),
         lambda v: (v[0] * v[1] - 0.9 * 1.3) ** 2 + (v[2] - 0.7) ** 2,  # at its minimum
         lambda v: cube(math.sin(v[0]) * cube(v[1])) * v[2],
         costly(lambda v: rotation(np.outer(v, v[::-1])[:2, :2] + np.eye(2))[0, 1]),
@@ -341,12 +348,13 @@ def test_a_loop_past_the_limit_is_an_error(device):
         out[0] = px.grad(last)(x)
 
     out, y, expected = px.zeros(1), 1.0, 1.0
-    with pytest.raises(px.KernelError, match=r"at most 1024 turns.*max_turns") as caught:
-        px.kernel(iterate)[1, 1](1.0, out, 1025)
+    limit = 64 if device.kind == "webgpu" else 1024
+    with pytest.raises(px.KernelError, match=f"at most {limit} turns.*max_turns") as caught:
+        px.kernel(iterate)[1, 1](1.0, out, limit + 1)
         px.synchronize()
     assert "for _ in range(count)" in str(caught.value)
-    px.kernel(iterate, max_turns=1025)[1, 1](1.0, out, 1025)
-    for _ in range(1025):
+    px.kernel(iterate, max_turns=limit + 1)[1, 1](1.0, out, limit + 1)
+    for _ in range(limit + 1):
         y, expected = math.sin(y), expected * math.cos(y)
     assert out[0] == pytest.approx(expected)
 

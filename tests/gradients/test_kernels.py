@@ -106,7 +106,7 @@ def layer_norm_on_tiles(x, weight, out):
     tile.store(out[px.block_idx.x], 0, row / np.sqrt(row.var() + 1e-5) * tile.load(weight, 0, 100))
 
 
-@pytest.mark.parametrize("kernel", [layer_norm, layer_norm_on_tiles])
+@pytest.mark.parametrize("kernel", [costly(layer_norm, on=["webgpu"]), layer_norm_on_tiles])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(px.f32, 2e-5), (px.bf16, 1e-2)])
 def test_block_reductions(device, kernel, dtype, tolerance):
     """The weight's gradient is a long sum, which bf16 could not hold."""
@@ -202,6 +202,7 @@ def attention(q, k, out):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [costly(px.f32, 2e-5), (px.f16, 2e-3)])
+@pytest.mark.thorough("webgpu")
 def test_products_of_tiles(device, dtype, tolerance):
     function = launching(matmul, 2, 64, (50, 20))
     shapes = (50, 40), (40, 20)
@@ -216,6 +217,7 @@ def test_attention_on_tiles(device):
     check(launching(attention, 3, 32, (40, 8)), reference, (40, 8), (40, 8))
 
 
+@pytest.mark.thorough("webgpu")
 def test_the_library_and_views(device):
     scaled = px.elementwise(lambda a, b: a * math.exp(b))
 

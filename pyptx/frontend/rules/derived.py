@@ -20,8 +20,6 @@ from pyptx.ir.types import UNSIGNED
 if TYPE_CHECKING:
     from pyptx.ir.gradients.task import Argument, Launch, Task
 
-_USUAL_TURNS = 1024
-
 
 def task_for(
     cx: Context,
@@ -32,7 +30,7 @@ def task_for(
 ) -> Task:
     from pyptx.ir.gradients.task import Task
 
-    most = cx.options.max_turns or _USUAL_TURNS
+    most = cx.options.max_turns or cx.target.usual_turns
     return Task(region, level, cx.function.hidden["log"], most, inputs, launch)
 
 
