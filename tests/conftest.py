@@ -105,6 +105,19 @@ DEVICES = [
 ]
 
 
+ASSEMBLED = set()
+
+
+def is_repeat(job, request):
+    """Of a library kernel's many variants, only the first goes to ptxas without --thorough."""
+    function = job.roots[0]
+    if request.config.getoption("thorough") or not function.__module__.startswith("pyptx.kernels"):
+        return False
+    was_seen = function in ASSEMBLED
+    ASSEMBLED.add(function)
+    return was_seen
+
+
 @pytest.fixture(params=DEVICES)
 def device(request, monkeypatch):
     obtain = cache.obtain
@@ -119,7 +132,8 @@ def device(request, monkeypatch):
     def obtain_and_assemble(job, platform):
         found, other = obtain(job, platform), CudaPlatform(arch)
         is_new = found.was_compiled and job.target.kind == "cpu" and not found.binary.questions
-        if is_new and found.binary.shared_bytes <= other.target.shared_limit:
+        fits = found.binary.shared_bytes <= other.target.shared_limit
+        if is_new and fits and not is_repeat(job, request):
             for_a_gpu = other.job(job.roots, job.signature, job.options)
             assemble(obtain(for_a_gpu, other).binary.texts["ptx"], arch)
         return found

@@ -24,6 +24,8 @@ def marks_of(name):
         yield pytest.mark.thorough("webgpu")
     if name in ("with_dask.py", "with_torch_distributed.py"):  # they start several processes
         yield pytest.mark.thorough("cpu")
+    if name == "throw_jelly.py":  # it traces thousands of launches
+        yield pytest.mark.thorough("cpu")
     if name in ADAPTER_NEEDS:
         yield pytest.mark.webgpu_needs(ADAPTER_NEEDS[name])
     if "tensor cores" in needs_of(name):

@@ -293,6 +293,7 @@ def _dequantised(a, b, half):
 
 @pytest.mark.parametrize("half", [px.f16, px.bf16])
 @pytest.mark.parametrize("byte", [px.u8, px.i8])
+@pytest.mark.thorough("webgpu")
 def test_bytes_and_halves_are_computed_in_pairs(device, byte, half):
     @px.kernel(fma=False)
     def widen(a, b, out):

@@ -60,9 +60,9 @@ UNSEEN = "cuda.tma_store_wait()"
 
 def barriers():
     for module in WORK | CPU_WORK:
-        yield pytest.param(module, None, id=module)
-        lines = (ROOT / "kernels" / f"{module}.py").read_text("utf-8").splitlines()
         marks = [pytest.mark.thorough] * (module in SLOW_TO_COMPILE)
+        yield pytest.param(module, None, id=module, marks=marks)
+        lines = (ROOT / "kernels" / f"{module}.py").read_text("utf-8").splitlines()
         for number, line in enumerate(lines):
             if WAIT.match(line.strip()) and line.strip() != UNSEEN:
                 yield pytest.param(module, number, id=f"{module}:{number + 1}", marks=marks)

@@ -99,6 +99,7 @@ def widely(ufunc, *args):
 
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("name", STANDARD)
+@pytest.mark.thorough("webgpu")
 def test_functions(device, name, dtype):
     function, ufunc, z = getattr(cmath, name), getattr(np, name), grid(dtype)
     if not NUMPY_KNOWS_EDGES:

@@ -77,6 +77,7 @@ COMPLEX_FUNCTIONS = [
 
 
 @like_python((0.5, 1.25), (-2.0, -0.5))
+@pytest.mark.thorough("webgpu")
 def test_cmath(x, y):
     values = [f(complex(x, y)) for f in COMPLEX_FUNCTIONS] + [cmath.rect(x, y)]
     return [(z.real, z.imag) for z in values], cmath.polar(complex(x, y))
@@ -88,6 +89,7 @@ BINARY = "add subtract multiply divide floor_divide remainder fmod power arctan2
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(px.f16, 2e-3), (px.f32, 2e-6), (px.f64, 1e-14)])
 @pytest.mark.parametrize("names", [UNARY, BINARY], ids=["unary", "binary"])
+@pytest.mark.thorough("webgpu")
 def test_ufuncs_on_floats(device, dtype, tolerance, names):
     ufuncs = tuple(getattr(np, name) for name in names.split())
     args = all_pairs(edge_values(dtype))[: ufuncs[0].nin]

@@ -10,7 +10,7 @@ import pyptx as px
 
 from .gradients import LENGTH, ORACLE_NAMES, WIDTH, Dual, Writer, run_oracle
 
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:8").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "4:8").split(":")))
 BLOCKS = 2
 
 

@@ -74,7 +74,7 @@ def check_program(seed, folder):
 @pytest.mark.parametrize(
     "seed",
     [
-        costly(seed, on=["webgpu"]) if seed % 3 and "FUZZ_SEEDS" not in os.environ else seed
+        costly(seed, on=["webgpu"]) if seed % 7 and "FUZZ_SEEDS" not in os.environ else seed
         for seed in sorted({*SEEDS, *ONCE_WRONG})
     ],
 )

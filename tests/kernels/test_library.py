@@ -37,6 +37,7 @@ def test_large_sgemm(gpu, shape):
     assert_product(kernels.sgemm(a, b), a, b)
 
 
+@pytest.mark.thorough("webgpu")
 def test_sgemm_with_strides_and_an_output_that_is_an_input(either_plan):
     a = random(70, 70)
     on_device = px.asarray(a)

@@ -72,16 +72,19 @@ def test_winners_are_remembered_for_each_shape(device, tmp_path, monkeypatch):
     assert first.stdout.startswith("1.0 {'step'")
 
 
+BACK_END = compiler._back_end
+
+
 @pytest.fixture(params=["forked", "spawned"])
 def children(request, monkeypatch):
     """Two processes compile. A kernel whose back end runs in this one fails the test."""
     if request.param == "forked" and not forking.IS_SAFE:
         pytest.skip("needs Linux's fork")
-    back_end, parent = compiler._back_end, os.getpid()
+    parent = os.getpid()
 
     def only_in_children(job, *args):
         assert os.getpid() != parent or job.roots[0].__name__ not in ("increment", "product")
-        return back_end(job, *args)
+        return BACK_END(job, *args)
 
     monkeypatch.setattr(forking, "IS_SAFE", request.param == "forked")
     monkeypatch.setattr(compiler, "_back_end", only_in_children)
@@ -108,7 +111,8 @@ def test_other_processes_give_the_code_that_this_one_would(children, monkeypatch
     cache.prepare(jobs, platform, lambda: None)
     theirs = [cache.settle(job, platform, answering)[1] for job, answering in jobs]
     assert not any(found.was_compiled for found in theirs)
-    monkeypatch.undo()
+    monkeypatch.setattr(compiler, "_back_end", BACK_END)
+    monkeypatch.setattr(cache, "_groups", OrderedDict())
     ours = [cache.settle(job, platform, answering)[1] for job, answering in jobs]
     assert all(found.was_compiled for found in ours)
     assert [x.binary.encode(()) for x in theirs] == [x.binary.encode(()) for x in ours]

@@ -82,7 +82,7 @@ def call(op: Callee, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if recorder:
         recorder.record(match, results, leaves, inputs)
     done = _Done(op, args, keywords, structure, trace, library, made, recorder)
-    op.plans.consider(trace, device, functools.partial(_write_plan, done))
+    op.plans.consider(trace, device, functools.partial(_write_plan, done), len(made) or 1)
     return trees.unflatten(trace.structure, match.outputs(leaves, results))
 
 

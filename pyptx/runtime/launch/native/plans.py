@@ -22,9 +22,9 @@ _calls: Counter[str] = Counter()
 _launcher: Callable[..., Any] | None = None
 
 
-def _is_ready_for(device: Device) -> bool:
+def _is_ready_for(device: Device, launches: int) -> bool:
     global _launcher
-    _calls[device.kind] += 1
+    _calls[device.kind] += launches
     if device.kind not in CALLS_BEFORE_LOADING:
         return False
     if _launcher is None and _calls[device.kind] >= CALLS_BEFORE_LOADING[device.kind]:
@@ -47,9 +47,9 @@ class Plans:
         assert _launcher is not None
         return MethodType(_launcher, (self._holder, fallback, *settings))
 
-    def consider(self, case: object, device: Device, write: Callable[[], Plan]) -> bool:
+    def consider(self, case: object, device: Device, write: Callable[[], Plan], launches: int = 1) -> bool:
         """Python has made a call, with the program or the trace `case`. Is there a new plan?"""
-        if not _is_ready_for(device):
+        if not _is_ready_for(device, launches):
             return False
         calls = self._calls[case] = self._calls.get(case, 0) + 1
         if calls == 1 or (calls > _EAGER_ATTEMPTS and calls % _LATER_INTERVAL):

@@ -54,7 +54,7 @@ def wanted_leaves(site: Site, leaves: Sequence[Any]) -> tuple[int, ...]:
     if not site.differentiable:
         unreturned = site.results[len(site.returned) :]
         if any(autograd.has_gradient(x.element) for x in unreturned):
-            autograd.warn(op, "return the arrays that it writes, and give it a backward")
+            autograd.warn(op, "return the arrays that it writes from the @px.op")
         return ()
     wanted = tuple(
         i for i, x in enumerate(leaves) if elements[i] and getattr(x, "requires_grad", False)
