@@ -16,9 +16,9 @@ from PIL import Image, ImageDraw
 import pyptx as px
 
 CELLS, WALL = 32, 3  # along each side; how many of them a wall takes
-TIME_STEP, GRAVITY, STIFFNESS = 1.5e-3, 9.8, 40.0
+TIME_STEP, GRAVITY, STIFFNESS = 1.5e-3, 9.8, 15.0
 STRETCHES, STEPS = 16, 16  # a checkpoint for each stretch of steps
-MARK, TOLERANCE = (0.65, 0.3), 0.005
+MARK, TOLERANCE = (0.65, 0.25), 0.005
 
 
 def energy(deformation):
@@ -136,7 +136,7 @@ def main():
         print(f"throw {attempt}: {throw.round(3)} misses by {distance:.4f}")
         if distance < TOLERANCE:
             break
-        change = 0.7 * change - 3 * slope.numpy()  # descent with momentum
+        change = 0.6 * change - 1.5 * slope.numpy()  # descent with momentum
         throw += change
     assert distance < TOLERANCE
     for path in sys.argv[1:]:

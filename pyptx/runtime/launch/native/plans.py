@@ -47,7 +47,9 @@ class Plans:
         assert _launcher is not None
         return MethodType(_launcher, (self._holder, fallback, *settings))
 
-    def consider(self, case: object, device: Device, write: Callable[[], Plan], launches: int = 1) -> bool:
+    def consider(
+        self, case: object, device: Device, write: Callable[[], Plan], launches: int = 1
+    ) -> bool:
         """Python has made a call, with the program or the trace `case`. Is there a new plan?"""
         if not _is_ready_for(device, launches):
             return False
