@@ -1,7 +1,7 @@
 """Find how to throw a block of jelly so that it bounces onto a mark, through 256 steps of MPM.
 
 The material point method moves particles' mass and momentum to a grid and back. The stress is the
-gradient of an energy, taken inside a kernel, and the throw's gradient goes back through all of that.
+gradient of an energy, taken inside a kernel, and the throw's gradient goes back through it all.
 `python throw_jelly.py throw.png` draws the first throw and the last.
 
 Needs: PIL.

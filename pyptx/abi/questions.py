@@ -14,11 +14,13 @@ from pyptx.abi.signature import VECTOR_BYTES
 
 MAX_EXTENT = 16
 TOO_LONG = -1
+_LEAST_MOST = 64
 
 EXTENT = "extent"  # of an array's axis; or TOO_LONG
 BLOCK = "block"  # the number of threads along an axis
 WHOLE_VECTORS = "whole vectors"  # whether an array's axis is a whole number of VECTOR_BYTES long
 HAS_ELEMENTS = "has elements"  # whether an array is not empty
+MOST = "most"  # a round number that an axis is no longer than; only gradients ask
 
 KINDS = (EXTENT, BLOCK, WHOLE_VECTORS, HAS_ELEMENTS)
 OPTIMISATIONS = (WHOLE_VECTORS, HAS_ELEMENTS)  # code for a no is also right for a yes
@@ -43,6 +45,11 @@ def answer(question: Question, layouts: Sequence[Layout], block: Sequence[int]) 
     element, shape, _ = layouts[array]
     if kind == EXTENT:
         return shape[axis] if shape[axis] <= MAX_EXTENT else TOO_LONG
+    if kind == MOST:
+        most = _LEAST_MOST
+        while most < shape[axis]:
+            most *= 4
+        return most
     if kind == WHOLE_VECTORS:
         return 0 if shape[axis] * element.itemsize % VECTOR_BYTES else 1
     return 1 if all(shape) else 0

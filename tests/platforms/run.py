@@ -148,7 +148,13 @@ def passes(name: str, arguments: list[str]) -> bool:
     if build := PLATFORMS[name].build_driver:
         run(*build.split(), ROOT / "tests/driver/old_driver.c", cwd=python.parent)
         environment["STAND_IN_DRIVER"] = str(python.parent.relative_to(ROOT))
-    return not subprocess.run(command, cwd=ROOT, env=environment).returncode
+    # Under Wine, Python cannot start if its output is a file.
+    with subprocess.Popen(
+        command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as tests:
+        while text := tests.stdout.read1():
+            os.write(sys.stdout.fileno(), text)
+    return not tests.returncode
 
 
 def main(arguments: list[str]) -> None:

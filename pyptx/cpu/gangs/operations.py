@@ -8,8 +8,8 @@ from pyptx.cpu.gangs import accesses, warps
 from pyptx.cpu.gangs.values import LaneEmitter
 from pyptx.cpu.lowering import BLOCK_PARAMS, CpuEmitter
 from pyptx.ir import ops
-from pyptx.ir.nodes import Constant, Op
-from pyptx.ir.types import I32
+from pyptx.ir.nodes import Constant, Op, Value
+from pyptx.ir.types import BOOL, F32, F64, I32
 from pyptx.llvm import arithmetic
 
 Results = str | Sequence[str] | None
@@ -30,6 +30,8 @@ def emit(e: LaneEmitter, op: Op) -> Results:
         return warps.RULES[op.spec](e, op)
     if op.spec in (ops.ASSUME, ops.PREFETCH):
         return None
+    if op.spec is ops.ATOMIC and _is_common_sum(e, op):
+        return _add_total(e, op)
     rule = CpuEmitter.rules[op.spec]
     if op.spec in _ONCE:
         return rule(e, op)
@@ -45,6 +47,22 @@ def emit(e: LaneEmitter, op: Op) -> Results:
         return e.lane_by_lane(op, lambda lane: rule(e, op))[0]
     with e.on_vectors():
         return rule(e, _for_any_lane(e, op))
+
+
+def _is_common_sum(e: LaneEmitter, atomic: Op) -> bool:
+    is_sum = atomic.attrs["name"] == "add" and atomic.result.type in (F32, F64)
+    return is_sum and atomic.result not in e.used and e.flow[atomic.args[0]].is_uniform
+
+
+def _add_total(e: LaneEmitter, atomic: Op) -> str:
+    """One atomic for all the running lanes."""
+    pointer, amount = atomic.args
+    wide, item, total = e.wide(amount.type), e.type(amount.type), Value(amount.type)
+    running = f"{e.wide(BOOL)} {e.mask}, {wide} {e.vector(amount)}, {wide} splat ({item} -0.0)"
+    terms = f"{item} -0.0, {wide} {e.let(f'select {running}')}"
+    e.names[total] = e.let(f"call reassoc {item} @llvm.vector.reduce.fadd({terms})")
+    CpuEmitter.rules[ops.ATOMIC](e, Op(ops.ATOMIC, [pointer, total], atomic.results, atomic.attrs))
+    return "poison"
 
 
 def emit_source(e: LaneEmitter, op: Op) -> Results:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
+from pyptx.abi import questions
 from pyptx.abi.signature import Derivation
-from pyptx.frontend.core import failures
+from pyptx.frontend.core import extents, failures
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.values import View
 from pyptx.frontend.rules import mathematics, threads
@@ -15,7 +17,7 @@ from pyptx.ir import ops
 from pyptx.ir.builder import Builder, constant
 from pyptx.ir.gradients import marks
 from pyptx.ir.rewriting import rewrite_region
-from pyptx.ir.types import UNSIGNED
+from pyptx.ir.types import U32, UNSIGNED
 
 if TYPE_CHECKING:
     from pyptx.ir.gradients.task import Argument, Launch, Task
@@ -55,7 +57,10 @@ def end_kernel(cx: Context, module: ir.Module, views: Sequence[View]) -> None:
             for n in derivation.arrays
         }
         rewrite_region(body, shadows.hide_second_half)
-        launch = Launch(arguments, module.overlaps, frozenset(derivation.coordinates))
+        # A further derivative would take the merging warps' shuffles for the user's.
+        merges = cx.target.capability > 0 and level == cx.nesting.levels[0]
+        coordinates = frozenset(derivation.coordinates)
+        launch = Launch(arguments, module.overlaps, coordinates, partial(_most_of, cx), merges)
         task = task_for(cx, body, level, (), launch)
         made = (
             reverse.pull_back(task, ()) if derivation.is_reverse else forward.push_forward(task, ())
@@ -65,14 +70,22 @@ def end_kernel(cx: Context, module: ir.Module, views: Sequence[View]) -> None:
     finish(cx, body)
 
 
+def _most_of(cx: Context, value: ir.Value) -> int | None:
+    for length, question in cx.kernel.extents.items():
+        if _parameter(cx, length) is value:
+            return extents.ask(cx, [question._replace(kind=questions.MOST)])[0]
+    return None
+
+
+def _parameter(cx: Context, value: ir.Value) -> ir.Value:
+    op = cx.b.definitions.get(value)
+    return op.args[0] if op and op.spec is ops.CONVERT else value
+
+
 def _argument(
     cx: Context, b: Builder, derivation: Derivation, views: Sequence[View], number: int, twin: int
 ) -> Argument:
     from pyptx.ir.gradients.task import Argument
-
-    def parameter(value: ir.Value) -> ir.Value:
-        op = cx.b.definitions.get(value)
-        return op.args[0] if op and op.spec is ops.CONVERT else value
 
     def again(value: ir.Value) -> ir.Value:
         if (op := cx.b.definitions.get(value)) is None:
@@ -85,7 +98,10 @@ def _argument(
     base = b.offset(shadow.base, again(shadow.offset), shadow.unit)
     base = b.offset(base, b.apply(ops.SUB, 0, again(view.offset)), view.unit * ratio)
     is_shared = number in derivation.broadcast or (batched and twin not in batched)
-    axes = [(parameter(n), parameter(s)) for n, s in zip(view.shape, view.strides, strict=True)]
+    axes = [
+        (_parameter(cx, n), _parameter(cx, s))
+        for n, s in zip(view.shape, view.strides, strict=True)
+    ]
     return Argument(base, ratio, () if is_shared else axes, number in derivation.first_writes)
 
 
@@ -102,9 +118,9 @@ def finish(cx: Context, region: ir.Region) -> None:
         if op.spec is marks.TAKE:
             word = UNSIGNED[op.result.type.bits]
             args = [*op.args, constant(0, word)]
-            bits = b.value(ops.ATOMIC, args, word, name="exchange", **op.attrs)
+            bits = b.value(ops.ATOMIC, args, word, name="exchange", lock_free=True, **op.attrs)
             return [b.bitcast(bits, op.result.type)]
-        if op.spec is ops.SHUFFLE and op.result.type.is_float:
+        if op.spec is ops.SHUFFLE and op.result.type is not U32:
             lanes, value, source = op.args
             return [threads.shuffled(cx, lanes, value, source, op.attrs)]
         if op.spec in (ops.MATH, ops.FMA):

@@ -40,7 +40,7 @@ class Plan:
         self._notes: set[Value] = set()
         for memory in self._memories:
             self._note_old_values(memory)
-        together.require_agreement(prepared)
+        self.partings = together.require_agreement(prepared)
         for loop in self.survey.all_of(ops.LOOP):
             _count_turns(loop)
         self.survey = Survey(self.survey.root)
@@ -140,12 +140,33 @@ class Plan:
                 known.update(op.results)
         return loop.attrs.get("turns") if plain.goes in known else None
 
-    def capacity(self, loop: Op) -> tuple[int, bool]:
-        """How many turns its tape holds, and whether that is surely enough."""
+    def capacity(self, loop: Op, by_lengths: bool = False) -> tuple[int, bool]:
+        """How many turns its tape holds, and whether that is surely enough.
+
+        With `by_lengths` the kernel may be specialised on the rough length of an argument.
+        """
         nest = [loop] if loop in self.reruns else [*self.survey.loops_around(loop), loop]
-        most = math.prod(x.attrs.get("turns") or math.inf for x in nest)
+        most = math.prod(
+            x.attrs.get("turns") or (by_lengths and self._turns_by_length(x)) or math.inf
+            for x in nest
+        )
         limit = self._prepared.task.max_turns
         return int(min(most, limit)), most <= limit
+
+    def _turns_by_length(self, loop: Op) -> int | None:
+        """The most, for `range(start, len(argument), step)` with a constant start and step."""
+        plain, launch = While.of(loop), self._prepared.task.launch
+        tests = map(self.survey.makers.get, self.survey.conjuncts(plain.goes))
+        for counter, end in (x.args for x in tests if x and x.spec is ops.LT):
+            if not (launch and counter in plain.params and (move := self.counters.get(counter))):
+                continue
+            start, step = plain.initial[plain.params.index(counter)], move.args[1]
+            if not (isinstance(start, Constant) and isinstance(step, Constant)):
+                continue
+            if move.spec is not ops.SUB and step.value > 0:
+                if most := launch.most_of(self.survey.without_conversions(end)):
+                    return len(range(int(start.value), most, int(step.value))) or 1
+        return None
 
 
 def _count_turns(loop: Op) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 from pyptx.ir import ops
 from pyptx.ir.builder import Builder
@@ -17,14 +18,22 @@ class Scope:
     def __init__(
         self, shared: Shared, sweep: Sweep, region: Region, b: Builder, parent: Scope | None = None
     ) -> None:
-        self._shared, self._sweep, self._region, self._parent = shared, sweep, region, parent
+        self._shared, self._sweep, self.region, self._parent = shared, sweep, region, parent
         self.b = b
         self.turn: Turn | None = parent.turn if parent else None
         self._number: Value | None = None  # of the turn, if the region is a loop's
         self._known: dict[Value, Value] = {}
+        self.has_whole_warp: Value | None = None  # do all 32 lanes run this, in the same turns?
+        self.waiting: list[Op] = []  # loads whose gradients are yet to be added
 
     def arm(self, region: Region) -> Scope:
         return Scope(self._shared, self._sweep, region, apart(self.b), self)
+
+    def same_turn(self) -> Scope:
+        """For a branch that holds all of this turn."""
+        scope = self.arm(self.region)
+        scope._number = self._number
+        return scope
 
     def enter_turn(self, number: Value, turn: Turn) -> None:
         self._number, self.turn = number, turn
@@ -37,7 +46,7 @@ class Scope:
         if home is None:
             return value
         scope = self
-        while scope._region is not home:
+        while scope.region is not home:
             assert scope._parent is not None
             scope = scope._parent
         if value not in scope._known:
@@ -45,6 +54,20 @@ class Scope:
             scope._make(value)
             scope.b.span = span
         return scope._known[value]
+
+    def get_outside_branches(self, value: Value) -> Value:
+        """It may lie in a branch of this region, if it is made there by harmless ops alone."""
+        survey = self._shared.survey
+        home, scope = survey.homes.get(value), cast(Scope | None, self)
+        while scope and scope.region is not home:
+            scope = scope._parent
+        if scope or home is None:
+            return self.get(value)
+        if value not in self._known:
+            op = survey.makers[value]
+            args = [self.get_outside_branches(x) for x in op.args]
+            (self._known[value],) = self._shared.copy(self.b, op, args, is_again=True)
+        return self._known[value]
 
     def _make(self, value: Value) -> None:
         plan, op = self._shared.plan, self._shared.survey.makers.get(value)
@@ -70,16 +93,16 @@ class Scope:
 
     def _branch_again(self, op: Op) -> None:
         arms = [self.arm(x) for x in op.regions]
-        yields = [arm.all(arm._region.ops[-1].args) for arm in arms]
+        yields = [arm.all(arm.region.ops[-1].args) for arm in arms]
         copy = close_branch(self.b, self.get(op.args[0]), [x.b for x in arms], yields)
         self._known.update(zip(op.results, copy.results, strict=True))
 
     def _counter(self, counter: Value) -> Value:
         assert self._number is not None
-        b, loop = self.b, self._shared.survey.owners[self._region]
+        b, loop = self.b, self._shared.survey.owners[self.region]
         step, start = (
             self._shared.plan.counters[counter],
-            loop.args[self._region.params.index(counter)],
+            loop.args[self.region.params.index(counter)],
         )
         distance = b.apply(ops.MUL, b.convert(self._number, counter.type), self.get(step.args[1]))
         return b.apply(ops.SUB if step.spec is ops.SUB else ops.ADD, self.get(start), distance)

@@ -7,11 +7,11 @@ is a `While`. No value is used outside the region that defines it.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from pyptx.ir import ops
 from pyptx.ir.builder import Builder, constant
-from pyptx.ir.nodes import Constant, Op, Region, Value, same
+from pyptx.ir.nodes import Constant, Op, Region, Value, is_constant, same
 from pyptx.ir.types import Type
 
 Values = list[Value]
@@ -166,6 +166,15 @@ class Survey:
         """The first place whose op may run after this one."""
         return self.places[(self.loops_around(op) or [op])[0]]
 
+    def conjuncts(self, condition: Value) -> Values:
+        """Conditions that all hold if it does."""
+        op = self.makers.get(condition)
+        if op and op.spec is ops.AND:
+            return [x for part in op.args for x in self.conjuncts(part)]
+        if _is_negation(op) and _is_negation(inner := self.makers.get(op.args[0])):
+            return self.conjuncts(inner.args[0])
+        return [condition]
+
     def without_conversions(self, value: Value) -> Value:
         """Of integers, and only those that lose nothing."""
         while (op := self.makers.get(value)) and op.spec is ops.CONVERT:
@@ -174,6 +183,10 @@ class Survey:
                 break
             value = op.args[0]
         return value
+
+
+def _is_negation(op: Op | None) -> TypeGuard[Op]:
+    return op is not None and op.spec is ops.XOR and is_constant(op.args[1], True)
 
 
 def flows(op: Op) -> Iterator[tuple[Value, Value]]:

@@ -16,7 +16,7 @@ from pyptx.ir.gradients.shadows import Shadows
 from pyptx.ir.gradients.shapes import Values, While, apart, close_branch, is_check, zero
 from pyptx.ir.gradients.tapes import Tape
 from pyptx.ir.gradients.task import Prepared
-from pyptx.ir.nodes import Op, Value
+from pyptx.ir.nodes import Op, Region, Value
 
 
 class Shared:
@@ -34,6 +34,13 @@ class Shared:
     def runs_repeatedly(self, loop: Op) -> bool:
         """Whether its tape holds several runs."""
         return bool(self.survey.loops_around(loop)) and loop not in self.plan.reruns
+
+    def shrink_tapes(self, code: Region) -> None:
+        """A GPU reserves their memory for every thread that it can hold."""
+        used = {op.attrs["buffer"] for op in code.walk() if op.spec is ops.LOCAL}
+        for loop, tape in self.tapes.items():
+            if tape.is_among(used):
+                tape.shrink(self.plan.capacity(loop, by_lengths=True)[0])
 
     def copy(self, b: Builder, op: Op, args: Values, is_again: bool) -> Values:
         """Of an op without regions. `is_again` on the way back."""

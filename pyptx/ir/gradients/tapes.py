@@ -39,6 +39,13 @@ class Tape:
         self._needs.add(array, self)
         self._store(b, array, slot, b.convert(value, type))
 
+    def is_among(self, buffers: set[Buffer]) -> bool:
+        return not buffers.isdisjoint(self._arrays.values())
+
+    def shrink(self, capacity: int) -> None:
+        for array in self._arrays.values():
+            array.size = capacity * array.align
+
     def recall(self, b: Builder, slot: Value, name: Value) -> Value:
         return b.convert(self._load(b, self._arrays[name], slot, _stored(name.type)), name.type)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pyptx.errors import CompileError
@@ -33,6 +33,8 @@ class Launch(NamedTuple):
     arguments: Mapping[Value, Argument]  # by address
     overlaps: Sequence[tuple[Value, Value]]
     coordinates: frozenset[str]  # the registers that tell its threads apart
+    most_of: Callable[[Value], int | None] = lambda value: None  # if it is an argument's length
+    merges_in_warps: bool = False  # what their lanes add to one place; see `merging.py`
 
 
 class Task(NamedTuple):

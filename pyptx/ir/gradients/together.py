@@ -31,6 +31,10 @@ def _has_whole_warp(op: Op) -> bool:
     return op.spec in WARP_OPS and is_constant(op.args[0], U32.max)
 
 
+def is_meeting(op: Op) -> bool:
+    return op.spec in BARRIERS or _has_whole_warp(op)
+
+
 def varying_values(prepared: Prepared, in_warp: bool) -> set[Value]:
     """Those that may differ among the threads of a block, or of a warp."""
     survey = prepared.survey
@@ -61,22 +65,31 @@ def varying_values(prepared: Prepared, in_warp: bool) -> set[Value]:
     return found
 
 
-def require_agreement(prepared: Prepared) -> None:
+def require_agreement(prepared: Prepared) -> set[Op]:
+    """Gives the *partings*: branches that need no check, as nothing is shared before them."""
     survey = prepared.survey
     meetings = list(survey.all_of(*BARRIERS, *WARP_OPS))
     if not meetings:
-        return
+        return set()
     told = [x for x in prepared.memories if x.loads and x.space not in ("local", LOG)]
     first = min(survey.earliest(op) for op in (*meetings, *(op for x in told for op in x.writes)))
     in_block, in_warp = varying_values(prepared, False), varying_values(prepared, True)
+    partings = set()
     for op in survey.ops:
-        if not op.regions or is_check(op) or survey.places[op] < first:
+        if not op.regions or is_check(op):
             continue
         inside, condition = survey.inside(op), condition_of(op)
         if condition in in_block and any(x.spec in BARRIERS for x in inside):
-            _add_check(prepared, op, "block")
+            group = "block"
         elif condition in in_warp and any(map(_has_whole_warp, inside)):
-            _add_check(prepared, op, "warp")
+            group = "warp"
+        else:
+            continue
+        if survey.places[op] < first:
+            partings.add(op)
+        else:
+            _add_check(prepared, op, group)
+    return partings
 
 
 def _add_check(prepared: Prepared, construct: Op, group: str) -> None:
