@@ -19,7 +19,7 @@ import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from pyptx.capture.origins import STANDARD_LIBRARY
 from pyptx.errors import CompileError, Span
@@ -169,7 +169,15 @@ def _covers(node: FunctionNode, code: CodeType) -> bool:
         for line, end_line, column, end_column in code.co_positions()
         if end_column
     ]
-    return bool(places) and all(extent[0] <= a and b <= extent[1] for a, b in places)
+    if not places:  # Python 3.12 gives no position to a constant that is returned
+        return _compiles_to(cast(ast.Lambda, node), code)
+    return all(extent[0] <= a and b <= extent[1] for a, b in places)
+
+
+def _compiles_to(node: ast.Lambda, code: CodeType) -> bool:
+    constants = compile(ast.Expression(node), "<source>", "eval").co_consts
+    own = [x for x in constants if isinstance(x, CodeType)][-1]  # its defaults come first
+    return own.replace(co_flags=code.co_flags, co_linetable=code.co_linetable) == code
 
 
 def _was_instrumented(function: FunctionType) -> bool:

@@ -86,8 +86,7 @@ def test_a_terminal_gets_colour(command, monkeypatch):
 
 
 def test_a_notebook_gets_a_table(command):
-    from jupyter_client.manager import start_new_kernel
-
+    start_new_kernel = pytest.importorskip("jupyter_client.manager").start_new_kernel
     manager, client = start_new_kernel(env=os.environ | {"PYTHONPATH": px.__path__[0] + "/.."})
     outputs = []
     try:

@@ -154,6 +154,12 @@ def test_class_bodies_factories_and_lambdas_on_one_line():
     assert list(map(answer, kernels)) == [3, 3, 5, 6, 8, 9]
 
 
+def test_constant_lambdas_on_one_line():
+    functions = (lambda: 4), (lambda: 5), (lambda: lambda: 6)(), (lambda x=1: 7)
+    kernels = [(lambda f: px.kernel(lambda a: a.fill(f())))(x) for x in functions]
+    assert list(map(answer, kernels)) == [4, 5, 6, 7]
+
+
 def test_postponed_annotations_see_a_factorys_locals(load):
     text = """\
         from __future__ import annotations
