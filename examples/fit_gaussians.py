@@ -7,6 +7,7 @@ Needs: torch, PIL.
 
 import math
 import sys
+from typing import cast
 
 import numpy as np
 import torch
@@ -64,7 +65,8 @@ def main(size=64, count=80, steps=150):
     optimizer = torch.optim.Adam([{"params": [x], "lr": rate} for x, rate in rates])
 
     def picture():
-        return render(centres, shapes * 1.5 * math.sqrt(count), colours.sigmoid(), size)
+        image = render(centres, shapes * 1.5 * math.sqrt(count), colours.sigmoid(), size)
+        return cast(torch.Tensor, image)  # an op that is given tensors gives tensors
 
     start = picture()
     for _ in range(steps):

@@ -138,7 +138,8 @@ def main():
             break
         change = 0.6 * change - 1.5 * slope.numpy()  # descent with momentum
         throw += change
-    assert distance < TOLERANCE
+    else:
+        sys.exit("no throw reached the mark")
     for path in sys.argv[1:]:
         draw([throws[0], throws[-1]], path)
 
