@@ -22,12 +22,11 @@ from pyptx.ir.gradients.shadows import Place
 from pyptx.ir.gradients.shapes import Values, apart, close_branch, condition_of, when
 from pyptx.ir.gradients.slopes import Slopes
 from pyptx.ir.gradients.sweep import Shared
+from pyptx.ir.gradients.together import EVERYONE, LANES
 from pyptx.ir.nodes import Op, Region, Value, is_constant
-from pyptx.ir.types import BOOL, I32, U32, UNSIGNED, Type
+from pyptx.ir.types import BOOL, U32, UNSIGNED, Type
 
-_LANES = 32
 _DISTANCES = 1, 2, 4, 8, 16
-_EVERYONE = constant(U32.max, U32)
 _YES = constant(True, BOOL)
 _ADDRESSING = frozenset(
     {ops.OFFSET, ops.WRAP, ops.CONVERT, ops.ADD, ops.SUB, ops.MUL, ops.SHARED, ops.REGISTER}
@@ -123,8 +122,8 @@ class Merging:
         for (space, _), additions in groups.items():
             assert scope.has_whole_warp is not None
             in_warp, alone = apart(b), apart(b)
-            for first in range(0, len(additions), _LANES):
-                some = additions[first : first + _LANES]
+            for first in range(0, len(additions), LANES):
+                some = additions[first : first + LANES]
                 is_any = _is_any_nonzero(in_warp, [x.amount for x in some])
                 when(in_warp, is_any, partial(_sum_and_add, additions=some, space=space))
             for addition in additions:
@@ -133,7 +132,7 @@ class Merging:
 
 
 def _all_lanes(b: Builder, condition: Value) -> Value:
-    return b.apply(ops.EQ, b.value(ops.BALLOT, [_EVERYONE, condition], U32), _EVERYONE)
+    return b.apply(ops.EQ, b.value(ops.BALLOT, [EVERYONE, condition], U32), EVERYONE)
 
 
 def _is_any_nonzero(b: Builder, amounts: Values) -> Value:
@@ -142,13 +141,11 @@ def _is_any_nonzero(b: Builder, amounts: Values) -> Value:
     for amount in amounts:
         bits = b.apply(ops.OR, bits, b.bitcast(amount, word))
     is_nonzero = b.apply(ops.NE, b.apply(ops.AND, bits, word.max >> 1), 0)  # whatever the sign
-    return b.apply(ops.NE, b.value(ops.BALLOT, [_EVERYONE, is_nonzero], U32), 0)
+    return b.apply(ops.NE, b.value(ops.BALLOT, [EVERYONE, is_nonzero], U32), 0)
 
 
 def _from_partner(b: Builder, value: Value, distance: int) -> Value:
-    return b.value(
-        ops.SHUFFLE, [_EVERYONE, value, constant(distance, U32)], value.type, mode="bfly"
-    )
+    return b.value(ops.SHUFFLE, [EVERYONE, value, constant(distance, U32)], value.type, mode="bfly")
 
 
 def most_in_warp(b: Builder, count: Value) -> Value:
@@ -170,7 +167,7 @@ def _sum_and_add(b: Builder, additions: list[_Addition], space: str) -> None:
 
     So lane `i` ends with the total of addition `i`.
     """
-    lane = b.value(ops.REGISTER, [], I32, name="lane", low=0, high=_LANES - 1)
+    lane = together.own_lane(b)
     is_own = b.apply(ops.LT, lane, len(additions))
     for distance in _DISTANCES:
         is_upper = b.apply(ops.NE, b.apply(ops.AND, lane, distance), 0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast
 
 from pyptx.ir import ops
 from pyptx.ir.builder import Builder
@@ -45,10 +44,8 @@ class Scope:
         home = self._shared.survey.homes.get(value)
         if home is None:
             return value
-        scope = self
-        while scope.region is not home:
-            assert scope._parent is not None
-            scope = scope._parent
+        scope = self._scope_of(home)
+        assert scope is not None
         if value not in scope._known:
             span = scope.b.span
             scope._make(value)
@@ -58,16 +55,21 @@ class Scope:
     def get_outside_branches(self, value: Value) -> Value:
         """It may lie in a branch of this region, if it is made there by harmless ops alone."""
         survey = self._shared.survey
-        home, scope = survey.homes.get(value), cast(Scope | None, self)
-        while scope and scope.region is not home:
-            scope = scope._parent
-        if scope or home is None:
+        home = survey.homes.get(value)
+        if home is None or self._scope_of(home):
             return self.get(value)
         if value not in self._known:
             op = survey.makers[value]
             args = [self.get_outside_branches(x) for x in op.args]
             (self._known[value],) = self._shared.copy(self.b, op, args, is_again=True)
         return self._known[value]
+
+    def _scope_of(self, region: Region) -> Scope | None:
+        """This one, or the nearest around it that stands for `region`."""
+        scope: Scope | None = self
+        while scope and scope.region is not region:
+            scope = scope._parent
+        return scope
 
     def _make(self, value: Value) -> None:
         plan, op = self._shared.plan, self._shared.survey.makers.get(value)

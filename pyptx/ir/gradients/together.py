@@ -18,7 +18,8 @@ from pyptx.ir.types import BOOL, I32, U32
 
 BARRIERS = frozenset({ops.BARRIER, ops.BARRIER_COUNT})
 WARP_OPS = frozenset({ops.SHUFFLE, ops.BALLOT, ops.MATCH, ops.WARP_SYNC})
-_LANES = 32
+LANES = 32
+EVERYONE = constant(U32.max, U32)  # the mask of a whole warp
 _OPPOSITES = {"up": "down", "down": "up", "bfly": "bfly"}
 _STEPS = {"up": ops.SUB, "down": ops.ADD, "bfly": ops.XOR}
 _PARTED = (
@@ -98,8 +99,7 @@ def _add_check(prepared: Prepared, construct: Op, group: str) -> None:
     if group == "block":
         votes = [b.value(ops.BARRIER_COUNT, [x], I32) for x in (condition, b.negate(condition))]
     else:
-        everyone = constant(U32.max, U32)
-        votes = [b.value(ops.BALLOT, [everyone, x], U32) for x in (condition, b.negate(condition))]
+        votes = [b.value(ops.BALLOT, [EVERYONE, x], U32) for x in (condition, b.negate(condition))]
     agree = b.apply(ops.OR, *(b.apply(ops.EQ, x, 0) for x in votes))
     b.emit(marks.REQUIRE, [agree], text=_PARTED.format(group))
     if construct.spec is ops.LOOP:
@@ -109,15 +109,19 @@ def _add_check(prepared: Prepared, construct: Op, group: str) -> None:
         prepared.survey.insert_before(construct, b.region.ops)
 
 
+def own_lane(b: Builder) -> Value:
+    return b.value(ops.REGISTER, [], I32, name="lane", low=0, high=LANES - 1)
+
+
 def shuffled_back(
     b: Builder, mode: str, mask: Value, n: Value, is_common: bool, value: Value
 ) -> Value:
     """The sum of `value` over the lanes that read this one. `n` may be common to all lanes."""
-    lane = b.convert(b.value(ops.REGISTER, [], I32, name="lane", low=0, high=_LANES - 1), U32)
+    lane = b.convert(own_lane(b), U32)
     present = b.value(ops.BALLOT, [mask, constant(True, BOOL)], U32)
-    n = b.apply(ops.AND, n, _LANES - 1)
+    n = b.apply(ops.AND, n, LANES - 1)
     source = n if mode == "idx" else b.apply(_STEPS[mode], lane, n)
-    falls_off = b.apply(ops.LE, _LANES, source)
+    falls_off = b.apply(ops.LE, LANES, source)
 
     def is_present(b: Builder, other: Value) -> Value:
         return b.apply(ops.NE, b.apply(ops.AND, b.apply(ops.SHR, present, other), 1), 0)
@@ -138,7 +142,7 @@ def shuffled_back(
         body.apply(ops.ADD, other, 1),
         body.apply(ops.ADD, total, body.select(counts, theirs, 0)),
     ]
-    goes = test.apply(ops.LT, other, _LANES)
+    goes = test.apply(ops.LT, other, LANES)
     initial = [zero(U32), zero(value.type)]
     loop = While(initial, [other, total], test.region.ops, goes, body.region.ops, following)
-    return loop.emit(b, unroll=1, turns=_LANES).results[1]
+    return loop.emit(b, unroll=1, turns=LANES).results[1]
