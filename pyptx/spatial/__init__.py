@@ -4,7 +4,8 @@ Each is built on the device without waiting for it, and is an ordinary argument 
 """
 
 from pyptx.spatial.bvh import BVH
+from pyptx.spatial.grid import Grid
 from pyptx.spatial.mesh import ClosestPoint, Hit, Mesh
 from pyptx.spatial.shapes import Ball, Ray
 
-__all__ = ["BVH", "Ball", "ClosestPoint", "Hit", "Mesh", "Ray"]
+__all__ = ["BVH", "Ball", "ClosestPoint", "Grid", "Hit", "Mesh", "Ray"]
