@@ -162,6 +162,16 @@ def test_types_are_compile_time_values(device):
     np.testing.assert_allclose(got[0], [1, 4, 2.0**-23, -32768, 2.0**-7, 4, 0.5], rtol=3e-7)
 
 
+@pytest.mark.parametrize("spelling", [np.int16, np.dtype("i2")])
+def test_numpy_types_and_dtypes_serve_as_types(cpu, spelling):
+    @px.kernel
+    def run(a, kind: px.Const):
+        a[:] = kind(a[0]), kind.itemsize, isinstance(kind(1), kind), kind == px.i16
+
+    run[1, 1](a := np.int32([65543, 0, 0, 0]), spelling)
+    assert a.tolist() == [7, 2, 1, 1]
+
+
 def test_fastmath_stays_close(device):
     @px.kernel(fastmath=True)
     def run(a):

@@ -283,6 +283,8 @@ def _isinstance(cx: Context, value: Value, classes: Value, /) -> Value:
     if not isinstance(classes, Const):
         raise CompileError(f"isinstance() needs a class, not {describe(classes)}", "pass a class")
     wanted, cls = classes.value, type_of(value)
+    if isinstance(wanted, np.dtype):
+        wanted = wanted.type
     if parts := typing.get_args(wanted) if isinstance(wanted, type(int | str)) else ():
         return _isinstance(cx, value, Tuple(tuple(map(Const, parts))))
     if isinstance(view := views.as_view(cx, value), View):

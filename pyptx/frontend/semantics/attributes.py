@@ -117,6 +117,9 @@ def _of_constant(cx: Context, owner: Const, name: str) -> Value | None:
         return Const(getattr(cx.target, name)) if name in ("kind", "arch") else None
     if isinstance(thing, np.void) and name in (thing.dtype.names or ()):
         return find(cx, structs.unpack(cx, owner), name)
+    is_numpy_type = isinstance(thing, type) and issubclass(thing, np.generic)
+    if is_numpy_type and name in ("itemsize", "dtype") and (scalar := scalar_type(thing)):
+        return Const(getattr(scalar, name))  # NumPy has these only on instances
     if (found := cx.dependencies.read("attribute", thing, name)) is MISSING:
         return None
     value = captures.capture(cx, found)

@@ -109,6 +109,8 @@ def _call_object(
         return call_python_function(cx, thing, args, keywords)
     if isinstance(thing, type):
         return _instantiate(cx, thing, args, keywords)
+    if isinstance(thing, np.dtype) and (scalar := scalar_type(thing)):
+        return _instantiate(cx, scalar, args, keywords)
     if isinstance(thing, MethodType):
         return call(
             cx, Const(thing.__func__), [captures.capture(cx, thing.__self__), *args], keywords
