@@ -414,6 +414,22 @@ def test_a_race_names_both_lines_and_both_threads(cpu):
     assert f"block (0, 1, 0), thread (0, 2, 0) wrote at {__file__}:{error.line - 2} `a[0]" in str(
         error
     )
+    assert "the line below ran in block (0, 4, 0)" in str(error) and "order=" not in str(error)
+
+
+def test_a_race_behind_a_relaxed_flag_suggests_an_order(cpu):
+    @px.kernel(check=True)
+    def run(a, flag):
+        if px.block_idx.x == 0:
+            a[0] = 1
+            px.atomic.store(flag, 0, 1)
+        else:
+            while not px.atomic.load(flag, 0):
+                pass
+            a[1] = a[0]
+
+    with pytest.raises(px.KernelError, match='order="release"'):
+        run[2, 1](np.zeros(2), np.zeros(1, np.int32))
 
 
 @pytest.mark.parametrize("victim", [0, 63])

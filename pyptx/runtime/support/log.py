@@ -34,9 +34,10 @@ def site(number: int) -> tuple[list[Any], Span | None]:
 
 
 def failure(
-    message: str, hint: str | None, span: Span | None, block: Any, thread: Any
+    message: str, hint: str | None, span: Span | None, block: Any, thread: Any, label: str = ""
 ) -> KernelError:
-    error = KernelError(f"{message} (block {block}, thread {thread})", hint, span)
+    """`label` tells this thread from another that the message names."""
+    error = KernelError(f"{message} ({label}block {block}, thread {thread})", hint, span)
     error.block, error.thread = block, thread
     return error
 

@@ -31,6 +31,10 @@ _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", _LIBRARY))
 _HUGE_PAGE, _ARENA_BYTES = 2 << 20, 256 << 20
 
 _BARRIER_HINT = "put a barrier between them, use atomics, or give each thread its own element"
+_ORDER_HINT = (
+    f"{_BARRIER_HINT}. If an atomic is meant to guard this, as a lock or a flag does, "
+    'give its write order="release" and its read order="acquire"'
+)
 _MASK_HINT = "pass exactly the lanes that make the call, from px.warp.ballot"
 _FAULTS = {
     Fault.unset_shared: (
@@ -180,7 +184,8 @@ class Monitor:
         else:
             message, hint = _FAULTS[Fault(found[State.fault])]
         mine = place(found[State.unit], found[State.thread])
-        return log.failure(message.format(**words), hint, span_at(found[State.site]), *mine)
+        label = "the line below ran in " if "{other}" in message else ""
+        return log.failure(message.format(**words), hint, span_at(found[State.site]), *mine, label)
 
     def _race(self, found: dict[State, int], kind: int) -> tuple[str, str]:
         mine, theirs = ("reads", "writes")[found[State.detail] & 1], found[State.detail] >> 1
@@ -193,4 +198,5 @@ class Monitor:
         size = (self._ranks - 1) * host.CLUSTER_STRIDE + found[State.shared_bytes]
         space = "shared" if any(0 <= found[State.address] - x < size for x in starts) else "global"
         problem = f"data race in {space} memory: this {mine} what {{other}} "
-        return problem + ("read", "wrote")[theirs] + " at {there}", _BARRIER_HINT
+        hint = _ORDER_HINT if found[State.has_atomics] else _BARRIER_HINT
+        return problem + ("read", "wrote")[theirs] + " at {there}", hint
