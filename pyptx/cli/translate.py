@@ -37,9 +37,12 @@ def run(args: Namespace) -> int:
     result = translate(args.file, options, args.instance or (), _progress())
     for line in (*result.notes, *result.refusals):
         print(line, file=sys.stderr)
+    if result.refusals and not result.kernels:
+        hint = "change the lines that are named above, or port those kernels by hand"
+        raise Error(f"no kernel could be translated in {args.file}", hint)
     if not result.kernels:
-        problem = "no kernel could be translated" if result.refusals else "there is no kernel"
-        raise Error(f"{problem} in {args.file}", "a kernel is a __global__ function with a body")
+        hint = "a kernel is a __global__ function with a body"
+        raise Error(f"there is no kernel in {args.file}", hint)
     if output:
         write_whole(output, result.text.encode())
     else:

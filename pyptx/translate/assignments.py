@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from pyptx.translate import operands, places, pointers, values
@@ -15,6 +16,11 @@ from pyptx.translate.structs import Field, pointee
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import STEPS, Usage, is_assignment, root, sides
 from pyptx.translate.values import Value, convert, literal
+
+_NO_ADDRESS = (
+    "a pointer, or a struct that holds one, can be changed only by its own name, "
+    "not through a reference or a choice"
+)
 
 
 def discard(s: Scope, node: Node) -> None:
@@ -63,7 +69,7 @@ def write(s: Scope, node: Node, target: Place, value: Value | Pointer) -> None:
 
 def _own(node: Node, target: Part) -> Value | Pointer:
     if not target.variable.is_changed:
-        raise Refusal(node, "this cannot be assigned to")
+        raise Refusal(node, _NO_ADDRESS)
     return target.variable.value
 
 
@@ -109,14 +115,23 @@ def _write_pointer(s: Scope, node: Node, target: Place, new: Pointer) -> None:
         s.emit(f"{old.base}, {old.offset.text} = {cast.base}, {offset.text}")
 
 
-def _steady(s: Scope, target: Place) -> Place:
+def _steady(target: Place, keep: Callable[[Value], Value]) -> Place:
     if isinstance(target, Part):
         return target
-    path = tuple(x if isinstance(x, Field) else s.once(x) for x in target.path)
-    return replace(target, indices=tuple(map(s.once, target.indices)), path=path)
+    path = tuple(x if isinstance(x, Field) else keep(x) for x in target.path)
+    return replace(target, indices=tuple(map(keep, target.indices)), path=path)
 
 
-def assign(s: Scope, node: Node, is_used: bool) -> Value | Pointer | None:
+def changed(s: Scope, node: Node) -> Place:
+    """Makes an assignment, and gives its target, to which a reference may be bound."""
+    target = _steady(operands.place(s, sides(node)[0]), s.kept)
+    assign(s, node, is_used=False, target=target)
+    return target
+
+
+def assign(
+    s: Scope, node: Node, is_used: bool, target: Place | None = None
+) -> Value | Pointer | None:
     left, *rest = sides(node)
     if is_stateless(left.type):
         return operands.zero(s, node, left.type)
@@ -135,9 +150,9 @@ def assign(s: Scope, node: Node, is_used: bool) -> Value | Pointer | None:
             right = s.kept(right)
     if isinstance(right, Value) and rest and Usage(left).assigned.keys() & Usage(rest[0]).mentions:
         right = s.kept(right)  # C++ evaluates it first
-    target = operands.place(s, left)
+    target = target or operands.place(s, left)
     if symbol or is_used:
-        target = _steady(s, target)
+        target = _steady(target, s.once)
     if not symbol:
         if is_used and isinstance(target, Element) and isinstance(right, Value):
             right = s.kept(for_variable(right, held_by_variables(right.type)))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from pyptx.translate import (
+    aliasing,
     assignments,
     declarations,
     inlining,
@@ -18,11 +20,11 @@ from pyptx.translate import (
 )
 from pyptx.translate.ctype import BOOL, LONG, CType, is_stateless
 from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, Variable
-from pyptx.translate.program import Function
+from pyptx.translate.program import Function, Variant
 from pyptx.translate.scope import Scope
-from pyptx.translate.structs import pointee, struct_name
+from pyptx.translate.structs import has_pointers, pointee, struct_name
 from pyptx.translate.syntax import Node, Refusal
-from pyptx.translate.usage import THIS, arguments_of, by_reference, receiver, root
+from pyptx.translate.usage import THIS, Slot, arguments_of, by_reference, receiver, referent
 from pyptx.translate.values import Value, exact, literal, sized
 
 Argument = Value | str
@@ -113,20 +115,19 @@ def _owner(s: Scope, node: Node, callee: Node) -> Place | None:
 
 def _written(s: Scope, node: Node, callee: Node) -> Value | Pointer:
     owner = _owner(s, node, callee)
-    given: list[Argument | Pointer] = []
+    given: dict[Slot, Argument | Pointer] = {}
     if owner and not is_stateless(owner.type) and owner.type.kind != "function":
-        given.append(_object(s, node, owner, by_reference(callee, None)))
+        given[None] = _referred(s, node, owner, callee, None)
     for number, argument in enumerate(arguments_of(node, callee)):
-        given += _argument(s, callee, number, argument)
-    args = [y for x in given for y in ((x.base, x.offset) if isinstance(x, Pointer) else (x,))]
+        if found := _argument(s, callee, number, argument):
+            given[number] = found
+    args = _in_order(s, callee, given)
     if owner and owner.type.kind == "function":
         closure = operands.read(s, node, owner)
         assert isinstance(closure, Value)
         function = Function(callee, closure.text, callee.result)
     else:
-        function = s.program.function(callee, node)
-        is_shifted = any(isinstance(x, Pointer) and x.is_shifted for x in given)
-        function = s.program.call(callee, node, is_shifted and function.trusts_alignment)
+        function = s.program.call(callee, node, _variant(s, node, callee, given))
         s.trusts_alignment |= function.trusts_alignment
         args += _template_arguments(s, node, callee)
     s.globals |= function.globals
@@ -140,25 +141,61 @@ def _written(s: Scope, node: Node, callee: Node) -> Value | Pointer:
     return Pointer(base, declarations.offset_named(offset), pointee(function.result), True)
 
 
-def _object(s: Scope, node: Node, place: Place, is_shared: bool) -> Value | Pointer:
-    if is_shared and isinstance(place, Element):
+def _in_order(s: Scope, callee: Node, given: Mapping[Slot, Argument | Pointer]) -> list[Argument]:
+    """A copy for a reference must see what the other arguments do, so those come first."""
+    args: list[Argument] = []
+    for x in given.values():
+        args += (x.base, x.offset) if isinstance(x, Pointer) else (x,)
+    if args[1:] and any(isinstance(x, Value) and referent(callee, y) for y, x in given.items()):
+        return [s.once(x) if isinstance(x, Value) else x for x in args]
+    return args
+
+
+def _variant(
+    s: Scope, node: Node, callee: Node, given: Mapping[Slot, Argument | Pointer]
+) -> Variant:
+    found = {slot: x for slot, x in given.items() if isinstance(x, Pointer)}
+    aliased = (x for x in found if aliasing.may_change(callee, x) and not by_reference(callee, x))
+    variant = Variant(aliased=frozenset(aliased))
+    trusts_alignment = s.program.function(callee, node, variant).trusts_alignment
+    return variant._replace(
+        is_shifted=trusts_alignment and any(x.is_shifted for x in found.values())
+    )
+
+
+def _referred(s: Scope, node: Node, place: Place, callee: Node, slot: Slot) -> Value | Pointer:
+    """For `this` or a reference: the object's address, or a copy where that is as good."""
+    # A lambda has only one translation, so all its calls must pass the same.
+    is_lambda = callee.parent and callee.parent.type.kind == "function"
+    is_exposed = (is_lambda or isinstance(place, Element)) and aliasing.may_change(callee, slot)
+    if is_exposed or by_reference(callee, slot):
+        type = referent(callee, slot)
+        is_const = callee.cursor.is_const_method() if slot is None else type and type.is_const
+        return _address(s, node, place, bool(is_const))
+    copy = operands.read(s, node, place)
+    assert isinstance(copy, Value)
+    return storing.passed(copy)
+
+
+def _address(s: Scope, node: Node, place: Place, is_const: bool) -> Pointer:
+    """Or that of a copy, if the place is not in memory and no change to it would be lost."""
+    if isinstance(place, Element):
         return pointers.address(s, node, place)
     value = operands.read(s, node, place)
     if isinstance(value, Pointer):
         raise Refusal(node, "a reference to a pointer is not supported")
-    is_choice = node.bare.kind == "CONDITIONAL_OPERATOR" and not node.type.is_const
-    if is_shared and is_choice:
-        raise Refusal(node, "a reference to one of two variables is not supported")
-    if is_shared and s.program.has_pointers(value.type, node):
+    if has_pointers(value.type):
         raise Refusal(node, f"`{value.type.name}` holds a pointer, so a call cannot change it")
-    return _boxed(s, node, value) if is_shared else value
+    if not is_const and (s.is_named(place) or node.bare.kind == "CONDITIONAL_OPERATOR"):
+        raise Refusal(
+            node, "this is part of a struct that holds a pointer, so a call cannot change it"
+        )
+    return _boxed(s, node, value)
 
 
 def reference(s: Scope, node: Node) -> Pointer:
     """To the expression, or to a copy if it is not in memory."""
-    found = _object(s, node, operands.place(s, node), True)
-    assert isinstance(found, Pointer)
-    return found
+    return _address(s, node, operands.place(s, node), node.type.is_const)
 
 
 def _boxed(s: Scope, node: Node, value: Value) -> Pointer:
@@ -177,28 +214,25 @@ def _array(s: Scope, node: Node) -> str:
     return f"{row.base}[{row.offset.text}]"
 
 
-def _argument(s: Scope, callee: Node, number: int, node: Node) -> list[Argument | Pointer]:
-    parameter = callee.arguments[number]
-    type = parameter.type
+def _argument(s: Scope, callee: Node, number: int, node: Node) -> Argument | Pointer | None:
+    type = callee.arguments[number].type
     target = type.target if type.kind == "reference" else type
-    is_shared = by_reference(callee, parameter)
     if is_stateless(target.inner or target):
-        return []
+        return None
     if type.kind == "reference" and target.kind == "array":
-        return [_array(s, node)]
-    if target.kind in ("pointer", "array") and not is_shared:
+        return _array(s, node)
+    if target.kind in ("pointer", "array"):
+        if by_reference(callee, number):
+            raise Refusal(node, "a reference to a pointer is not supported")
         found = pointers.recast(s, node, operands.pointer(s, node), pointee(target))
-        return [found.base if s.program.takes_whole_arrays(callee, number) else found]
-    if not is_shared:
-        return [storing.passed(operands.value(s, node, target))]
-    if target.kind == "pointer":
-        raise Refusal(node, "a reference to a pointer is not supported")
-    if not target.is_const and isinstance(s.places.get(root(node)), Part):
-        if not s.program.has_pointers(target, node):  # a copy would lose the call's changes
-            raise Refusal(node, "a reference to this is not supported")
-    if node.bare.type.kind == target.kind:
-        return [reference(s, node)]
-    return [_boxed(s, node, operands.value(s, node, target))]
+        return found.base if s.program.takes_whole_arrays(callee, number) else found
+    if not (by_reference(callee, number) or aliasing.may_change(callee, number)):
+        return storing.passed(operands.value(s, node, target))
+    if node.is_converted or node.bare.kind == "INIT_LIST_EXPR":
+        source: Place = Part(Variable(operands.value(s, node, target)), target)
+    else:
+        source = operands.place(s, node)
+    return _referred(s, node, source, callee, number)
 
 
 def _type_argument(s: Scope, node: Node, type: CType) -> str:

@@ -10,7 +10,7 @@ from pyptx.translate import arrays, values
 from pyptx.translate.ctype import CType
 from pyptx.translate.namespace import Namespace, identifier
 from pyptx.translate.structs import struct_name
-from pyptx.translate.syntax import Node, Refusal
+from pyptx.translate.syntax import Node
 from pyptx.translate.values import Value, literal
 
 _NUMPY = {"i": "int", "u": "uint", "f": "float"}
@@ -113,7 +113,8 @@ class Constants(Namespace):
             items = arrays.leaves(node, type, list(start.bare.operands)) if type.shape else [start]
             numbers = [x.constant if x else 0 for x in items]
             if None in numbers or (type.shape and start.bare.kind != "INIT_LIST_EXPR"):
-                raise Refusal(node, f"the values of `{node.name}` are not a list of constants")
+                what = "a list of constants in braces" if type.shape else "a constant"
+                raise self.faults.refusal(node, f"the value of `{node.name}` is not {what}")
             texts = ", ".join(literal(x or 0, type.element).text for x in numbers)
             reshape = f".reshape{shape}" if len(type.shape) > 1 else ""
             lines = [f"{name} = np.array([{texts}], {dtype}){reshape}"]

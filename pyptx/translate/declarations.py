@@ -13,7 +13,7 @@ from pyptx.translate.ctype import LONG, CType, is_stateless
 from pyptx.translate.operands import zero
 from pyptx.translate.places import ZERO, Element, Part, Place, Pointer, Variable
 from pyptx.translate.scope import Scope
-from pyptx.translate.structs import Field, pointee
+from pyptx.translate.structs import Field, has_pointers, pointee
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import root, sides
 from pyptx.translate.values import Value, exact, held_as, literal, sized
@@ -25,8 +25,9 @@ def offset_named(name: str) -> Value:
     return Value(name, LONG, "int", bounds=LONG.bounds)
 
 
-def in_memory(name: str, type: CType) -> Element:
-    return Element(name, () if type.kind == "array" else (ZERO,), type)
+def in_memory(name: str, type: CType, is_shared: bool = False) -> Element:
+    is_window = is_shared and type.shape[:1] == [None]
+    return Element(name, () if type.kind == "array" else (ZERO,), type, is_window=is_window)
 
 
 def _written_shape(s: Scope, node: Node) -> str:
@@ -44,7 +45,10 @@ def _written_shape(s: Scope, node: Node) -> str:
 def known(s: Scope, node: Node, type: CType | None = None) -> Value:
     """A value. If C++ knows it while compiling, then pyptx does too."""
     calls = [x.referenced for x in node.walk() if x.kind == "CALL_EXPR"]
-    is_computed = any(x and not x.is_builtin for x in calls)
+    is_computed = any(
+        x and (not x.is_builtin or any(operands.is_list(y.type) for y in x.arguments))
+        for x in calls
+    )
     is_constant = is_computed and node.type.is_number and node.is_known
     if is_constant and (not s.generics.depends(node) or not all(map(_is_formula, calls))):
         return values.convert(literal(node.constant or 0, node.type), type or node.type)
@@ -64,9 +68,9 @@ def _is_default(node: Node | None) -> bool:
     return node is None or bool(callee and is_constructor and callee.cursor.is_default_method())
 
 
-def can_box(s: Scope, node: Node, type: CType) -> bool:
+def can_box(type: CType) -> bool:
     """If not, it stays a value, and whatever needs its address is refused."""
-    return not type.is_opaque and not s.program.has_pointers(type, node)
+    return not type.is_opaque and not has_pointers(type)
 
 
 def _has_own_start(s: Scope, node: Node, type: CType) -> bool:
@@ -85,7 +89,7 @@ def storage(s: Scope, node: Node, name: str, is_named: bool = True) -> str:
     type = node.type
     shape = type.shape
     item = pointers.stored(type.element) if None in shape else type.element
-    if s.program.has_pointers(item, node):
+    if has_pointers(item):
         raise Refusal(node, "a pointer in memory is not supported")
     element = s.program.type_name(item, node)
     if node.has("shared") and shape[:1] == [None]:
@@ -145,7 +149,7 @@ def declare(s: Scope, node: Node) -> None:
     is_boxed = key in s.usage.boxed or type.is_volatile
     if type.kind in ("pointer", "reference") and not node.has("shared"):
         _declare_pointer(s, node)
-    elif type.kind == "array" or node.has("shared") or (is_boxed and can_box(s, node, type)):
+    elif type.kind == "array" or node.has("shared") or (is_boxed and can_box(type)):
         _declare_in_memory(s, node, start)
     elif start:
         first = known(s, start, type) if type.is_const else operands.value(s, start, type)
@@ -181,7 +185,7 @@ def _declare_in_memory(s: Scope, node: Node, start: Node | None) -> None:
     name = own_name(s, node)
     s.emit(storage(s, node, name))
     is_volatile = type.is_volatile and node.has("shared")
-    s.places[node.key] = in_memory(name, replace(type, is_volatile=is_volatile))
+    s.places[node.key] = in_memory(name, replace(type, is_volatile=is_volatile), node.has("shared"))
     if first:
         s.emit(f"{name}[0] = {storing.passed(first).text}")
     elif start:
@@ -236,13 +240,14 @@ def is_rebound(s: Scope, key: Hashable) -> bool:
 def _declare_copy(s: Scope, node: Node, start: Node, source: Place | None) -> None:
     """A reference to what is not in memory."""
     target = node.type.target
-    if source and root(start) in s.places and all(isinstance(x, Field) for x in source.path):
+    is_named = isinstance(source, Part) and s.is_named(source)
+    if source and is_named and all(isinstance(x, Field) for x in source.path):
         s.places[node.key] = source  # another name for a variable, or for a field of one
         return
     first = operands.read(s, start, source) if source else operands.value(s, start, target)
     is_changed = s.usage.assigned[node.key] or node.key in s.usage.boxed
     if isinstance(first, Pointer) or (is_changed and not target.is_const):
-        raise Refusal(node, "a reference to this is not supported")
+        raise Refusal(node, "a reference to this is not supported; name a variable or an element")
     bind(s, node, first)
 
 
@@ -253,7 +258,7 @@ def _declare_pointer(s: Scope, node: Node) -> None:
     if key in s.usage.boxed and node.type.kind == "pointer":
         raise Refusal(node, "a pointer to a pointer is not supported")
     if node.type.kind == "reference" and start:
-        source = operands.place(s, start) if start.bare.type.kind == target.kind else None
+        source = None if start.is_converted else operands.place(s, start)
         if isinstance(source, Element) and not source.indices:  # a whole array
             s.places[key] = source
             return
@@ -279,8 +284,9 @@ def _declare_pointer(s: Scope, node: Node) -> None:
             s.emit(f"{name} = {storing.for_variable(offset, 'int').text}")
         is_constant = offset.held == "constant" and not is_changed
         offset = replace(offset_named(name), held="constant" if is_constant else "int")
-    is_shifted = first.is_shifted or rebound
-    found = replace(first, base=base, offset=offset, is_shifted=is_shifted, is_steady=not rebound)
+    found = replace(first, base=base, offset=offset, is_steady=not rebound)
+    if rebound:
+        found = replace(found, is_shifted=True, is_window=False)
     if node.type.kind == "reference":
         s.places[key] = places.dereference(found)
     else:
@@ -301,7 +307,7 @@ def global_variable(s: Scope, use: Node, node: Node) -> Place:
         return Part(Variable(operands.value(s, node.initializer, node.type)), node.type)
     if not any(map(node.has, ("shared", "device", "constant"))):
         raise Refusal(use, f"`{node.name}` is a variable of the host")
-    if s.program.has_pointers(node.type, use):
+    if has_pointers(node.type):
         raise Refusal(use, f"`{node.name}` is a pointer in memory, which is not supported")
     s.globals[node.key] = node
-    return in_memory(s.program.global_name(node), node.type)
+    return in_memory(s.program.global_name(node), node.type, node.has("shared"))

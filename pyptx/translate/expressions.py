@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from pyptx.translate import (
@@ -16,14 +17,15 @@ from pyptx.translate import (
     printing,
     values,
 )
-from pyptx.translate.ctype import BOOL, INT, LONG, UINT, is_stateless
+from pyptx.translate.ctype import BOOL, INT, LONG, UINT, CType, is_stateless
 from pyptx.translate.intrinsics import MAX_THREADS
 from pyptx.translate.operands import combine, condition, place, pointer, read, value
 from pyptx.translate.places import ZERO, Part, Place, Pointer, Variable
+from pyptx.translate.program import Variant
 from pyptx.translate.scope import Scope
-from pyptx.translate.structs import pointee
+from pyptx.translate.structs import has_pointers, pointee
 from pyptx.translate.syntax import Node, Refusal, unsupported
-from pyptx.translate.usage import STEPS, THIS, is_assignment
+from pyptx.translate.usage import STEPS, THIS, gives_its_target, is_assignment, roots
 from pyptx.translate.values import Value, literal, sized
 
 _LITERALS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_BOOL_LITERAL_EXPR")
@@ -118,7 +120,8 @@ def _function(s: Scope, node: Node) -> Value | None:
     target = node.referenced if node.kind == "DECL_REF_EXPR" else None
     if not (target and target.kind in ("FUNCTION_DECL", "CXX_METHOD")):
         return None
-    function = s.program.call(target, node, s.program.function(target, node).trusts_alignment)
+    variant = Variant(is_shifted=s.program.function(target, node).trusts_alignment)
+    function = s.program.call(target, node, variant)
     if function.globals:
         raise Refusal(node, f"`{target.name}` uses a global variable, so it cannot be passed on")
     if not function.settings:
@@ -174,6 +177,13 @@ def find_place(s: Scope, node: Node) -> Place:
         if first.bare.kind == "CXX_THIS_EXPR":
             return s.places[THIS]
         return places.dereference(pointer(s, first))
+    if gives_its_target(node) and not is_stateless(node.type):
+        return assignments.changed(s, node)
+    if node.operator == "," and first:
+        assignments.discard(s, first)
+        return place(s, node.operands[1])
+    if node.kind == "CONDITIONAL_OPERATOR" and _is_in_memory(s, node):
+        return places.dereference(_pointer_choice(s, node, node.type, calls.reference))
     if node.kind == "CALL_EXPR" and not is_assignment(node):
         return calls.place(s, node)
     if node.is_reference_cast:
@@ -185,6 +195,25 @@ def find_place(s: Scope, node: Node) -> Place:
         start = pointers.address(s, node, inner)
         return places.dereference(pointers.recast(s, node, start, node.type))
     return Part(Variable(evaluate(s, node)), node.type)
+
+
+def _is_in_memory(s: Scope, node: Node) -> bool:
+    """Whether an arm of a choice is an lvalue that another name could change."""
+    arms = node.operands[1:]
+    if has_pointers(node.type) or not (node.type.is_number or node.type.kind == "struct"):
+        return False
+    if not all(map(_is_lvalue, arms)):
+        return False
+    return not all(isinstance(s.places.get(key), Part) for key in roots(node))
+
+
+def _is_lvalue(node: Node) -> bool:
+    inner = node.bare
+    if inner.kind == "CONDITIONAL_OPERATOR":
+        return not node.is_converted and all(map(_is_lvalue, inner.operands[1:]))
+    callee = inner.callee if inner.kind == "CALL_EXPR" else None
+    gives_reference = callee and callee.result.kind == "reference"
+    return not node.is_converted and bool(is_place(inner) or gives_reference)
 
 
 def _member(s: Scope, node: Node, owner: Node | None) -> Place:
@@ -307,27 +336,41 @@ def _choice(s: Scope, node: Node) -> Value | Pointer:
     ):
         s.generics.excuse(answers[bool(question.constant)])
         return evaluate(s, answers[not question.constant])
-    with s.capture() as lines:
-        test = condition(s, question)
+    if node.type.kind in ("pointer", "array"):
+        return _pointer_choice(s, node, pointee(node.type), pointer)
+    test = _question(s, node)
+    with s.capture() as first:
+        a = value(s, answers[0], node.type)
+    with s.capture() as second:
+        b = value(s, answers[1], node.type)
+    return _chosen(s, test, first, second, *values.alike(a, b))
+
+
+def _question(s: Scope, choice: Node) -> Value:
+    with s.capture() as lines:  # its increments cannot wait, as an arm may read them
+        test = condition(s, choice.operands[0])
     s.lines += lines
-    is_pointer = node.type.kind in ("pointer", "array")
-    arms = []
-    for operand in answers:
-        with s.capture() as lines:
-            arms.append(
-                (lines, pointer(s, operand) if is_pointer else value(s, operand, node.type))
-            )
-    (first, a), (second, b) = arms
-    if isinstance(a, Value) and isinstance(b, Value):
-        return _chosen(s, test, first, second, *values.alike(a, b))
-    assert isinstance(a, Pointer) and isinstance(b, Pointer)
-    test = s.once(test)
+    return test
+
+
+def _pointer_choice(
+    s: Scope, node: Node, target: CType, arm: Callable[[Scope, Node], Pointer]
+) -> Pointer:
+    test = s.once(_question(s, node))
+    with s.capture() as first:
+        a = arm(s, node.operands[1])
+    with s.capture() as second:
+        b = arm(s, node.operands[2])
     if "None" not in (a.base, b.base) and a.target != b.target:
-        a, b = (pointers.recast(s, node, x, pointee(node.type)) for x in (a, b))
+        a, b = (pointers.recast(s, node, x, target) for x in (a, b))
     base = a.base
-    offset = _chosen(s, test, first, second, *values.alike(a.offset, b.offset))
-    if a.base != b.base:
+    if a.base != b.base and (first or second):  # an arm's array may be made by its own lines
+        base = s.name("array")
+        first.append(f"{base} = {a.base}")
+        second.append(f"{base} = {b.base}")
+    elif a.base != b.base:
         base = f"({a.base} if {test.at(values.OR)} else {b.base})"
+    offset = _chosen(s, test, first, second, *values.alike(a.offset, b.offset))
     offset = ZERO if a.offset.number == b.offset.number == 0 else offset
     is_steady = a.is_steady and a.base == b.base
     target = (b if a.base == "None" else a).target

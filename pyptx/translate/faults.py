@@ -20,12 +20,13 @@ _UNKNOWN = re.compile(r"(?:undeclared identifier|unknown type name|no \w+ named)
 _OURS = re.compile(
     r"namespace '(std|cuda|cub|cooperative_groups|nvcuda|at'|torch|c10)"
     r"|'(__[a-z]|tex[1-3C]|surf[1-3C]|curand|thrust'|cuda[A-Z])"
+    r"|'(erfcinv|erfcx|normcdfinv|[jy][01n]|cyl_bessel_i[01]|i?logb|remquo|scalbln|r?norm4d)f?'"
 )
 
 
-def _is_in(diagnostic: Any, node: Node) -> bool:
+def _is_in(diagnostic: Any, node: Node, end: int = 0) -> bool:
     at = diagnostic.location
-    return bool(node.span[0] <= at.offset <= node.span[1] and str(at.file) == node.file)
+    return bool(node.span[0] <= at.offset <= (end or node.span[1]) and str(at.file) == node.file)
 
 
 def _notes(error: Any) -> str:
@@ -36,8 +37,8 @@ class Faults:
     def __init__(self, source: Source) -> None:
         self._source = source
 
-    def _within(self, node: Node) -> Iterator[Any]:
-        return (x for x in self._source.errors if _is_in(x, node))
+    def _within(self, node: Node, end: int = 0) -> Iterator[Any]:
+        return (x for x in self._source.errors if _is_in(x, node, end))
 
     def _explained(self, error: Any) -> str:
         """With the header that may have declared a name, if clang does not know one."""
@@ -55,9 +56,9 @@ class Faults:
         named = " or ".join(likely or missing)
         return f"{error.spelling}, which may be in {named}: that was not found, so give it with -I"
 
-    def refusal(self, node: Node, otherwise: str) -> Refusal:
-        """For code that clang gave up on."""
-        error = next(self._within(node), None)
+    def refusal(self, node: Node, otherwise: str, end: int = 0) -> Refusal:
+        """For code that clang gave up on, which may go on after the node, up to `end`."""
+        error = next(self._within(node, end), None)
         if error is None:  # it may be in a template that this code made an instance of
             caused = (x for x in self._source.errors if any(_is_in(y, node) for y in x.children))
             cause = next((x for x in caused if "in instantiation" in _notes(x)), None)

@@ -109,12 +109,12 @@ def translate(program: Program, function: Function) -> None:
     is_kernel = node.has("global")
     s = Scope(_LANGUAGE, program, node)
     s.result = function.result
-    s.is_shifted = function.is_shifted
+    s.is_shifted, aliased = function.variant
     s.cursor = node.body.span[0]
     _settings(s, function)
-    function.parameters = parameters.bind_this(s, node)
+    function.parameters = parameters.bind_this(s, node, None in aliased)
     for number, parameter in enumerate(node.arguments):
-        function.parameters += parameters.bind(s, node, parameter, number)
+        function.parameters += parameters.bind(s, node, parameter, number, number in aliased)
     is_constructor = node.kind == "CONSTRUCTOR" and not is_stateless(function.result)
     if is_constructor:
         _initializers(s, node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -23,9 +24,19 @@ _CUDA = (
     "cuda/std/type_traits cuda_bf16.h cuda_fp16.h cuda_fp8.h cuda_pipeline.h cuda_runtime.h "
     "cuda_runtime_api.h device_functions.h device_launch_parameters.h math_constants.h mma.h "
     "vector_functions.h vector_types.h cub/cub.cuh cub/block/block_reduce.cuh "
-    "cub/block/block_scan.cuh cub/warp/warp_reduce.cuh cub/warp/warp_scan.cuh"
+    "cub/block/block_scan.cuh cub/warp/warp_reduce.cuh cub/warp/warp_scan.cuh "
+    "cub/block/block_load.cuh cub/block/block_store.cuh cuda/std/array"
 )
-_TORCH = "torch/extension.h torch/torch.h torch/types.h torch/all.h ATen/ATen.h"
+_TORCH = (
+    "torch/extension.h torch/torch.h torch/types.h torch/all.h ATen/ATen.h ATen/AccumulateType.h "
+    "ATen/cuda/Atomic.cuh c10/util/BFloat16.h c10/util/Half.h"
+)
+# Programs define some of these names for themselves, so only their `#include` brings them in.
+_ON_REQUEST = {**dict.fromkeys(_TORCH.split(), "torch.h"), "cuComplex.h": "complexes.h"}
+# The rest of CUDA's toolkit. Reading it would not help, so it is never asked for.
+_TOOLKIT = re.compile(
+    r"(cooperative_groups|cub|cuda|thrust)/|cu(blas|fft|rand|solver|sparse)\w*\.h"
+)
 _POSIX = (
     "fcntl.h malloc.h memory.h omp.h pthread.h strings.h sys/stat.h sys/time.h sys/types.h unistd.h"
 )
@@ -38,12 +49,12 @@ _STANDARD = {
 
 
 def is_standard(name: str) -> bool:
-    return name in _STANDARD
+    return name in _STANDARD or bool(_TOOLKIT.match(name))
 
 
 @cache
 def built_in() -> dict[str, bytes]:
     """Ours; and in `cuda`, those that hide the real ones, which would declare it all again."""
     ours = {x.name: x.read_bytes() for x in Path(__file__).with_name("include").glob("*.h")}
-    torch = {f"cuda/{x}": f'#include "{BUILT_IN}torch.h"\n'.encode() for x in _TORCH.split()}
-    return ours | torch | {f"cuda/{name}": b"" for name in _CUDA.split()}
+    links = {f"cuda/{x}": f'#include "{BUILT_IN}{y}"\n'.encode() for x, y in _ON_REQUEST.items()}
+    return ours | links | {f"cuda/{name}": b"" for name in _CUDA.split()}

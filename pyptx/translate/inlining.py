@@ -61,7 +61,7 @@ def _bound(s: Scope, parameter: Node, argument: Node) -> Place:
     target = type.target if type.kind == "reference" else type
     if is_stateless(target.inner or target):
         return Part(Variable(sized("None", target)), target)
-    if type.kind == "reference" and argument.bare.type.kind == target.kind:
+    if type.kind == "reference" and not argument.is_converted:
         return operands.place(s, argument)
     if target.kind in ("pointer", "array"):
         return Part(Variable(operands.pointer(s, argument)), target)

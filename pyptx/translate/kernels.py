@@ -6,7 +6,7 @@ import runpy
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args, get_origin
+from typing import NamedTuple, get_args, get_origin
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from pyptx.translate.syntax import Node, Refusal
 
 # The lines that a guess may add, beside one in twenty, if the file uses no instance and if it does.
 _SPARE_LINES = {False: 20, True: 1}
+
+
+class Kept(NamedTuple):
+    """Of a template."""
+
+    functions: list[Function]
+    notes: list[str]
+    refusals: list[str]  # of instances that the file uses
 
 
 def _try_out(program: Program, instances: Sequence[Function]) -> None:
@@ -98,8 +106,7 @@ def _with_guesses(
     return kept
 
 
-def generic(program: Program, node: Node, instances: Instances) -> tuple[list[Function], list[str]]:
-    """Also gives what the user should know of the instances that are missing."""
+def generic(program: Program, node: Node, instances: Instances) -> Kept:
     program.faults.require_sound(node)
     kept: list[Function] = []
     refusals: list[Refusal] = []
@@ -124,10 +131,10 @@ def generic(program: Program, node: Node, instances: Instances) -> tuple[list[Fu
     if not kept:
         advice = "the file uses no instance of this template, so name one with --instance"
         raise Refusal(node, f"{advice}; for a guess, {refusals[0]}" if refusals else advice)
-    notes = []
+    notes, left_out = [], []
     if instances.used and refusals:
         count = f"{len(refusals)} of {len(instances.used)} instances of `{node.name}`"
-        notes.append(f"{refusals[0]} (so {count} are left out)")
+        left_out.append(f"{refusals[0]} (so {count} are left out)")
     if len({x.name for x in kept}) == 1:
         kept = _with_guesses(program, kept, instances.guessed, bool(instances.used))
     for name in dict.fromkeys(x.name for x in kept if instances.used or kept[1:]):
@@ -136,4 +143,4 @@ def generic(program: Program, node: Node, instances: Instances) -> tuple[list[Fu
     if guessed and not instances.used:
         values = ", ".join(f"{x} = {kept[0].settings[x]}" for x in guessed)
         notes.append(f"`{node.name}` was translated for {values}: name others with --instance.")
-    return kept, notes
+    return Kept(kept, notes, left_out)

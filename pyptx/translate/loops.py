@@ -22,15 +22,16 @@ def loop(s: Scope, node: Node, pragma: str | None) -> None:
     if node.kind == "CXX_FOR_RANGE_STMT":
         _over_array(s, *node.children[-3:])
         return
-    if node.kind == "WHILE_STMT" and len(node.children) == 2:
-        _while(s, node.children[0], None, node.children[1])
-        return
+    # A condition may declare a variable, as in `while (int left = n - i)`.
+    variable = next((x for x in node.children if x.kind == "VAR_DECL"), None)
     start, test, step = _header(s, node)
     with s.braces():
-        if not (start and test and step and _counted(s, node, start, test, step, pragma)):
-            if start:
-                s.language.statement(s, start)
-            _while(s, test, step, node.children[-1])
+        if start and test and step and not variable:
+            if _counted(s, node, start, test, step, pragma):
+                return
+        if start:
+            s.language.statement(s, start)
+        _while(s, variable, test, step, node.children[-1])
 
 
 def _over_array(s: Scope, variable: Node, source: Node, body: Node) -> None:
@@ -58,9 +59,9 @@ def _over_array(s: Scope, variable: Node, source: Node, body: Node) -> None:
 
 def _header(s: Scope, node: Node) -> list[Node | None]:
     """clang leaves out the parts that are empty, so the semicolons must tell which is which."""
-    parts = node.children[:-1]
-    if node.kind != "FOR_STMT" or any(x.kind == "VAR_DECL" for x in parts):
-        raise Refusal(node, "a declaration in a loop's condition is not supported")
+    parts = [x for x in node.children[:-1] if x.kind != "VAR_DECL"]
+    if node.kind == "WHILE_STMT":
+        return [None, parts[0], None]
     if len(parts) in (0, 3):
         return [*parts] or [None] * 3
     if s.program.source.text(node).startswith("for"):
@@ -77,23 +78,29 @@ def _header(s: Scope, node: Node) -> list[Node | None]:
 
 
 def _body(s: Scope, node: Node, before_continue: list[str]) -> list[str]:
-    s.loops.append(Loop(before_continue))
+    s.loops.append(Loop([*before_continue, "continue"]))
     lines = blocks.body(s, [node])
     s.loops.pop()
     return lines
 
 
-def _exit_unless(s: Scope, test: Node) -> tuple[list[str], Value, list[str]]:
+def _exit_unless(
+    s: Scope, test: Node, variable: Node | None = None
+) -> tuple[list[str], Value, list[str]]:
     with s.capture() as lines:
+        if variable:
+            declarations.declare(s, variable)
         value = operands.condition(s, test)
     return lines, value, [*lines, f"if not {value.at(values.COMPARISON + 1)}:", "    break"]
 
 
-def _while(s: Scope, test: Node | None, step: Node | None, body: Node) -> None:
+def _while(
+    s: Scope, variable: Node | None, test: Node | None, step: Node | None, body: Node
+) -> None:
     head = "while True:"
     first: list[str] = []
     if test and not (test.constant and test.bare.kind.endswith(("LITERAL", "LITERAL_EXPR"))):
-        lines, value, check = _exit_unless(s, test)
+        lines, value, check = _exit_unless(s, test, variable)
         if lines:
             first = check
         else:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pyptx.translate import functions, instances, kernels, writing
+from pyptx.translate import finding, functions, instances, kernels, writing
 from pyptx.translate.program import Function, Program
 from pyptx.translate.source import Source
-from pyptx.translate.syntax import Node, Refusal
+from pyptx.translate.syntax import Refusal
 
 
 class Translation(NamedTuple):
@@ -20,21 +20,8 @@ class Translation(NamedTuple):
     notes: list[str]
 
 
-def _is_kernel(source: Source, node: Node) -> bool:
-    """clang drops the attribute and the body of some declarations that have an error."""
-    if node.kind not in ("FUNCTION_DECL", "FUNCTION_TEMPLATE") or node.template:
-        return False
-    is_defined = node.body or source.data(node.file)[node.span[1] :].lstrip().startswith(b"{")
-    return bool(is_defined) and (node.has("global") or "__global__" in source.words(node))
-
-
 def _notes(source: Source) -> list[str]:
-    hosts = [
-        x.name
-        for x in source.top
-        if x.kind == "FUNCTION_DECL" and x.body and x.file == source.path
-        if not (x.has("device") or x.has("global") or _is_kernel(source, x))
-    ]
+    hosts = finding.host_functions(source)
     notes = []
     if hosts:
         notes.append(f"Host code was skipped: {', '.join(dict.fromkeys(hosts))}.")
@@ -71,20 +58,23 @@ def translate(
     `report` hears of each kernel as it is begun: its number from 1, their count, and its name.
     """
     source = Source(path, options)
-    generic = [x for x in source.top if x.kind == "FUNCTION_TEMPLATE" and _is_kernel(source, x)]
+    generic = [x for x in finding.kernels(source) if x.kind == "FUNCTION_TEMPLATE"]
     known = instances.find(source, generic, wanted)
     program = Program(source, functions.translate)
     done: list[Function] = []
-    refusals = []
+    lost = finding.lost_kernels(source, program.faults)
+    refusals = [f"{refusal} (so `{name}` is left out)" for name, refusal in lost]
     notes = _notes(source)
-    nodes = [x for x in source.top if _is_kernel(source, x)]
+    nodes = finding.kernels(source)
     for number, node in enumerate(nodes, 1):
         if report:
             report(number, len(nodes), node.name)
         try:
             if node.kind == "FUNCTION_TEMPLATE":
-                found, remarks = kernels.generic(program, node, known[instances.place_of(node)])
-                notes += remarks
+                kept = kernels.generic(program, node, known[instances.place_of(node)])
+                found = kept.functions
+                notes += kept.notes
+                refusals += kept.refusals
             else:
                 program.faults.require_sound(node)
                 found = kernels.plain(program, node)

@@ -22,6 +22,8 @@ def value(s: Scope, node: Node, type: CType | None = None) -> Value:
         raise Refusal(node, f"the type `{type.name}` is not supported")
     if type == BOOL and node.bare.kind == "STRING_LITERAL":  # as in `assert(x && "why")`
         return literal(1, BOOL)
+    if type and node.bare.kind == "INIT_LIST_EXPR" and is_list(type):
+        return _listed(s, node.bare, type)
     if type and node.bare.kind == "INIT_LIST_EXPR":
         return braced(s, node.bare, type)
     if isinstance(result := s.language.evaluate(s, node), Pointer):
@@ -164,6 +166,21 @@ def braced(s: Scope, node: Node, type: CType) -> Value:
     if len(items) == 1 and items[0].type == type and type.kind == "struct":
         return value(s, items[0], type)
     return members(s, node, type, items) if type.kind == "struct" else _filled(s, node, type, items)
+
+
+def is_list(type: CType) -> bool:
+    return type.name.startswith("std::initializer_list<")
+
+
+def _listed(s: Scope, node: Node, type: CType) -> Value:
+    """A `std::initializer_list`, which points into an array of its items."""
+    item = s.program.fields(type, node)[0].type.target
+    texts = [storing.passed(value(s, x, item)).text for x in node.operands]
+    name = s.name("items")
+    s.emit(f"{name} = px.local({len(texts) or 1}, {s.program.type_name(item, node)})")
+    if texts:
+        s.emit(f"{name}[:] = {arrays.tuple_text(texts)}")
+    return values.call(s.program.type_name(type, node), type, name, str(len(texts)))
 
 
 def _designated(item: Node) -> Node | None:

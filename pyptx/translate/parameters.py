@@ -9,7 +9,7 @@ from pyptx.translate.ctype import CType, is_stateless
 from pyptx.translate.places import ZERO, Part, Pointer, Variable
 from pyptx.translate.program import Parameter
 from pyptx.translate.scope import Scope
-from pyptx.translate.structs import pointee
+from pyptx.translate.structs import has_pointers, pointee
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.usage import THIS, by_reference, sides
 from pyptx.translate.values import sized
@@ -27,12 +27,12 @@ def annotation(s: Scope, node: Node, type: CType) -> str:
     target = pointee(type)
     if target.element.kind == "pointer":
         raise Refusal(node, "a pointer to a pointer is not supported")
-    if s.program.has_pointers(target, node):
+    if has_pointers(target):
         raise Refusal(node, f"`{target.element.name}` holds a pointer, so it cannot be in memory")
     return f"px.Array[{s.program.type_name(target.element, node)}, {len(target.shape) + 1}]"
 
 
-def bind(s: Scope, function: Node, node: Node, number: int) -> list[Parameter]:
+def bind(s: Scope, function: Node, node: Node, number: int, is_aliased: bool) -> list[Parameter]:
     """What one parameter is in Python. A pointer may be an array and an offset."""
     type = node.type
     target = type.target if type.kind == "reference" else type
@@ -43,14 +43,14 @@ def bind(s: Scope, function: Node, node: Node, number: int) -> list[Parameter]:
         s.generics.excuse(node)  # an array knows its own lengths
         s.places[node.key] = declarations.in_memory(name, target)
         return [Parameter(name)]
-    is_shared = by_reference(function, node)
+    is_shared = is_aliased or by_reference(function, number)
     if target.kind == "pointer" and is_shared:
         raise Refusal(node, "a reference to a pointer is not supported")
     text = annotation(s, node, CType("pointer", target) if is_shared else target)
     if is_shared or target.kind in ("pointer", "array"):
         array = Parameter(name, text if function.has("global") else "", text)
         return [array, *_pointer(s, function, node, name, number, is_shared)]
-    if node.key in s.usage.boxed and declarations.can_box(s, node, target):
+    if node.key in s.usage.boxed and declarations.can_box(target):
         s.emit(f"{name}, {name}[0] = px.local(1, {text}), {name}")
         s.places[node.key] = declarations.in_memory(name, target)
     elif s.may_change(node):
@@ -84,7 +84,7 @@ def _pointer(
     return [] if is_whole else [Parameter(offset.text, "px.i64")]
 
 
-def bind_this(s: Scope, node: Node) -> list[Parameter]:
+def bind_this(s: Scope, node: Node, is_aliased: bool) -> list[Parameter]:
     is_method = node.kind in ("CXX_METHOD", "CONSTRUCTOR", "CONVERSION_FUNCTION")
     if not (is_method and node.parent) or node.cursor.is_static_method():
         return []
@@ -93,14 +93,14 @@ def bind_this(s: Scope, node: Node) -> list[Parameter]:
         return []
     name = s.program.type_name(type, node)
     is_made = node.kind == "CONSTRUCTOR"
-    if not is_made and by_reference(node, None):
+    if is_aliased or by_reference(node, None):
         annotation(s, node, CType("pointer", type))
         offset = replace(declarations.offset_named("self_at"), held="signed")
         s.places[THIS] = places.Element("self", (offset,), type, is_shifted=s.is_shifted)
         return [Parameter("self"), Parameter("self_at")]
     if is_made:
         s.emit(f"self = {operands.members(s, node, type, []).text}")
-    if THIS in s.usage.boxed and declarations.can_box(s, node, type):
+    if THIS in s.usage.boxed and declarations.can_box(type):
         s.emit(f"self, self[0] = px.local(1, {name}), self")
         s.places[THIS] = declarations.in_memory("self", type)
     else:

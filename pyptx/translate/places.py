@@ -23,6 +23,7 @@ class Pointer:
     target: CType
     is_shifted: bool = False  # `base` may start at an address that suits no wider type
     is_steady: bool = True  # no name in `base` is ever bound again
+    is_window: bool = False  # `base` is all the dynamic shared memory that holds whole items
 
     def moved(self, symbol: str, step: Value) -> Pointer:
         return replace(self, offset=add(symbol, self.offset, as_index(step)))
@@ -38,6 +39,7 @@ class Element:
     path: Path = ()
     is_shifted: bool = False
     is_steady: bool = True
+    is_window: bool = False
 
     @property
     def index(self) -> str:
@@ -115,9 +117,8 @@ def scaled(offset: Value, factor: Value) -> Value:
 
 
 def dereference(pointer: Pointer) -> Element:
-    return Element(
-        pointer.base, (pointer.offset,), pointer.target, (), pointer.is_shifted, pointer.is_steady
-    )
+    flags = pointer.is_shifted, pointer.is_steady, pointer.is_window
+    return Element(pointer.base, (pointer.offset,), pointer.target, (), *flags)
 
 
 def flattened(place: Element, type: CType) -> Pointer:
@@ -129,7 +130,7 @@ def flattened(place: Element, type: CType) -> Pointer:
     if others:
         rest = (length(base, len(place.indices) + i).text for i in range(len(type.shape)))
         base += f".reshape({', '.join(['-1', *rest])})"
-    return Pointer(base, offset, type, place.is_shifted, place.is_steady)
+    return Pointer(base, offset, type, place.is_shifted, place.is_steady, place.is_window)
 
 
 def length(base: str, axis: int) -> Value:

@@ -9,7 +9,7 @@ from pyptx.translate import places, values
 from pyptx.translate.ctype import BYTE, LONG, CType, word
 from pyptx.translate.places import ONE, ZERO, Element, Place, Pointer
 from pyptx.translate.scope import Scope
-from pyptx.translate.structs import Field
+from pyptx.translate.structs import Field, has_pointers
 from pyptx.translate.syntax import Node, Refusal
 from pyptx.translate.values import Value, literal
 
@@ -54,14 +54,16 @@ def stored(type: CType) -> CType:
     return word(8) if type.kind == "pointer" else type
 
 
-def _viewed(s: Scope, node: Node, base: str, old: CType, new: CType) -> str:
+def _viewed(s: Scope, node: Node, source: Pointer, new: CType) -> str:
     """An array of numbers or structs, as one of others."""
-    old, new = stored(old), stored(new)
+    base, old, new = source.base, stored(source.target), stored(new)
     if old == new:
         return base
-    if s.program.has_pointers(old, node) or s.program.has_pointers(new, node):
+    if has_pointers(old) or has_pointers(new):
         raise Refusal(node, "a pointer in memory is not supported")
     name = s.program.type_name(new, node)
+    if source.is_window and old.size > 1:  # a view would lack the bytes after the last old item
+        return f"px.dynamic_shared({name})"
     if old.size % new.size == 0 and not s.usage.tests_pointers:
         return f"{base}.view({name})"
     return f"c_cast({base}, {name}, {new.size})"
@@ -83,7 +85,7 @@ def recast(s: Scope, node: Node, source: Pointer, target: CType) -> Pointer:
         offset = places.scaled(source.offset, literal(old.size // target.size, LONG))
     else:
         source, offset = _widened(s, source, target)
-    base = _viewed(s, node, source.base, old, new)
+    base = _viewed(s, node, source, new)
     if target.kind == "array":
         shape = ", ".join(map(str, target.shape))
         base = f"c_rows({base}, {shape})"
@@ -103,7 +105,7 @@ def _widened(s: Scope, source: Pointer, target: CType) -> tuple[Pointer, Value]:
         s.trusts_alignment = True
     else:
         base = f"c_from({source.base}, {values.arithmetic('%', offset, count).text})"
-        source = replace(source, base=base, is_shifted=True, is_steady=False)
+        source = replace(source, base=base, is_shifted=True, is_steady=False, is_window=False)
     low, high = source.offset.bounds
     return source, replace(
         values.arithmetic("/", offset, count), bounds=(min(low, 0), max(high, 0))

@@ -6,8 +6,8 @@ import ast
 import json
 import re
 
-from pyptx.translate import operands, storing, values
-from pyptx.translate.ctype import INT, CType
+from pyptx.translate import operands, pointers, storing, values
+from pyptx.translate.ctype import BYTE, INT, CType
 from pyptx.translate.places import ZERO, Pointer
 from pyptx.translate.scope import Scope
 from pyptx.translate.syntax import Node, Refusal
@@ -57,10 +57,16 @@ def _escaped(text: str) -> str:
 def _field(s: Scope, node: Node, conversion: re.Match[str], argument: Node) -> str:
     """The braces that format a number."""
     flags, width, precision, kind = conversion.groups()
-    value = operands.value(s, argument)
-    if kind == "c" or value.type.is_float != (kind in _FLOATS):
+    if kind == "p" and argument.type.kind == "pointer":
+        value = pointers.as_number(s, node, operands.pointer(s, argument))
+        flags, kind = f"{flags}#", "x"
+    else:
+        value = operands.value(s, argument)
+    if kind == "p" or value.type.is_float != (kind in _FLOATS):
         raise Refusal(node, f"printf's `{conversion[0]}` cannot take this argument")
-    if value.type.is_integer:
+    if kind == "c":
+        value, flags = values.convert(value, BYTE), "-" if "-" in flags else ""
+    elif value.type.is_integer:
         sign = "i" if kind in "di" else "u"
         value = values.convert(value, CType(f"{sign}{max(value.type.bits, INT.bits)}"))
     value = storing.passed(value) if value.type.is_float else exact(value)
@@ -82,7 +88,7 @@ def _piece(s: Scope, node: Node, found: re.Match[str], args: list[Node]) -> str:
         return _escaped(found[0])
     if kind == "%":
         return "%"
-    is_known = kind in (*_INTEGERS, *_FLOATS, "c", "s")
+    is_known = kind in (*_INTEGERS, *_FLOATS, "c", "p", "s")
     if not is_known or not args or (precision and kind in _INTEGERS):
         raise Refusal(node, f"printf's `{found[0]}` is not supported, or has no argument")
     if found[0] == "%s" and args[0].bare.kind != "STRING_LITERAL":

@@ -14,7 +14,7 @@ from pyptx.translate.namespace import is_global
 from pyptx.translate.source import Source
 from pyptx.translate.structs import Structs, struct_name
 from pyptx.translate.syntax import Node, Refusal
-from pyptx.translate.usage import Usage, sides
+from pyptx.translate.usage import Slot, Usage, sides
 
 _OPERATORS = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "rem", "&": "and", "|": "or"},
@@ -32,12 +32,22 @@ class Parameter(NamedTuple):
     example: str = ""  # of its argument, to compile a kernel with
 
 
+class Variant(NamedTuple):
+    """What a call passes, where that needs a translation of its own."""
+
+    is_shifted: bool = False  # its pointers' arrays may start anywhere
+    aliased: frozenset[Slot] = frozenset()  # references that are only read, yet are not copied
+
+
+_PLAIN = Variant()
+
+
 @dataclass
 class Function:
     node: Node
     name: str
     result: CType
-    is_shifted: bool = False  # its pointers' arrays may start anywhere
+    variant: Variant = _PLAIN
     trusts_alignment: bool = False
     has_effects: bool = True
     globals: dict[Hashable, Node] = field(default_factory=dict)
@@ -131,10 +141,10 @@ class Program(Constants, Structs):
         is_own = any(x.key == target.key for x in owner.children if x.kind == "PARM_DECL")
         return owner.has("global") and is_own and not is_changed
 
-    def function(self, callee: Node, use: Node, is_shifted: bool = False) -> Function:
-        key = callee.key, is_shifted
+    def function(self, callee: Node, use: Node, variant: Variant = _PLAIN) -> Function:
+        key = callee.key, variant
         if key not in self._functions:
-            self._translate(callee, use, is_shifted)
+            self._translate(callee, use, variant)
         if isinstance(found := self._functions[key], Refusal):
             raise Refusal(use, f"in `{callee.name}`, {found.reason}") if found.is_builtin else found
         if any(x is found for x in self._open) and (
@@ -143,9 +153,9 @@ class Program(Constants, Structs):
             raise Refusal(use, "recursion with templates or shared variables is not supported")
         return found
 
-    def call(self, callee: Node, use: Node, is_shifted: bool = False) -> Function:
+    def call(self, callee: Node, use: Node, variant: Variant = _PLAIN) -> Function:
         """The function, for the one that is being translated to call."""
-        found = self.function(callee, use, is_shifted)
+        found = self.function(callee, use, variant)
         self._open[-1].callees.append(found)
         return found
 
@@ -156,14 +166,14 @@ class Program(Constants, Structs):
             for x in targets
         )
 
-    def _translate(self, callee: Node, use: Node, is_shifted: bool) -> None:
+    def _translate(self, callee: Node, use: Node, variant: Variant) -> None:
         node = callee.definition
         if not (node and node.body):
             if callee.pattern.body:
                 raise self._instance_error(callee, use)
             raise Refusal(use, f"`{callee.name}` is not defined in this file")
-        key = callee.key, is_shifted
-        function = Function(node, "", node.result, is_shifted)
+        key = callee.key, variant
+        function = Function(node, "", node.result, variant)
         if not (is_generic := bool(self.template_parameters(node))):
             function.name = self.name_for(key, self._function_name(node) + _suffix(node))
         self._functions[key] = function
@@ -175,7 +185,7 @@ class Program(Constants, Structs):
         finally:
             self._open.pop()
         if is_generic and node.template:  # the instances that are called alike are one function
-            family = node.template.key, is_shifted, *(x.name for x in function.parameters)
+            family = node.template.key, variant, *(x.name for x in function.parameters)
             function.name = self.name_for(family, self._function_name(node))
 
     def _instance_error(self, callee: Node, use: Node) -> Refusal:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pyptx.translate.ctype import VOID, CType
 from pyptx.translate.generics import Generics
 from pyptx.translate.namespace import identifier
-from pyptx.translate.places import Place, Pointer
+from pyptx.translate.places import Part, Place, Pointer
 from pyptx.translate.program import Program
 from pyptx.translate.syntax import Node
 from pyptx.translate.usage import Usage
@@ -26,9 +26,9 @@ def indented(lines: list[str]) -> list[str]:
 
 
 class Loop(NamedTuple):
-    """What `break` and `continue` mean here."""
+    """A loop, or a switch that had to become one."""
 
-    before_continue: list[str] | None  # None in a switch that had to become a loop
+    continuing: list[str]  # what a `continue` in it becomes
 
 
 class Language(NamedTuple):
@@ -90,6 +90,12 @@ class Scope:
     def may_change(self, variable: Node) -> bool:
         is_open = self.generics.has_holes and not variable.type.is_const
         return bool(self.usage.assigned[variable.key]) or (is_open and variable.type.is_number)
+
+    def is_named(self, place: Part) -> bool:
+        """Whether it is part of a variable, and so no temporary."""
+        return any(
+            isinstance(x, Part) and x.variable is place.variable for x in self.places.values()
+        )
 
     def can_wait(self, variable: Hashable) -> bool:
         """Whether `variable++` can take effect after the statement."""

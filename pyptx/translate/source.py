@@ -6,7 +6,7 @@ import atexit
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,12 @@ def _stop_freeing() -> None:
     """The binding's objects would outlive its library, and complain."""
     for cls in (cindex.Index, cindex.TranslationUnit, cindex.Diagnostic):
         cls.__del__ = lambda self: None
+
+
+@cache
+def _index() -> cindex.Index:
+    """It must outlive every file that it has parsed."""
+    return cindex.Index.create()
 
 
 class Comment(NamedTuple):
@@ -71,6 +77,7 @@ class Source:
         self._data = {self.path: _read(path) + b"\n\n"}
         self._data |= {BUILT_IN + name: data for name, data in headers.built_in().items()}
         self._words: dict[tuple[str, tuple[int, int]], Counter[str]] = {}
+        self._code: dict[str, bytes] = {}
         self._comments: dict[str, list[Comment]] = {}
         self.parse()
 
@@ -81,7 +88,7 @@ class Source:
         while self._supply_headers():
             self._run_clang(extra)
         self._require_included()
-        for name in ("macros", "macro_uses"):
+        for name in ("macros", "macro_uses", "kernel_marks"):
             vars(self).pop(name, None)
 
     def _run_clang(self, extra: str) -> None:
@@ -89,7 +96,7 @@ class Source:
         files |= {f"{_EMPTY}/{name}": b"" for name in self.missing_headers}
         flags = cindex.TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD | _KEEP_GOING
         try:
-            self._unit = cindex.Index.create().parse(
+            self._unit = _index().parse(
                 self.path, [*_FLAGS.split(), *self._options], list(files.items()), flags
             )
             self.top = [x for x in _flattened(Node(self._unit.cursor)) if not x.is_builtin]
@@ -159,11 +166,26 @@ class Source:
     def macro_uses(self) -> dict[tuple[str, int], Node]:
         return {(x.file, x.span[0]): x for x in self.top if x.kind == "MACRO_INSTANTIATION"}
 
+    @cached_property
+    def kernel_marks(self) -> set[str]:
+        """`__global__`, and the macros that have it."""
+        found = {"__global__"}
+        macros = [x for each in self.macros.values() for x in each]
+        while new := {x.name for x in macros if not found.isdisjoint(self.words(x))} - found:
+            found |= new
+        return found
+
+    def code(self, file: str) -> bytes:
+        """With spaces in place of its comments and strings."""
+        if file not in self._code:
+            self._code[file] = _LEXEMES.sub(lambda x: b" " * len(x[0]), self.data(file))
+        return self._code[file]
+
     def words(self, node: Node) -> Counter[str]:
         """How often its text has each name, outside comments and strings."""
         key = node.file, node.span
         if key not in self._words:
-            code = _LEXEMES.sub(b" ", self.data(node.file)[slice(*node.span)])
+            code = self.code(node.file)[slice(*node.span)]
             self._words[key] = Counter(re.findall(r"\w+", code.decode()))
         return self._words[key]
 

@@ -62,7 +62,8 @@ def statement(s: Scope, node: Node) -> None:
     elif kind == "IF_STMT":
         _if(s, node)
     elif kind == "SWITCH_STMT":
-        _switch(s, node)
+        with s.braces():
+            _switch(s, node)
     else:
         _simple(s, node)
         line_end = s.program.source.data(s.node.file).find(b"\n", node.span[1])
@@ -84,11 +85,7 @@ def _simple(s: Scope, node: Node) -> None:
     elif node.kind == "BREAK_STMT":
         s.emit("break")
     elif node.kind == "CONTINUE_STMT":
-        if (before := s.loops[-1].before_continue) is None:
-            raise Refusal(
-                node, "`continue` in a switch that has `break` inside a case is not supported"
-            )
-        s.lines += [*before, "continue"]
+        s.lines += s.loops[-1].continuing
     elif node.kind != "NULL_STMT":
         raise unsupported(node)
 
@@ -228,12 +225,18 @@ def _own_labels(node: Node) -> list[Node]:
 
 
 def _switch(s: Scope, node: Node) -> None:
-    if len(node.children) != 2:
-        raise Refusal(node, "a declaration in a `switch` is not supported")
-    subject = exact(operands.value(s, node.children[0]))
-    cases = _cases(node.children[1])
+    *declared, selector, block = node.children
+    if (
+        b";" in s.program.source.code(node.file)[node.span[0] : block.span[0]]
+    ):  # libclang does not show that statement
+        raise Refusal(node, "move the statement in this `switch (...; ...)` before it")
+    for variable in declared:
+        _declaration(s, variable)
+    subject = exact(operands.value(s, selector))
+    cases = _cases(block)
     needs_loop = any(jumps(x, "BREAK_STMT") for _, run in cases for x in run)
-    s.loops.append(Loop(None) if needs_loop or not s.loops else s.loops[-1])
+    flag = s.name("continues") if needs_loop and jumps(block, "CONTINUE_STMT") else ""
+    s.loops.append(Loop([f"{flag} = True", "break"]) if flag or not s.loops else s.loops[-1])
     labels = [
         [exact(operands.value(s, x, subject.type)) if x else None for x in each]
         for each, _ in cases
@@ -256,7 +259,8 @@ def _switch(s: Scope, node: Node) -> None:
     if is_match and lines:
         lines = [f"match {subject.text}:", *indented(lines)]
     if needs_loop:
-        s.block("while True:  # so that `break` leaves the switch", [*lines, "break"])
-    else:
-        s.lines += lines
+        lines = ["while True:  # so that `break` leaves the switch", *indented([*lines, "break"])]
+    if flag:
+        lines = [f"{flag} = False", *lines, f"if {flag}:", *indented(s.loops[-1].continuing)]
+    s.lines += lines
     s.cursor = max(s.cursor, node.span[1])

@@ -66,7 +66,7 @@ class Structs(Namespace):
             raise self.faults.refusal(node, f"`{type.name}` has an error")
         if type.size < 1:
             raise Refusal(use, f"`{type.name}` is declared, but not defined")
-        written = node.children or (node.template or node).children
+        written = _written(node)
         if any(x.kind == "DESTRUCTOR" and x.body and x.body.children for x in written):
             raise Refusal(use, f"`{type.name}` has a destructor, which is not supported")
         if any(x.cursor.is_virtual_method() for x in written if x.kind == "CXX_METHOD"):
@@ -112,11 +112,19 @@ class Structs(Namespace):
             raise Refusal(use, "a pointer in memory is not supported")
         return f"px.Array[{self.type_name(pointee(type), use)}, 1]"
 
-    def has_pointers(self, type: CType, use: Node) -> bool:
-        """If so, it cannot be in memory: a kernel's arrays hold only numbers."""
-        if type.element.kind != "struct":
-            return type.element.kind == "pointer"
-        return any(self.has_pointers(x.type, use) for x in self.fields(type.element, use))
+
+def has_pointers(type: CType) -> bool:
+    """If so, it cannot be in memory: a kernel's arrays hold only numbers."""
+    if type.element.kind != "struct":
+        return type.element.kind == "pointer"
+    record = Node(type.element.declaration)
+    bases = [x for x in _written(record) if x.kind == "CXX_BASE_SPECIFIER"]
+    return any(has_pointers(x.type) for x in (*bases, *record.fields))
+
+
+def _written(record: Node) -> list[Node]:
+    """Its declarations. clang lists those of an instance only in its template."""
+    return record.children or (record.template or record).children
 
 
 def pointee(type: CType) -> CType:

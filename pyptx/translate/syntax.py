@@ -59,7 +59,10 @@ class Node:
 
     @cached_property
     def type(self) -> CType:
-        return from_clang(self.cursor.type)
+        known: dict[bytes, CType] = vars(self.cursor._tu).setdefault("types", {})
+        if (identity := bytes(self.cursor.type.data)) not in known:
+            known[identity] = from_clang(self.cursor.type)
+        return known[identity]
 
     @cached_property
     def name(self) -> str:
@@ -90,7 +93,7 @@ class Node:
     def is_builtin(self) -> bool:
         return not self.file or self.file.startswith(BUILT_IN)
 
-    @property
+    @cached_property
     def position(self) -> int:
         """Of its token. Each use of a macro has its own, and instances keep their template's."""
         return int(self.cursor.location.int_data)
@@ -170,7 +173,11 @@ class Node:
         if cursor is None or cursor._kind_id in _INVALID:
             return None
         cursor._tu = self.cursor._tu
-        return Node(cursor)
+        # One node serves all mentions, so that clang is asked about a declaration only once.
+        known: dict[bytes, Node] = vars(cursor._tu).setdefault("nodes", {})
+        if (identity := bytes(cursor)) not in known:
+            known[identity] = Node(cursor)
+        return known[identity]
 
     @cached_property
     def arguments(self) -> list[Node]:
@@ -259,6 +266,12 @@ class Node:
         return self.operands[0].bare if self.is_wrapper else self
 
     @property
+    def is_converted(self) -> bool:
+        """Whether an implicit step gives it another type, so that a reference is to a copy."""
+        outer, inner = (x.cursor.type.get_canonical()._kind_id for x in (self, self.bare))
+        return bool(outer != inner)
+
+    @cached_property
     def is_reference_cast(self) -> bool:
         """Any other cast of something in memory has an implicit step that reads it."""
         if not self.kind.endswith("_CAST_EXPR") or self.type.kind == "void" or not self.operands:

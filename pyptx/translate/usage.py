@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from weakref import WeakKeyDictionary
 
-from pyptx.translate.structs import is_overlaid
+from pyptx.translate.ctype import CType
+from pyptx.translate.structs import has_pointers, is_overlaid
 from pyptx.translate.syntax import Node
 
 THIS = "this"
 STEPS = ("x++", "x--", "++x", "--x")
+Slot = int | None  # the number of a parameter, or None for `this`
+_ADDRESSED: WeakKeyDictionary[Node, set[Slot]] = WeakKeyDictionary()
 
 
 def root(node: Node) -> Hashable | None:
@@ -53,41 +57,62 @@ def receiver(call: Node) -> Node | None:
     return first.operands[0] if first.operands else first
 
 
-def by_reference(function: Node, parameter: Node | None) -> bool:
-    """For None, whether `this` is. A constant is copied, unless the function could change it."""
-    owner = function.parent.type if function.parent and parameter is None else None
-    if parameter is None and function.kind != "CONSTRUCTOR" and _needs_this(function):
-        return True
-    if parameter and parameter.type.kind != "reference":
-        return False
-    if parameter and (parameter.type.target.is_opaque or parameter.type.target.kind == "array"):
-        return False  # those are never copied
-    if parameter and not parameter.type.target.is_const:
-        return True
-    if parameter and any(
-        x.operator == "&" and x.operands[0].bare.name == parameter.name
-        for x in (function.definition or function).walk()
-        if x.kind == "UNARY_OPERATOR" and x.operands[0].bare.kind == "DECL_REF_EXPR"
-    ):
-        return True  # it may reach the object's neighbours
-    type = parameter.type.target if parameter else owner
-    targets = [x.type.target for x in function.arguments if x.type.kind in ("pointer", "reference")]
-    return any(x == type and not x.is_const for x in targets)
+def roots(node: Node) -> set[Hashable | None]:
+    """The variables that an lvalue may be part of, through choices, commas and assignments."""
+    node = node.bare
+    if node.kind == "CONDITIONAL_OPERATOR":
+        return roots(node.operands[1]) | roots(node.operands[2])
+    if node.operator == ",":
+        return roots(node.operands[1])
+    if gives_its_target(node):
+        return roots(sides(node)[0])
+    if node.kind == "MEMBER_REF_EXPR" and node.operands and node.operands[0].type.kind == "struct":
+        return roots(node.operands[0])
+    return {root(node)}
 
 
-def _needs_this(method: Node) -> bool:
-    """Whether it changes its object, or gives out part of it."""
-    if not method.definition:
+def gives_its_target(node: Node) -> bool:
+    """Whether it is an lvalue for what it has changed, as `x = y` and `++x` are."""
+    return is_assignment(node) or node.operator in ("++x", "--x")
+
+
+def referent(function: Node, slot: Slot) -> CType | None:
+    """The type of what `this` or a reference parameter stands for, if a copy could serve."""
+    if slot is None:
+        is_method = function.kind in ("CXX_METHOD", "CONVERSION_FUNCTION")
+        type = function.parent.type if is_method and function.parent else None
+    else:
+        declared = function.arguments[slot].type
+        type = declared.target if declared.kind == "reference" else None
+    return None if not type or type.is_opaque or type.kind == "array" else type
+
+
+def by_reference(function: Node, slot: Slot) -> bool:
+    """Whether every call must pass an address. Else a copy may do, as `aliasing` decides."""
+    if not (type := referent(function, slot)):
         return False
-    if method.cursor.is_const_method():
-        return method.result.kind == "pointer" and THIS in Usage(method.definition).boxed
-    if method.result.kind in ("reference", "pointer"):
+    is_changeable = slot is not None and not type.is_const
+    if type.is_volatile or (is_changeable and (type.kind == "pointer" or not has_pointers(type))):
         return True
-    calls = (x.referenced for x in method.definition.walk() if x.kind == "CALL_EXPR")
-    if any(x and x.key == method.key for x in calls):
-        return True
-    usage = Usage(method.definition)
-    return THIS in usage.assigned or THIS in usage.boxed
+    return bool(function.definition and slot in _addressed(function.definition))
+
+
+def _addressed(function: Node) -> set[Slot]:
+    """Those that it changes, or needs the address of."""
+    if function not in _ADDRESSED:
+        keys: dict[Slot, Hashable] = {None: THIS}
+        keys.update(enumerate(x.key for x in function.arguments))
+        types = {slot: type for slot in keys if (type := referent(function, slot))}
+        storable = {slot for slot, type in types.items() if not has_pointers(type)}
+        _ADDRESSED[function] = storable  # the safe answer for a call of itself
+        if types:
+            usage = Usage(function)
+            _ADDRESSED[function] = {
+                slot
+                for slot in types
+                if keys[slot] in usage.assigned or (keys[slot] in usage.boxed and slot in storable)
+            }
+    return _ADDRESSED[function]
 
 
 class Usage:
@@ -100,7 +125,9 @@ class Usage:
         self.declared: set[Hashable] = set()
         self.writes_memory = False
         self.tests_pointers = False  # so they may be null
-        self._subscripted: set[int] = set()
+        self._entered: set[Node] = set()  # arrays, and `this`, of which only a part is used
+        is_function = node.kind.endswith(("FUNCTION_DECL", "METHOD", "_FUNCTION"))
+        self._returns_reference = is_function and node.result.kind == "reference"
         for inner in node.walk():
             self._note(inner)
 
@@ -110,18 +137,26 @@ class Usage:
         if node.type.kind == "bool" and any(x.type.kind == "pointer" for x in node.operands):
             self.tests_pointers |= node.kind != "CALL_EXPR"
         if node.kind == "MEMBER_REF_EXPR" and node.referenced and _is_in_union(node.referenced):
-            self.boxed.add(root(node))
+            self.boxed |= roots(node)
         is_part = node.kind in ("MEMBER_REF_EXPR", "ARRAY_SUBSCRIPT_EXPR")
-        if is_part and node.type.kind == "array" and id(node) not in self._subscripted:
-            self.boxed.add(root(node))
+        if is_part and node.type.kind == "array" and node not in self._entered:
+            self.boxed |= roots(node)
+        if node.operands and (is_part or (node.kind == "UNARY_OPERATOR" and node.operator == "*")):
+            inner = node.operands[0].bare
+            if node.kind == "ARRAY_SUBSCRIPT_EXPR" or inner.kind == "CXX_THIS_EXPR":
+                self._entered.add(inner)
         if node.kind == "DECL_REF_EXPR" and node.referenced:
             self.mentions[node.referenced.key] += 1
         elif is_assignment(node) or node.operator in STEPS:
             self._note_assignment(node, sides(node)[0])
         elif node.kind == "UNARY_OPERATOR" and node.operator == "&":
-            self.boxed.add(root(node.operands[0]))
+            self.boxed |= roots(node.operands[0])
+        elif node.kind == "CXX_THIS_EXPR" and node not in self._entered:
+            self.boxed.add(THIS)
+        elif node.kind == "RETURN_STMT" and node.operands and self._returns_reference:
+            self.boxed |= roots(node.operands[0])
         elif node.kind == "VAR_DECL" and node.type.kind == "reference" and node.initializer:
-            self.boxed.add(root(node.initializer))
+            self.boxed |= roots(node.initializer)
         elif node.is_reference_cast and node.type != node.operands[-1].type:
             self.boxed.add(root(node))
         elif node.kind == "CXX_FOR_RANGE_STMT":
@@ -132,12 +167,10 @@ class Usage:
             for operand in (x for x in node.operands if x.kind != "UNEXPOSED_EXPR"):
                 self._note_assignment(node, operand)
         elif node.kind == "LAMBDA_EXPR" and node.body:  # it changes variables wherever it is called
-            inner = Usage(node.body)
-            for key in inner.assigned.keys() - inner.declared - {x.key for x in node.children}:
-                if any(sides(x)[0].type.kind != "pointer" for x in inner.assigned[key]):
+            body = Usage(node.body)
+            for key in body.assigned.keys() - body.declared - {x.key for x in node.children}:
+                if any(sides(x)[0].type.kind != "pointer" for x in body.assigned[key]):
                     self.boxed.add(key)
-        elif node.kind == "ARRAY_SUBSCRIPT_EXPR":
-            self._subscripted.add(id(node.operands[0].bare))
         elif node.kind == "CALL_EXPR" and not (callee := node.callee):
             self.writes_memory = True
         elif node.kind == "CALL_EXPR" and callee and not callee.does_nothing:
@@ -150,6 +183,8 @@ class Usage:
         self.writes_memory |= key is None or is_indexed or target.bare.is_reference_cast
         if is_indexed:
             self.boxed.add(key)
+        if key is None and target.type.kind != "pointer":  # as in `(c ? a : b) = 0`
+            self.boxed |= roots(target)
 
     def _note_call(self, call: Node, callee: Node) -> None:
         takes_pointers = any(x.type.kind in ("pointer", "reference") for x in callee.arguments)
@@ -161,14 +196,15 @@ class Usage:
             return
         if callee.kind == "CONSTRUCTOR" and callee.cursor.is_default_method():
             return  # a copy
-        for parameter, argument in zip(callee.arguments[::-1], call.arguments[::-1], strict=False):
-            if by_reference(callee, parameter):
-                self.boxed.add(root(argument))
+        slots = reversed(range(len(callee.arguments)))
+        for slot, argument in zip(slots, reversed(call.arguments), strict=False):
+            if by_reference(callee, slot):
+                self.boxed |= roots(argument)
         if (owner := receiver(call)) and by_reference(callee, None):
             if owner.bare.kind == "CXX_THIS_EXPR" or owner.type.kind == "other":
                 self.boxed.add(THIS)
             else:
-                self.boxed.add(root(owner) if owner.type.kind == "struct" else None)
+                self.boxed |= roots(owner) if owner.type.kind == "struct" else {None}
 
 
 def _is_in_union(field: Node) -> bool:

@@ -138,8 +138,17 @@ def test_names_that_python_would_take_for_one(result):
         ("struct { int x = 1, y = x; } s; a[0] = s.y;", "reads another field"),
         ("for (int x : {1, 2}) a[x] = 1;", "."),
         ("switch (a[0]) { case 0: do { a[1]++; case 1: a[2]++; } while (a[3]--); }", "inside"),
-        ("int x = 1, y = 2; (a[0] ? x : y) = 3; a[1] = x;", "assigned"),
-        ("int x = 1, y = 2; int &r = a[0] ? x : y; r = 3; a[1] = x;", "reference"),
+        ("int *p = a, *q = a; (a[0] ? p : q) = a + 1; *p = 1;", "only by its own name"),
+        (
+            "struct { int *p; struct { int n; __device__ void f() { n++; } } c; } s{a}; s.c.f();",
+            "cannot change",
+        ),
+        (
+            "struct { int *p, n; __device__ int &f() { n; return n; } } s = {a}; s.f() = 1;",
+            "cannot change",
+        ),
+        ("switch (a[1]++; a[0]) { case 0: a[2] = 1; }", "before it"),
+        ("int n = 0; auto f = [n]() mutable { return n++; }; auto g = f; *a = g();", "own `n`"),
         ("a[0] = (__int128)a[1] * a[2] >> 64;", "int128"),
         ("a[0] = cooperative_groups::thread_block_tile<64>::size();", "__tile<64"),
         ("a[0] = std::numeric_limits<half>::max();", "max"),
@@ -155,6 +164,38 @@ def test_a_declaration_that_clang_drops_does_not_drop_its_uses(command):
     code = '#include "gone.h"\n__device__ Real scale;\n#define USE scale\n'
     _, text, errors = command(code + "__global__ void bad(int *a) { a[0] = USE; }\n" + GOOD)
     assert "gone.h" in errors and "`bad` is left out" in errors and "def bad" not in text
+
+
+def test_no_kernel_is_lost_without_a_word(command):
+    code = """#include "config.h"
+        #include <thrust/complex.h>
+        #define ENTRY extern "C" __global__
+        #define WHOLE(name) __global__ void name(lib::Box<int> *p) {}
+        __global__ void declared(lib::Box<int> *p);
+        __global__ void __launch_bounds__(32) first(thrust::complex<float> *c) { *c *= 2; }
+        ENTRY void second(lib::Box<int> *p) {}
+        WHOLE(third)
+        KERNEL void fourth(int *a) { *a = 1; }
+        EXPORT void launch(int *a) { fourth<<<1, 1>>>(a); }
+    """
+    status, text, errors = command(code + GOOD)
+    found = re.findall(r"cu:(\d+): .*'(\w+)'.*so `(\w+)` is left out", errors)
+    assert found == [
+        ("6", "thrust", "first"),
+        ("7", "lib", "second"),
+        ("8", "lib", "WHOLE"),
+        ("9", "KERNEL", "fourth"),
+    ]
+    assert status == 1 and "def good" in text and "skipped: launch." in errors
+    assert "taken as empty: config.h." in errors
+
+
+def test_an_instance_that_is_left_out_is_a_failure(command):
+    code = """template <class T> __global__ void k(T *a) { a[0] += 1; }
+        template __global__ void k(int *);
+        template __global__ void k(__int128 *);"""
+    status, text, errors = command(code)
+    assert status == 1 and "def k" in text and "1 of 2 instances" in errors
 
 
 def test_a_missing_header_is_named_as_the_cause(command):

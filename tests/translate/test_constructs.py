@@ -59,6 +59,28 @@ __device__ int wide(const short *p) { return *(const int *)p; }
 struct Matrix { int a[2][3]; __device__ const int *operator[](int i) const { return a[i]; } };
 __device__ void raise(int &x) { x += 3; }
 template <void (*F)(int &)> __device__ int after(int x) { F(x); return x; }
+struct Pen {
+    int x, y;
+    __device__ Pen &operator+=(const Pen &other) { x += other.x; y += other.x; return *this; }
+    __device__ int after(int *p) const { *p = 50; return x; }
+    __device__ const int &first() const { return x; }
+    __device__ int plus(int n) const { return x + n; }
+    __device__ int grow() { return ++x; }
+};
+__device__ int stale(const Pen &pen, int *p) { next(p); return pen.x; }
+__device__ int stale(const long long &n, long *p) { *p = 8; return n; }
+__device__ int added(const int &a, int b) { return a + b; }
+__device__ int waited(const Pen &pen) { __syncthreads(); __syncthreads(); return pen.y; }
+__device__ const int &larger(const int &a, const int &b) { return a < b ? b : a; }
+__device__ const int *second(const Pen &pen) { return &pen.y; }
+__device__ int &doubled(int &x) { return x *= 2; }
+__device__ int countdown(const int &n, int *p) { return n ? --*p, 1 + countdown(n, p) : 0; }
+struct Grid {
+    int *items, width;
+    __device__ int *at(int row) { return &items[row * width]; }
+    __device__ void set(int row, int x) { *at(row) = x; }
+};
+__device__ void clear(Grid &grid) { grid.set(3, -1); }
 constexpr int bits_of(int n) { int bits = 0; while (n >>= 1) bits++; return bits; }
 """  # noqa: E501
 BODIES = """
@@ -96,6 +118,14 @@ int n = 1, k = t; auto add = [&](int x) { return n += x; }; auto fixed = [=](int
 int n = 0; o[0] = Pair<int>{1, 2}.sum(); if (next(&n) && false) n = 9; const int k = (next(&n), 3); o[1] = n + k; struct { int x, _x; } s = {1, t}; o[2] = s.x + 2 * s._x;
 Matrix m = {{{1, 2, 3}, {4, 5, t}}}; const int *row = m[1]; m.a[1][0] += t; o[0] = row[0] + row[-1] + m[1][2];
 o[0] = t; o[1] = chosen<square>(t) + after<raise>(t) + both(square); o[2] = through(before, o + 1); o[3] = (unsigned long)(o + t) & 15; *(int *)(((unsigned long)(o + 4) + 7) & ~7ul) = 9;
+Pen v = {t, 2}; v += v; o[0] = v.y; o[1] = stale(v, &v.x); o[2] = v.after(&v.x); o[4] = stale(*(Pen *)(o + 4), o + 4); o[3] = stale({t, 1}, o + 5); long n = 1; o[6] = stale(n, &n); o[7] = 3; o[7] = countdown(o[7], o + 7);
+Pen v = {t, 2}; o[0] = added(v.x, v.grow()); o[1] = v.plus(v.grow()); const int &x = v.first(), *y = second(v); v = {7, 8}; o[2] = x + *y; int a = t, b = 9; const int &most = larger(a, b); a++, b--; o[3] = most; o[4] = larger(t, 4);
+__shared__ Pen pen; pen.y = 1; __syncthreads(); if (t) o[0] = waited(pen); else { __syncthreads(); pen.y = 5; __syncthreads(); }
+int a = t, b = 9; (a > b ? a : b) = 0; raise(t & 1 ? a : o[2]); raise(++b); raise((o[3] = 1, b)); doubled(a) += 1; o[0] = a; o[1] = b; Pen p = {1, 2}, q = {3, 4}; (t & 2 ? p : q).y++; o[4] = p.y + stale(t & 4 ? p : q, &q.x); auto f = [&](const int &x) { a = 70; return x; }; o[5] = f(a) + f(1);
+Grid grid = {o, 2}; grid.set(1, t); clear(grid); *grid.at(2) += 4; const int &width = grid.width; grid.width = 1; o[0] = width;
+int j = t % 4; while (int left = 5 - j) { if (++j == 3) continue; o[0] += left; } for (int i = 0; int bit = t >> i; i++) o[1] += bit; switch (int k = t % 3) { case 1: o[2] = k; } constexpr int most = std::max({2, 5, 3}); int a[most] = {std::min({t, 7, 40 - t})}; o[3] = a[0] + sizeof(a);
+int i = 0; while (i < 7 && (o[7] += i, true)) { switch ((t + i++) % 4) { case 1: continue; case 2: if (t & 4) break; switch (t % 3) { case 0: if (t & 8) break; continue; } o[i - 1] += 5; default: o[i - 1]++; } o[i - 1] *= 2; }
+int a[2][2] = {{t, 2}}, n = t; auto first = [a] { return a[0][0]; }; auto count = [n]() mutable { return ++n; }; a[0][0] = 1; count(); o[0] = first(); o[1] = count(); o[2] = n;
 """.strip().splitlines()  # noqa: E501
 CODE = SHARED + "".join(
     f"__global__ void k{i}(int *o) {{ int t = threadIdx.x; o += 8 * t; {body} }}\n"
@@ -149,7 +179,7 @@ def test_what_only_cuda_has(device, tmp_path, capsys):
             o[3] = __syncthreads_count(t < 5) + __any_sync(~0u, t == 3) + __clz(t) + __ffs(t);
             o[4] = __mul24(-t, 0x1000003) + __float2int_rn(t * 0.5f) + __saturatef(t);
             ticket();
-            if (t == 2) printf("%s: %3d%% {%-4u} %.2f %x\n", "at", -t, t, t / 3.0f, -t);
+            if (t == 2) printf("%s: %3d%% {%-4u} %.2f %x %c\n", "at", -t, t, t / 3.0f, -t, 'a' + t);
         }"""
     module = load(tmp_path, code)
     assert not module["refusals"]
@@ -165,4 +195,4 @@ def test_what_only_cuda_has(device, tmp_path, capsys):
         ]
         for t in range(32)
     ]
-    assert (tickets[0], capsys.readouterr().out) == (32 % 5, "at:  -2% {2   } 0.67 fffffffe\n")
+    assert (tickets[0], capsys.readouterr().out) == (32 % 5, "at:  -2% {2   } 0.67 fffffffe c\n")

@@ -2,6 +2,7 @@
 
 import re
 
+import mpmath
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ import pyptx as px
 from .test_constructs import load
 
 CODE = r"""
+#include <cuComplex.h>
 #include <torch/extension.h>
 namespace cg = cooperative_groups;
 using namespace nvcuda;
@@ -49,6 +51,37 @@ __global__ void collectives(const int *in, int *o) {
     o[t] = items[1];
     o[64 + t] = copy[63 - t];
     cuda::atomic_ref<int, cuda::thread_scope_device>(o[130]).fetch_add(2);
+}
+
+__global__ void ranks(const int *in, int *o) {
+    typedef cub::KeyValuePair<int, int> Item;
+    __shared__ cub::BlockReduce<Item, 32>::TempStorage first;
+    __shared__ cub::BlockScan<int, 32>::TempStorage second;
+    int t = threadIdx.x, items[2] = {in[t], 1}, total;
+    Item best = cub::BlockReduce<Item, 32>(first).Reduce(Item(t, in[t]), cub::ArgMax());
+    cub::BlockScan<int, 32>(second).ExclusiveSum(items, items, total);
+    o[t] = items[1] + 1000 * total;
+    o[32 + t] = cg::labeled_partition(cg::tiled_partition<32>(cg::this_thread_block()), in[t]).size();
+    if (t == 0) o[64] = best.key;
+    ((cuda::atomic<int> *)o)[65].fetch_add(1);
+}
+
+__global__ void rarities(double *a, float *z) {
+    a[threadIdx.x] = erfinv(a[threadIdx.x]);
+    if (threadIdx.x) return;
+    cuComplex *c = (cuComplex *)z;
+    c[0] = cuCdivf(cuCmulf(c[0], make_cuComplex(0, 1)), cuConjf(c[1]));
+    __half_raw raw = half(z[2]);
+    raw.x += 1 << 10;
+    z[2] = half(raw), z[3] = erfinvf(-0.75f);
+}
+
+__global__ void carved(double *o) {
+    extern __shared__ double wide[];
+    double *end = wide + 1;
+    *wide = *o, *(short *)end = 2;
+    *o = *wide + *(short *)&wide[1];
+    printf("%p\n", o + 1);
 }
 
 template <class H, class Pair> __global__ void pairs(const H *in, H *out) {
@@ -150,6 +183,29 @@ def test_cub_and_barriers(device, module):
     x = np.random.default_rng(1).permutation(64).astype(np.int32)
     module["collectives"][1, 64](x, out := np.zeros(131, np.int32))
     assert out.tolist() == [*(x + 1).cumsum(), *x[::-1], x.sum(), x[:40].max(), 128]
+
+
+def test_pairs_of_keys_totals_and_partitions(cpu, module):
+    x = np.random.default_rng(1).integers(5, size=32, dtype=np.int32)
+    module["ranks"][1, 32](x, out := np.zeros(66, np.int32))
+    sums = (x + 1).cumsum()
+    assert out.tolist() == [*sums - 1 + 1000 * sums[-1], *np.bincount(x)[x], x.argmax(), 32]
+
+
+def test_inverse_erf_complex_numbers_and_raw_halves(cpu, module):
+    given = [0, 1e-300, 0.3, -0.49, 0.5, 0.9, -0.9999, 1 - 2**-53, 1, -1]
+    module["rarities"][1, 11](a := np.array([*given, 2]), z := np.float32([1, 2, 3, 4]))
+    with mpmath.workdps(40):
+        np.testing.assert_allclose(a, [*(float(mpmath.erfinv(x)) for x in given), np.nan], 1e-15)
+    quotient = (1 + 2j) * 1j / (3 - 4j)
+    np.testing.assert_allclose(z, [quotient.real, quotient.imag, 6, -0.81341985], 1e-6)
+
+
+def test_a_cast_of_dynamic_shared_memory_reaches_its_last_bytes(cpu, module, capsys):
+    checked = px.kernel(check=True, wraparound=False)(module["carved"].__wrapped__)
+    checked.launch(a := np.array([0.5]), grid=1, block=1, shared=10)
+    px.synchronize()
+    assert (a[0], capsys.readouterr().out) == (2.5, f"{a.ctypes.data + 8:#x}\n")
 
 
 @pytest.mark.not_on_webgpu("views of 16-bit floats")

@@ -75,6 +75,10 @@ struct coalesced_group {
     template <class T> __ANY T shfl_down(T x, int n) const { return shfl(x, thread_rank() + n); }
 };
 __ANY inline coalesced_group coalesced_threads() { return {__activemask()}; }
+template <class Group, class T> __ANY coalesced_group labeled_partition(Group group, T label) {
+    return {__match_any_sync(group.__mask(), label)};
+}
+template <class Group> __ANY coalesced_group binary_partition(Group group, bool side) { return labeled_partition(group, int(side)); }
 
 // A block, or a tile whose size is known only at run time.
 struct thread_group {

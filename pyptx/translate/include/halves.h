@@ -73,6 +73,23 @@
 
 __HALVES(half, __half2, half)
 __HALVES(nv_bfloat16, __nv_bfloat162, bfloat16)
+#define __RAW(H, P, name)                                                                      \
+    struct H##_raw {                                                                           \
+        ushort x;                                                                              \
+        H##_raw() = default;                                                                   \
+        template <class T, class = std::enable_if_t<__is_integral(T)>> __ANY H##_raw(T bits) : x(bits) {} \
+        template <class T, std::enable_if_t<__is_same(T, H), int> = 0> __ANY H##_raw(T a) : x(__##name##_as_ushort(a)) {} \
+        __ANY operator H() const { return __ushort_as_##name(x); }                             \
+    };                                                                                         \
+    struct __align__(4) P##_raw {                                                              \
+        ushort x, y;                                                                           \
+        P##_raw() = default;                                                                   \
+        __ANY P##_raw(ushort x, ushort y) : x(x), y(y) {}                                      \
+        __ANY P##_raw(P a) : x(__##name##_as_ushort(a.x)), y(__##name##_as_ushort(a.y)) {}     \
+        __ANY operator P() const { return {__ushort_as_##name(x), __ushort_as_##name(y)}; }    \
+    };
+__RAW(__half, __half2, half)
+__RAW(__nv_bfloat16, __nv_bfloat162, bfloat16)
 typedef __half2 half2;
 typedef __nv_bfloat162 nv_bfloat162;
 #define CUDART_ZERO_FP16 half(0)

@@ -3,6 +3,17 @@ namespace cub {
 #define __CUB_OPERATION(name, ...) \
     struct name { template <class T> __ANY T operator()(T a, T b) const { return __VA_ARGS__; } };
 __CUB_OPERATION(Sum, a + b) __CUB_OPERATION(Max, a < b ? b : a) __CUB_OPERATION(Min, b < a ? b : a)
+template <class K, class V> struct KeyValuePair {
+    typedef K Key;
+    typedef V Value;
+    K key;
+    V value;
+    KeyValuePair() = default;
+    __ANY KeyValuePair(K key, V value) : key(key), value(value) {}
+};
+// Of equal values, the one with the lower key.
+#define __CUB_PICK(name, op) __CUB_OPERATION(name, b.value op a.value || (b.value == a.value && b.key < a.key) ? b : a)
+__CUB_PICK(ArgMax, >) __CUB_PICK(ArgMin, <)
 enum BlockReduceAlgorithm { BLOCK_REDUCE_RAKING_COMMUTATIVE_ONLY, BLOCK_REDUCE_RAKING, BLOCK_REDUCE_WARP_REDUCTIONS };
 enum BlockScanAlgorithm { BLOCK_SCAN_RAKING, BLOCK_SCAN_RAKING_MEMOIZE, BLOCK_SCAN_WARP_SCANS };
 
@@ -39,6 +50,13 @@ template <class T, int X, BlockScanAlgorithm = BLOCK_SCAN_RAKING, int Y = 1, int
     __ANY static void ExclusiveSum(T x, T &out, T &total) { ExclusiveSum(x, out), total = BlockReduce<T, X>::Sum(x); }
     template <int N> __ANY static void ExclusiveSum(T (&items)[N], T (&out)[N]) { __sums<false>(items, out); }
     template <int N> __ANY static void InclusiveSum(T (&items)[N], T (&out)[N]) { __sums<true>(items, out); }
+    template <int N> __ANY static void ExclusiveSum(T (&items)[N], T (&out)[N], T &total) { __sums<false>(items, out, total); }
+    template <int N> __ANY static void InclusiveSum(T (&items)[N], T (&out)[N], T &total) { __sums<true>(items, out, total); }
+    template <bool IS_INCLUSIVE, int N> __ANY static void __sums(T (&items)[N], T (&out)[N], T &total) {
+        T all = BlockReduce<T, X>::Sum(items);
+        __sums<IS_INCLUSIVE>(items, out);
+        total = all;
+    }
     template <bool IS_INCLUSIVE, int N> __ANY static void __sums(T (&items)[N], T (&out)[N]) {
         T sum = items[0];
         for (int i = 1; i < N; i++) sum += items[i];
@@ -152,18 +170,26 @@ __ANY void memcpy_async(const Group &group, T *to, const T *from, Size bytes, co
 }
 
 // Every order is taken for the strongest, which is always right.
+#define __FETCH(name, python, item, ...)                                                              \
+    __ANY T name(T x, memory_order = memory_order_seq_cst) __VA_ARGS__ {                              \
+        return __python<T>("px.atomic." python "({}, {}, {}, order=\"seq_cst\", scope=\"system\")", item, x); \
+    }
+#define __ATOMIC(item, ...)                                                                           \
+    __FETCH(fetch_add, "add", item, __VA_ARGS__) __FETCH(fetch_sub, "sub", item, __VA_ARGS__)         \
+    __FETCH(fetch_min, "min", item, __VA_ARGS__) __FETCH(fetch_max, "max", item, __VA_ARGS__)         \
+    __FETCH(fetch_and, "and_", item, __VA_ARGS__) __FETCH(fetch_or, "or_", item, __VA_ARGS__)         \
+    __FETCH(fetch_xor, "xor", item, __VA_ARGS__) __FETCH(exchange, "exchange", item, __VA_ARGS__)     \
+    __ANY void store(T x, memory_order = memory_order_seq_cst) __VA_ARGS__ { exchange(x); }           \
+    __ANY T load(memory_order = memory_order_seq_cst) const {                                         \
+        return __python<T>("px.atomic.load({}, {}, order=\"seq_cst\", scope=\"system\")", item);      \
+    }
 template <class T, thread_scope Scope = thread_scope_system> struct atomic_ref {
     T *item;
     __ANY explicit atomic_ref(T &x) : item(&x) {}
-#define __FETCH(name, python) \
-    __ANY T name(T x, memory_order = memory_order_seq_cst) const { \
-        return __python<T>("px.atomic." python "({}, {}, {}, order=\"seq_cst\", scope=\"system\")", item, x); \
-    }
-    __FETCH(fetch_add, "add") __FETCH(fetch_sub, "sub") __FETCH(fetch_min, "min") __FETCH(fetch_max, "max")
-    __FETCH(fetch_and, "and_") __FETCH(fetch_or, "or_") __FETCH(fetch_xor, "xor") __FETCH(exchange, "exchange")
-    __ANY void store(T x, memory_order = memory_order_seq_cst) const { exchange(x); }
-    __ANY T load(memory_order = memory_order_seq_cst) const {
-        return __python<T>("px.atomic.load({}, {}, order=\"seq_cst\", scope=\"system\")", item);
-    }
+    __ATOMIC(item, const)
+};
+template <class T, thread_scope Scope = thread_scope_system> struct atomic {
+    T value;
+    __ATOMIC(&value)
 };
 }

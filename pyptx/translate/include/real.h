@@ -74,6 +74,18 @@ __FORMULA1(lround, (long)round(x)) __FORMULA1(llround, (long long)round(x))
 __FORMULA1(sinpi, R(sin(M_PI * (x - rint(x))) * (fmod(rint(x), R(2)) ? -1 : 1)))
 __FORMULA1(cospi, R(sin(M_PI * (0.5 - fabs(x - 2 * rint(x / 2))))))
 
+// Newton's method. In the tails it solves for the logarithm of erfc, which is nearly a parabola.
+template <class T> __ANY T __inverse_erf(T p) {
+    T size = fabs(p), wanted = log(1 - size), x = size < T(0.5) ? size : sqrt(-wanted);
+    if (!(size < 1)) return p * x;
+    for (int i = 0; i < 5; i++) {
+        T excess = size < T(0.5) ? erf(x) - size : (wanted - log(erfc(x))) * erfc(x);
+        x -= excess * exp(x * x) / T(M_2_SQRTPI);
+    }
+    return copysign(x, p);
+}
+__FORMULA1(erfinv, __inverse_erf(x))
+
 #define __OF(T, F)                                                                                 \
     __ANY T fma##F(T, T, T), ldexp##F(T, int);                                                     \
     __ANY inline T scalbn##F(T x, int n) { return ldexp##F(x, n); }                                \

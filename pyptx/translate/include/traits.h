@@ -69,7 +69,20 @@ template <class T> __ANY constexpr T clamp(T x, T low, T high) { return x < low 
 __FUNCTOR(plus, T, +) __FUNCTOR(minus, T, -) __FUNCTOR(multiplies, T, *) __FUNCTOR(divides, T, /)
 __FUNCTOR(modulus, T, %) __FUNCTOR(bit_and, T, &) __FUNCTOR(bit_or, T, |) __FUNCTOR(bit_xor, T, ^)
 __FUNCTOR(less, bool, <) __FUNCTOR(greater, bool, >) __FUNCTOR(equal_to, bool, ==)
-template <class T> struct initializer_list { const T *first; size_t count; };  // clang insists on it
+template <class T> struct initializer_list {
+    const T *first;
+    size_t count;
+    __ANY constexpr const T *begin() const { return first; }
+    __ANY constexpr const T *end() const { return first + count; }
+    __ANY constexpr size_t size() const { return count; }
+};
+#define __OF_LIST(name)                                                              \
+    template <class T> __ANY constexpr T name(initializer_list<T> list) {            \
+        T best = list.first[0];                                                      \
+        for (size_t i = 1; i < list.count; i++) best = name(best, list.first[i]);    \
+        return best;                                                                 \
+    }
+__OF_LIST(min) __OF_LIST(max)
 template <class A, class B> struct pair { A first; B second; };
 template <class A, class B> __ANY constexpr pair<A, B> make_pair(A a, B b) { return {a, b}; }
 template <class T, size_t N> struct array {
