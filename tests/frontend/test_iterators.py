@@ -261,3 +261,22 @@ def test_zip_takes_an_item_before_it_finds_the_end(n):
     for _ in zip(map(count, range(5)), range(n), strict=False):
         pass
     return calls[0], len(tuple(zip(map(count, (1, 2, 3)), (1,), strict=False))), calls[0]
+
+
+def odd_ones_below_each(n):
+    for k in range(n):
+        for j in (x for x in range(k)):
+            if j % 2:
+                yield j
+
+
+@like_python(0, 5, 7)
+def test_a_small_array_adds_up_what_nested_generators_yield(n):
+    def nested():
+        for k in odd_ones_below_each(n):
+            yield from odd_ones_below_each(k)
+
+    total = alias = np.zeros(2, np.int64)
+    for j in nested():
+        total += j
+    return int(total[0]), int(alias[1])

@@ -10,7 +10,7 @@ from typing import Any
 from pyptx.errors import CompileError
 from pyptx.frontend.core import array_values, captures, extents, promotion
 from pyptx.frontend.core.aggregates import children, reachable, rebuild, zero_like
-from pyptx.frontend.core.array_values import EITHER, is_small
+from pyptx.frontend.core.array_values import EITHER, is_small, is_tile
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.state import Edge, State
 from pyptx.frontend.core.values import (
@@ -167,6 +167,8 @@ class Merger:
                 raise CompileError(value.message, value.hint)
         if any(is_none(value) or is_a(value, "optional") for value in values):
             return self._optional(values)
+        if not self.force and all(_is_same_array(value, first) for value in values):
+            return first
         if any(map(array_values.is_array_value, values)):
             return self._array_values(values)
         if isinstance(first, Whole):
@@ -328,6 +330,13 @@ class Merger:
         return replace(
             view, offset=offset, strides=tuple(strides), unit=1, small=False, contiguous=False
         )
+
+
+def _is_same_array(a: Value, b: Value) -> bool:
+    """Whether both look at one box in one way, as a name does in a remembered loop head."""
+    if not ((is_small(a) or is_tile(a)) and (is_small(b) or is_tile(b))):
+        return False
+    return bool(a.items[0] is b.items[0] and a.detail == b.detail)
 
 
 def _different(values: Sequence[Value]) -> CompileError:
