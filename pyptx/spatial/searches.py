@@ -31,7 +31,7 @@ def _walk(
     The inner loop passes only nodes, so a warp's threads come to their leaves together.
     """
     waiting = px.local((layout.MAX_DEPTH, 2), px.i32)  # a child, and the bits of its distance
-    depth = 0
+    depth: int = px.i32(0)
 
     def take_waiting() -> int:
         nonlocal depth
