@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 from pyptx.translate import assignments, declarations, expressions, operands, parameters, statements
 from pyptx.translate.ctype import BOOL, CType, is_stateless
@@ -15,6 +16,8 @@ from pyptx.translate.usage import THIS
 from pyptx.translate.values import Value
 
 _LANGUAGE = Language(expressions.evaluate, expressions.find_place, statements.statement)
+_SIZE = re.compile(r"px\.(shared|local|unroll)\(.*|\w+ (//|%) \w+")
+_COSTLY = re.compile(r"\b(?:c_\w+|while|unroll)\b")
 
 
 def _function_setting(s: Scope, parameter: Node) -> str:
@@ -28,7 +31,7 @@ def _function_setting(s: Scope, parameter: Node) -> str:
     return f'"{function.name}<{", ".join(function.settings.values()).replace(chr(34), "")}>"'
 
 
-def _settings(s: Scope, function: Function) -> None:
+def _settings(s: Scope, function: Function, signed: Collection[str]) -> None:
     node = function.node
     for i, parameter in enumerate(s.program.template_parameters(node)):
         name = s.name(parameter.name or f"_setting_{i}")
@@ -44,7 +47,7 @@ def _settings(s: Scope, function: Function) -> None:
             text = str(bool(number) if type == BOOL else number)
             # Sizes are what they mostly are, and a guard says so. Then `/` can be `//`.
             if type.is_integer and number >= 0:
-                bounds = 0, type.bounds[1]
+                bounds = type.bounds if name in signed else (0, type.bounds[1])
                 s.generics.values[parameter.name] = Value(name, type, "constant", bounds=bounds)
         function.settings[name] = text
 
@@ -102,6 +105,30 @@ def _globals(s: Scope, function: Function) -> list[str]:
 
 
 def translate(program: Program, function: Function) -> None:
+    _fill_in(program, function, ())
+    code = "\n".join(function.lines)
+    sizes = re.findall(r"\w+", " ".join(x[0] for x in _SIZE.finditer(code)))
+    if numbers := {x for x in function.free if function.settings[x].isdecimal()}.difference(sizes):
+        _allow_negative(program, function, numbers)
+
+
+def _allow_negative(program: Program, function: Function, numbers: set[str]) -> None:
+    """Translates again without taking these for sizes, and keeps that if it is as plain."""
+    again = Function(function.node, function.name, function.result, function.variant)
+    callees = list(function.callees)
+    try:
+        _fill_in(program, again, numbers)
+    except Refusal:
+        again.lines = []
+    before, after = (_COSTLY.findall("\n".join(x.lines)) for x in (function, again))
+    if again.lines and after == before and again.free == function.free:
+        function.lines, function.held, function.signed = again.lines, again.held, numbers
+        del function.callees[: len(callees)]
+    else:
+        function.callees = callees
+
+
+def _fill_in(program: Program, function: Function, signed: Collection[str]) -> None:
     node = function.node
     program.faults.require_sound(node.pattern)
     if node.cursor.type.is_function_variadic() or not node.body:
@@ -111,7 +138,7 @@ def translate(program: Program, function: Function) -> None:
     s.result = function.result
     s.is_shifted, aliased = function.variant
     s.cursor = node.body.span[0]
-    _settings(s, function)
+    _settings(s, function, signed)
     function.parameters = parameters.bind_this(s, node, None in aliased)
     for number, parameter in enumerate(node.arguments):
         function.parameters += parameters.bind(s, node, parameter, number, number in aliased)

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from pyptx import Error
 from pyptx.translate.generics import IF_CONSTEXPR, parameters_of
@@ -14,6 +15,7 @@ from pyptx.translate.syntax import Node
 
 _FLOATS = ("float", "double", "__half", "__nv_bfloat16")
 _INTEGERS = ("int", "unsigned int")
+_USUAL = ("float", "double", *_INTEGERS)
 # For the first, second and later numbers of a template. The small ones compile soonest.
 _SIZES = ((2, 2, 2, 2), (32, 8, 8, 4), (256, 64, 16, 4), (128, 128, 16, 8), (16, 16, 16, 2))
 _MOST_USED, _MOST_GUESSED = 64, 48
@@ -23,11 +25,13 @@ _KEYWORDS = set("true false float double half int unsigned long short char".spli
 _PROBE = "pyptx_probe_"
 Place = tuple[str, int]  # of a template, which is the same after the file is parsed again
 Arguments = tuple[str, ...]  # in C++
+Probe = tuple[str, Literal["used", "usual", "guessed"]]  # an instance's address, and its list
 
 
 @dataclass
 class Instances:
     used: list[Node] = field(default_factory=list)
+    usual: list[Node] = field(default_factory=list)  # kept whatever code they need
     guessed: list[Node] = field(default_factory=list)
 
 
@@ -129,6 +133,17 @@ def _choices(source: Source, template: Node, known: Arguments, is_used: bool) ->
     return list(dict.fromkeys(tuple(x[i] for i in sorted(x)) for x in found))
 
 
+def _usual(source: Source, template: Node, first: Arguments) -> list[Arguments]:
+    """`first` with each mix of the usual types and of those that the text names."""
+    written = [_understood(source, x) for x in _written(source, template)]
+    choices = []
+    for i, parameter in enumerate(parameters_of(template)[: len(first)]):
+        named = [x[i] for x in written if x[i:] and x[i]]
+        is_type = parameter.kind == "TEMPLATE_TYPE_PARAMETER"
+        choices.append(list(dict.fromkeys([*_USUAL, *named])) if is_type else [first[i]])
+    return list(itertools.islice(itertools.product(*choices), _MOST_GUESSED))
+
+
 def _qualified(node: Node) -> str:
     outer = node.parent
     while outer and not (outer.kind == "NAMESPACE" and outer.name.isidentifier()):
@@ -136,8 +151,7 @@ def _qualified(node: Node) -> str:
     return f"{_qualified(outer)}::{node.name}" if outer else node.name
 
 
-def _probes(source: Source, template: Node) -> list[tuple[str, bool]]:
-    """Addresses of instances, each with whether the file has it."""
+def _probes(source: Source, template: Node) -> list[Probe]:
     count = len(parameters_of(template))
     used = _used(source, template)[:_MOST_USED]
     if used:
@@ -147,10 +161,19 @@ def _probes(source: Source, template: Node) -> list[tuple[str, bool]]:
         starts = dict.fromkeys(_understood(source, x[:count]) for x in used)
         guesses = [y for x in [*starts][:2] for y in _choices(source, template, x, False)]
         guesses = [*guesses[:_MOST_NEAR], (), *_choices(source, template, (), False)]
-    lists = [(x, True) for x in used] + [(x, False) for x in guesses[:_MOST_GUESSED]]
+    first = next(filter(None, guesses), ())
     name = _qualified(template)
-    stated = [(f"(void (*)({y}))&{name}{x}", True) for x, y in _stated(source, template)]
-    return stated + [(f"&{name}<{', '.join(x)}>", is_used) for x, is_used in lists]
+
+    def address(arguments: Arguments) -> str:
+        return f"&{name}<{', '.join(arguments)}>"
+
+    found: list[Probe] = [
+        (f"(void (*)({y}))&{name}{x}", "used") for x, y in _stated(source, template)
+    ]
+    found += [(address(x), "used") for x in used]
+    found += [(address(x), "guessed") for x in guesses[:_MOST_GUESSED]]
+    found += [(address(x), "usual") for x in _usual(source, template, first)]
+    return found
 
 
 def _made(source: Source) -> dict[int, Node]:
@@ -169,18 +192,20 @@ def find(
 ) -> dict[Place, Instances]:
     """Parses the file again. `wanted` are instances that the user names, as C++ would."""
     found = {place_of(x): Instances() for x in templates}
-    probes = [("&" + " ".join(x.split()), True) for x in wanted]
+    probes: list[Probe] = [("&" + " ".join(x.split()), "used") for x in wanted]
     probes += [probe for x in templates for probe in _probes(source, x)]
     if probes:
         source.parse("\n".join(f"auto {_PROBE}{i} = {x};" for i, (x, _) in enumerate(probes)))
     made = _made(source)
-    for i, (_, is_used) in enumerate(probes):
+    for i, (_, kind) in enumerate(probes):
         instance = made.get(i)
         template = instance.template if instance else None
         own = found.get(place_of(template.definition or template)) if template else None
         if not (instance and own) and i < len(wanted):
             hint = "name a kernel template and its arguments, as in --instance 'scale<float, 4>'"
             raise Error(f"`{wanted[i]}` is no instance of a kernel in {source.path}", hint)
-        if instance and own and all(instance.key != x.key for x in own.used + own.guessed):
-            (own.used if is_used else own.guessed).append(instance)
+        if instance and own:
+            chosen = {"used": own.used, "usual": own.usual, "guessed": own.guessed}[kind]
+            if all(instance.key != x.key for x in own.used + chosen):
+                chosen.append(instance)
     return found

@@ -106,6 +106,26 @@ def _with_guesses(
     return kept
 
 
+def _with_usual_types(
+    program: Program, kept: list[Function], usual: Sequence[Node]
+) -> list[Function]:
+    """A kernel that branches only on types of numbers accepts every mix of the usual ones."""
+    names = merging.fixed(kept)
+    if not all(x.settings[name].startswith("px.") for x in kept for name in names):
+        return kept
+    for instance in usual:
+        if _types(instance) in [_types(x.node) for x in kept]:
+            continue
+        try:
+            more = [*kept, program.function(instance, instance)]
+            if more[-1].name == kept[0].name and merging.fixed(more) == names:
+                writing.require_compatible(program, kept, more[-1:])
+                kept = more
+        except Refusal:
+            continue
+    return kept
+
+
 def generic(program: Program, node: Node, instances: Instances) -> Kept:
     program.faults.require_sound(node)
     kept: list[Function] = []
@@ -137,6 +157,7 @@ def generic(program: Program, node: Node, instances: Instances) -> Kept:
         left_out.append(f"{refusals[0]} (so {count} are left out)")
     if len({x.name for x in kept}) == 1:
         kept = _with_guesses(program, kept, instances.guessed, bool(instances.used))
+        kept = _with_usual_types(program, kept, instances.usual)
     for name in dict.fromkeys(x.name for x in kept if instances.used or kept[1:]):
         _try_out(program, sorted(kept, key=lambda x: x.name != name))
     guessed = [x for x in merging.fixed(kept) if kept[0].settings[x].isdecimal()]

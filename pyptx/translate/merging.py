@@ -231,16 +231,20 @@ def fixed(instances: Sequence[Function]) -> list[str]:
     return [x for x in instances[0].settings if not all(x in y.free for y in instances)]
 
 
-def _guards(first: Function, names: Sequence[str], rows: Sequence[Row], code: str) -> list[str]:
+def _guards(
+    instances: Sequence[Function], names: Sequence[str], rows: Sequence[Row], code: str
+) -> list[str]:
     """Types need none in a helper, as its caller was translated for just these."""
+    first = instances[0]
     lines = []
     has_numbers = any(re.fullmatch(r"-?\d+|True|False", x) for x in rows[0])
     if (first.decorator or has_numbers) and names and (test := condition(names, rows, [])):
         lines.append(f'assert px.static({test}), "translate again with an --instance for these"')
     sizes = [x for x, y in first.settings.items() if x not in names and y.isdecimal()]
+    sizes = [x for x in sizes if not all(x in y.signed for y in instances)]
     if sizes := [x for x in sizes if re.search(rf"\b{x}\b", code)]:
         least = sizes[0] if len(sizes) == 1 else f"min({', '.join(sizes)})"
-        lines.append(f"assert px.static({least} >= 0)")
+        lines.append(f'assert px.static({least} >= 0), "translate again with an --instance"')
     return lines
 
 
@@ -261,4 +265,4 @@ def merged(instances: Sequence[Function], global_names: Collection[str]) -> Merg
     lines = _lines(_Merger(names, unifier).body(versions))
     words = set(re.findall(r"\w+", "\n".join(lines)))
     aliases = [f"{name} = {x}" for x, name in unifier.aliases.items() if name in words]
-    return Merged(head, [*_guards(first, names, list(versions), code), *aliases, *lines])
+    return Merged(head, [*_guards(instances, names, list(versions), code), *aliases, *lines])

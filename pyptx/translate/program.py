@@ -59,6 +59,7 @@ class Function:
     # The rest is for an instance of a template.
     settings: dict[str, str] = field(default_factory=dict)  # its arguments, in Python
     free: set[str] = field(default_factory=set)  # the settings that may have any other value
+    signed: set[str] = field(default_factory=set)  # those of them that may be negative too
     held: dict[str, str] = field(default_factory=dict)  # the type of each expression in `lines`
 
     def reached(self, seen: set[int] | None = None) -> Iterator[Function]:

@@ -23,13 +23,23 @@ def condition(names: Sequence[str], rows: Sequence[Row], others: Sequence[Row]) 
             if all(row[i] not in column for row in others):
                 return _is_among(name, column)
     if len(list(itertools.islice(itertools.product(*columns), len(rows) + 1))) != len(set(rows)):
-        listed = "".join(f"({', '.join(row)}), " for row in rows)
-        return f"({', '.join(names)}) in ({listed})"
+        return _irregular(names, rows)
     tests = []
     for i, (name, column) in enumerate(zip(names, columns, strict=True)):
         if any(row[i] not in column for row in others) if others else set(column) != _BOTH:
             tests.append(_is_among(name, column))
     return " and ".join(tests)
+
+
+def _irregular(names: Sequence[str], rows: Sequence[Row]) -> str:
+    """For rows that are not every mix of some values: a few groups that are, or else a list."""
+    groups: dict[frozenset[Row], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(frozenset(x[1:] for x in rows if x[0] == row[0]), []).append(row)
+    if 1 < len(groups) <= _MOST_CHOICES < len(rows):
+        return " or ".join(f"({condition(names, x, [])})" for x in groups.values())
+    listed = "".join(f"({', '.join(row)}), " for row in rows)
+    return f"({', '.join(names)}) in ({listed})"
 
 
 def _is_among(name: str, choices: list[str]) -> str:
@@ -140,6 +150,9 @@ class Unifier:
                 raise _DiffersError
             types.append(type)
             operands.append(piece.parts[1] if piece.conversion else piece)
+        numbers = {x.text.removesuffix(".0") for x in operands}
+        if len(numbers) == 1 and re.fullmatch(r"\d{1,2}", min(numbers)):  # as 1 and 1.0 are alike
+            operands = [operands[0]] * len(operands)
         return f"{self._chosen(rows, types)}({self._unified(rows, operands)})"
 
     def _is_constant(self, piece: _Piece) -> bool:
@@ -160,6 +173,8 @@ class Unifier:
             types = [_SCALAR.fullmatch(x) for x in column]
             if [x and str(int(x[1]) // 8) for x in types] == texts:
                 return f"{name}.itemsize"
+        is_type = _SCALAR.fullmatch(texts[0])
+        texts = self._by_parameters(rows, texts) if is_type else texts
         groups = {x: [row for row, y in zip(rows, texts, strict=True) if y == x] for x in texts}
         if len(groups) > _MOST_CHOICES:
             raise _DiffersError
@@ -169,11 +184,18 @@ class Unifier:
             for x in choices
         )
         choice = " else ".join([*tests, last])
-        if not _SCALAR.fullmatch(last):
+        if not is_type:
             return f"({choice})"
         names = (f"T{i}" for i in itertools.count(2))
         used = {*self._taken, *self._global_names, *self.aliases.values()}
         return self.aliases.setdefault(choice, next(x for x in names if x not in used))
+
+    def _by_parameters(self, rows: Sequence[Row], types: list[str]) -> list[str]:
+        """With a parameter's name for its own type, wherever that leaves fewer to choose from."""
+        for name, column in zip(self._names, zip(*rows, strict=True), strict=True):
+            named = [name if x == y else x for x, y in zip(types, column, strict=True)]
+            types = min(types, named, key=lambda x: len(set(x)))
+        return types
 
 
 def _spelled_out(piece: _Piece) -> _Piece:

@@ -41,6 +41,7 @@ template <int WIDTH, bool NEGATE> __global__ void branch(int *a) {
 template <int N, int M> __global__ void trait(int *a) { a[0] = Traits<N>::value * M; }
 template <int N> __global__ void measure(int *a) { int row[N]; a[0] = sizeof(row); }
 template <int N> __global__ void shift(int *a) { a[0] = N / 2; }
+template <int BY, class A, class B> __global__ void mix(const A *a, B *b) { b[0] = a[0] / 2 + BY; }
 template <class T> __global__ void special(T *a) { a[0] = weight(a[0]); }
 template <float (*OP)(float)> __global__ void apply(float *a) { a[0] = OP(a[0]); }
 
@@ -51,6 +52,7 @@ void launch(float *a, int *b) {
     stride<256, 64><<<1, 1>>>(b);
     branch<16, false><<<1, 1>>>(b);
     launch_for<4>(b);
+    mix<1><<<1, 1>>>(a, a);
     shift<-3><<<1, 1>>>(b);
     special<<<1, 1>>>(a);
     special<<<1, 1>>>((double *)a);
@@ -92,6 +94,12 @@ def test_numbers_are_free_also_in_macros(cpu, module, threads, width):
     module["stride"][1, 1](a, threads, width)
     wanted[:: threads // 2 // width * width] = math.ceil(threads / 5)
     assert a.tolist() == wanted.tolist()
+
+
+@pytest.mark.parametrize(("given", "wanted"), [(px.i32, -8), (px.f32, -8.5)])
+def test_the_usual_types_and_negative_numbers_need_no_instance(cpu, module, given, wanted):
+    module["mix"][1, 1](np.array([-7], given), b := np.zeros(1), -5, given, px.f64)
+    assert b[0] == wanted
 
 
 def test_static_assert_is_kept(cpu, module):
