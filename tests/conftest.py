@@ -1,6 +1,5 @@
 """Every test that takes `device` runs on every back end, and its PTX goes through ptxas."""
 
-import dataclasses
 import functools
 import os
 import zlib
@@ -8,12 +7,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import ARCHITECTURES, assemble
+from support import ARCHITECTURES, assemble, model_a_gpu
 
 import pyptx as px
 from pyptx.runtime.devices.cuda.linking import CudaPlatform
 from pyptx.runtime.devices.device import backend_of
-from pyptx.runtime.devices.platform import Platform
 from pyptx.runtime.jit import cache
 
 
@@ -172,7 +170,5 @@ def generation(request, device, monkeypatch):
     if request.param and device.kind != "cpu":
         pytest.skip("only the CPU has models")
     if request.param:
-        backend = backend_of(device)
-        target = dataclasses.replace(backend.platform.target, capability=request.param)
-        monkeypatch.setattr(backend, "platform", Platform(target, backend.platform.machine))
+        model_a_gpu(device, monkeypatch, request.param)
     return request.param

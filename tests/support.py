@@ -1,5 +1,6 @@
 """Oracles and helpers that the tests share."""
 
+import dataclasses
 import math
 import os
 import shutil
@@ -195,3 +196,10 @@ def without_wide_vectors(monkeypatch):
     name, features = backend.platform.machine.processor
     machine = Machine(processor=(name, features.replace("+avx512", "-avx512")))
     monkeypatch.setattr(backend, "platform", Platform(backend.target, machine))
+
+
+def model_a_gpu(cpu, monkeypatch, capability):
+    """Have the CPU run the code that such a GPU would get."""
+    backend = backend_of(cpu)
+    target = dataclasses.replace(backend.platform.target, capability=capability)
+    monkeypatch.setattr(backend, "platform", Platform(target, backend.platform.machine))

@@ -52,6 +52,9 @@ class ConstArg(NamedTuple):
 Argument = NumberArg | ArrayArg | GroupArg | ConstArg
 
 
+SHADOW_COPIES = 32  # a power of two
+
+
 class Derivation(NamedTuple):
     """The kernel is to be differentiated. A further argument is then a tuple of *shadows*.
 
@@ -64,6 +67,9 @@ class Derivation(NamedTuple):
     first_writes: tuple[int, ...]  # those of whose old contents no gradient is wanted
     broadcast: tuple[int, ...]  # those in which elements share memory
     coordinates: tuple[str, ...]  # those that tell the launch's threads apart, as "block_idx.x"
+    block: tuple[int, ...] = ()  # its lengths, unless the kernel is only listed
+    zeroed: tuple[int, ...] = ()  # those whose shadows hold only zeros
+    copied: tuple[int, ...] = ()  # those whose shadows have a first axis of SHADOW_COPIES
 
 
 class Signature(NamedTuple):

@@ -9,12 +9,20 @@ import builtins
 import operator
 from typing import Any
 
-from pyptx.abi.types import u32
+from pyptx.abi.types import f32, f64, u32
 from pyptx.lang import atomic, warp
 from pyptx.lang.bits import ffs
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.extremes import Combine, associative
-from pyptx.lang.internal import block_word, choose, stash, unstash, zero_like
+from pyptx.lang.internal import (
+    block_word,
+    choose,
+    is_differentiated,
+    linear_sum,
+    stash,
+    unstash,
+    zero_like,
+)
 from pyptx.lang.threads import WARP_SIZE, block_dim, lane_id, sync_count, sync_threads, warp_id
 
 __all__ = ["all", "any", "max", "min", "reduce", "scan", "sum"]
@@ -32,6 +40,8 @@ def all(predicate: Any) -> Any:
 
 def sum(value: Any) -> Any:
     """The sum of `value` over the block, in every thread."""
+    if is_differentiated() and type(value) in (f32, f64):
+        return linear_sum("block", value)
     return _combine_warps(warp.sum(value), operator.add)
 
 

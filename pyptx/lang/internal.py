@@ -168,6 +168,11 @@ def is_differentiated() -> Any:
 
 
 @primitive
+def linear_sum(group: str, value: Any) -> Any:
+    """Under a derivative: a float's sum over the "block" or the "warp", as a single step."""
+
+
+@primitive
 def can_fail() -> Any:
     """Whether an `assert` or a check may end some of a block's threads and not the others."""
 

@@ -10,11 +10,11 @@ import builtins
 import operator
 from typing import Any
 
-from pyptx.abi.types import i32, u32
+from pyptx.abi.types import f32, f64, i32, u32
 from pyptx.lang.bits import clz
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.extremes import Combine, associative
-from pyptx.lang.internal import choose, shuffle_words, zero_like
+from pyptx.lang.internal import choose, is_differentiated, linear_sum, shuffle_words, zero_like
 from pyptx.lang.primitive import primitive
 from pyptx.lang.threads import WARP_SIZE, lane_id
 
@@ -86,6 +86,8 @@ def all(predicate: Any, mask: Any = None) -> Any:
 
 def sum(value: Any, mask: Any = None) -> Any:
     """The sum of `value` over the lanes, in every lane."""
+    if is_differentiated() and mask is None and type(value) in (f32, f64):
+        return linear_sum("warp", value)
     return _reduce(value, operator.add, mask, True)
 
 

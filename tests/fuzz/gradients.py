@@ -146,8 +146,7 @@ class Writer:
         self._counters = []
         self._budget = self.random.randint(5, 22)
 
-    def sources(self):
-        """For pyptx, and for the oracle."""
+    def _program(self):
         for i, name in enumerate(_VARIABLES):
             self._line(1, f"{name} = {'state[g]' if i % 2 else f'table[(g + {i}) % {LENGTH}]'}")
         self._line(1, "own, other = local(4, f64), local(4, f64)")
@@ -159,6 +158,10 @@ class Writer:
         if self.random.random() < 0.3:
             self._line(1, f"if {self._test(False)}: return")
         self._line(1, f"out[g][{self.random.randrange(WIDTH)}] += a * b + c - d + own[t % 4]")
+
+    def sources(self):
+        """For pyptx, and for the oracle."""
+        self._program()
         body = "".join(self._lines)
         for_kernel = re.sub(r"«(.*?)»", r"px.\1", body)
         for_oracle = re.sub(r"«([\w.]+)\((.*?)\)»", r"(yield ('\1', \2))", body)
@@ -176,18 +179,21 @@ class Writer:
         terms += [] if is_common else ["t", "g", "3 * t"]
         return f"({self._pick(*terms)} + {self._pick(*terms)}) % {length}"
 
+    def _leaf(self):
+        return self._pick(
+            *_VARIABLES,
+            *_VARIABLES,
+            f"table[{self._index(LENGTH)}]",
+            f"{self._pick('own', 'other')}[{self._index(4)}]",
+            f"{self._pick('first', 'second')}[{self._index('T')}]",
+            "state[g]",
+            f"out[g][{self._index(WIDTH)}]",
+            f"f64({self.random.uniform(-1, 1):.2f})",
+        )
+
     def _float(self, depth=2):
         if depth == 0 or self.random.random() < 0.15:
-            return self._pick(
-                *_VARIABLES,
-                *_VARIABLES,
-                f"table[{self._index(LENGTH)}]",
-                f"{self._pick('own', 'other')}[{self._index(4)}]",
-                f"{self._pick('first', 'second')}[{self._index('T')}]",
-                "state[g]",
-                f"out[g][{self._index(WIDTH)}]",
-                f"f64({self.random.uniform(-1, 1):.2f})",
-            )
+            return self._leaf()
         x, y = self._float(depth - 1), self._float(depth - 1)
         return self._pick(
             f"({x} + {y})",
@@ -288,3 +294,51 @@ class Writer:
                 f"warp.shuffle{x}({self._value()}, {n})" for x in ("", "_up", "_down", "_xor")
             ]
         self._line(depth, f"{self._pick(*_VARIABLES)} = sin(«{self._pick(*calls)}» / 2)")
+
+
+class PlainWriter(Writer):
+    """Stencils and long sums that write none of their inputs, where gradients take short cuts."""
+
+    def _program(self):
+        self._line(1, "a, b, c, d = f64(0.5), state[g], f64(0), f64(0)")
+        for _ in range(self.random.randint(1, 3)):
+            self._statement(1, together=False, in_loop=False)
+        self._line(
+            1,
+            f"add(out[g], 0, c + d + {self._float()})"
+            if self.random.random() < 0.5
+            else f"out[g][0] = c + d + {self._float()}",
+        )
+
+    def _leaf(self):
+        shift = self.random.randint(-2, 2)
+        own = [f"table[(g + {shift}) % {LENGTH}]"] * 3 + ["state[g]"]
+        common = [f"table[({i} + {shift}) % {LENGTH}]" for i in self._counters] * 4
+        return self._pick("a", "b", *(common or own))
+
+    def _statement(self, depth, together, in_loop):
+        kind = self._pick("store", "store", "add", "return", "branch", "branch", "sum", "sum")
+        if kind == "store":
+            self._line(depth, f"out[g][{self.random.randint(1, WIDTH - 1)}] = {self._float()}")
+        elif kind == "add":
+            self._line(depth, f"add(sums, {self._index(LENGTH)}, {self._float()})")
+        elif kind == "return":
+            self._line(depth, f"if {self._test(False)}: return")
+        elif kind == "branch" and depth < 3:
+            for start in (f"if {self._test(self._pick(False, True))}:", "else:"):
+                self._line(depth, start)
+                self._statement(depth + 1, together, in_loop)
+        else:
+            self._sum(depth)
+
+    def _sum(self, depth):
+        bounds = self._pick("32", "70", "count * 17", "3, 100, 2", "40, count, -1")
+        self._line(depth, f"for i in range({bounds}):")
+        self._counters.append("i")
+        if self.random.random() < 0.15:
+            self._line(depth + 1, "if c > 0.3: break")
+        for _ in range(self.random.randint(1, 2)):
+            start = self._pick("", "", f"if {self._test(self._pick(False, True))}: ")
+            update = self._pick("c +=", "c -=", "d +=", "d +=", "d = d / 2 +")
+            self._line(depth + 1, f"{start}{update} {self._float()} / 32")
+        self._counters.pop()

@@ -5,10 +5,11 @@ import runpy
 
 import numpy as np
 import pytest
+from support import model_a_gpu
 
 import pyptx as px
 
-from .gradients import LENGTH, ORACLE_NAMES, WIDTH, Dual, Writer, run_oracle
+from .gradients import LENGTH, ORACLE_NAMES, WIDTH, Dual, PlainWriter, Writer, run_oracle
 
 SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "4:8").split(":")))
 BLOCKS = 2
@@ -21,8 +22,11 @@ def parts(duals, name):
 @pytest.mark.webgpu_needs("f64", "64-bit atomics")
 @pytest.mark.thorough("webgpu")
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_gradients(device, seed, tmp_path):
-    writer, rng = Writer(seed), np.random.default_rng(seed)
+def test_random_gradients(device, seed, tmp_path, monkeypatch):
+    is_plain = seed % 4 == 2
+    if device.kind == "cpu" and seed % 3 != 1:
+        model_a_gpu(device, monkeypatch, 70)  # whose warps merge their additions
+    writer, rng = (PlainWriter if is_plain else Writer)(seed), np.random.default_rng(seed)
     (source, for_oracle), threads = writer.sources(), writer.threads
     (path := tmp_path / "program.py").write_text(source)
     is_checked = device.kind == "cpu" and seed % 8 == 7
@@ -33,6 +37,7 @@ def test_random_gradients(device, seed, tmp_path):
         kernel[BLOCKS, threads](table, state, out, sums, count)
 
     def function(table, state, out, sums):
+        out = px.zeros_like(out) if is_plain else out
         for count in counts:
             (px.checkpoint(step) if seed % 3 == 0 else step)(table, state, out, sums, count)
             table, sums = sums, table
@@ -41,6 +46,7 @@ def test_random_gradients(device, seed, tmp_path):
     shapes = LENGTH, BLOCKS * threads, (BLOCKS * threads, WIDTH), LENGTH
     primals, tangents, weights = ([rng.uniform(-1, 1, x) for x in shapes] for _ in range(3))
     duals = [np.vectorize(Dual)(*x).tolist() for x in zip(primals, tangents, strict=True)]
+    duals[2] = np.zeros(shapes[2]).tolist() if is_plain else duals[2]
     exec(for_oracle, names := dict(ORACLE_NAMES))
     for count in counts:
         run_oracle(names["program"], BLOCKS, threads, *duals, count)

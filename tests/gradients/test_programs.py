@@ -80,17 +80,41 @@ def test_a_simulation_in_place(device, run):
         assert (arrays[0].numpy() == given[0].numpy()).all()  # the function has written a copy
 
 
-def scratch_bytes(run, steps):
-    state = np.zeros((2, 4096), np.float32)
+@px.kernel
+def relax(state):
+    if (i := px.global_idx.x) < len(state):
+        state[i] -= 0.001 * state[i] ** 3
+
+
+def relax_in_parts(state, parts, *smaller):
+    for _ in range(parts):
+        if smaller:
+            px.checkpoint(relax_in_parts)(state, *smaller)
+        else:
+            relax.over(len(state))(state)
+
+
+def states_kept(*parts):
+    """The bytes of all arrays that a gradient makes, but for its result, in states."""
+
+    def final(state):
+        relax_in_parts(state, *parts)
+        add_squares.over(len(state))(state, total := px.zeros(1, state.dtype))
+        return total
+
+    state = np.ones(1024)
     with mock.patch.object(running, "launch", side_effect=running.launch) as launch:
-        px.grad(loss)(*state, 0.5, steps, run)
+        gradient = px.grad(final)(state)
+    x, slope = 1, 1
+    for _ in range(math.prod(parts)):
+        x, slope = x - 0.001 * x**3, slope * (1 - 0.003 * x**2)
+    np.testing.assert_allclose(gradient, 2 * x * slope, 1e-12)
     return sum(launch.call_args.args[0].slot_bytes()) / state.nbytes
 
 
-def test_checkpoints_keep_the_root_of_the_states():
-    with px.Device("cpu"):
-        assert 50 <= scratch_bytes(advance, (10, 10)) <= 105
-        assert scratch_bytes(px.checkpoint(advance), (10, 10)) <= 22
+def test_checkpoints_keep_the_root_of_the_states(cpu):
+    assert 30 <= states_kept(30) <= 32
+    assert states_kept(10, 10, 10) <= 32
 
 
 @shares_arrays

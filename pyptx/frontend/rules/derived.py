@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from pyptx.abi import questions
-from pyptx.abi.signature import Derivation
+from pyptx.abi.signature import MAX_GRID, SHADOW_COPIES, Derivation
 from pyptx.frontend.core import extents, failures
 from pyptx.frontend.core.context import Context
-from pyptx.frontend.core.values import View
+from pyptx.frontend.core.values import Number, View
 from pyptx.frontend.rules import mathematics, threads
 from pyptx.ir import nodes as ir
 from pyptx.ir import ops
 from pyptx.ir.builder import Builder, constant
 from pyptx.ir.gradients import marks
 from pyptx.ir.rewriting import rewrite_region
-from pyptx.ir.types import U32, UNSIGNED
+from pyptx.ir.types import I32, U32, UNSIGNED
+from pyptx.lang import block, warp
 
 if TYPE_CHECKING:
     from pyptx.ir.gradients.task import Argument, Launch, Task
@@ -33,7 +34,8 @@ def task_for(
     from pyptx.ir.gradients.task import Task
 
     most = cx.options.max_turns or cx.target.usual_turns
-    return Task(region, level, cx.function.hidden["log"], most, inputs, launch)
+    is_last = level == cx.nesting.levels[0] if launch else not cx.nesting.derivatives
+    return Task(region, level, cx.function.hidden["log"], most, is_last, inputs, launch)
 
 
 def begin_kernel(cx: Context) -> None:
@@ -57,10 +59,8 @@ def end_kernel(cx: Context, module: ir.Module, views: Sequence[View]) -> None:
             for n in derivation.arrays
         }
         rewrite_region(body, shadows.hide_second_half)
-        # A further derivative would take the merging warps' shuffles for the user's.
-        merges = cx.target.capability > 0 and level == cx.nesting.levels[0]
-        coordinates = frozenset(derivation.coordinates)
-        launch = Launch(arguments, module.overlaps, coordinates, partial(_most_of, cx), merges)
+        coordinates, has_warps = frozenset(derivation.coordinates), cx.target.capability > 0
+        launch = Launch(arguments, module.overlaps, coordinates, partial(_most_of, cx), has_warps)
         task = task_for(cx, body, level, (), launch)
         made = (
             reverse.pull_back(task, ()) if derivation.is_reverse else forward.push_forward(task, ())
@@ -68,6 +68,16 @@ def end_kernel(cx: Context, module: ir.Module, views: Sequence[View]) -> None:
         body.ops = prologue.region.ops + made.ops
     cx.nesting.derivatives, cx.nesting.levels = 0, ()
     finish(cx, body)
+    if lengths := cx.signature.derivations[-1].block:
+        rewrite_region(body, partial(_with_block, dict(zip("xyz", lengths, strict=True))))
+
+
+def _with_block(lengths: dict[str, int], b: Builder, op: ir.Op) -> ir.Value | None:
+    """A derived kernel serves one size of block, so that is a constant."""
+    kind, _, axis = op.attrs["name"].partition(".") if op.spec is ops.REGISTER else ("", "", "")
+    if kind == "thread_idx":
+        op.attrs["high"] = lengths[axis] - 1
+    return constant(lengths[axis], I32) if kind == "block_dim" else None
 
 
 def _most_of(cx: Context, value: ir.Value) -> int | None:
@@ -97,16 +107,39 @@ def _argument(
     # In a batch, each view starts at its own example.
     base = b.offset(shadow.base, again(shadow.offset), shadow.unit)
     base = b.offset(base, b.apply(ops.SUB, 0, again(view.offset)), view.unit * ratio)
+    if number in derivation.copied:
+        base = b.offset(base, _start_of_copy(b, again(shadow.strides[0])), shadow.unit)
     is_shared = number in derivation.broadcast or (batched and twin not in batched)
     axes = [
         (_parameter(cx, n), _parameter(cx, s))
         for n, s in zip(view.shape, view.strides, strict=True)
     ]
-    return Argument(base, ratio, () if is_shared else axes, number in derivation.first_writes)
+    is_first_write, is_zeroed = number in derivation.first_writes, number in derivation.zeroed
+    return Argument(base, ratio, () if is_shared else axes, is_first_write, is_zeroed)
+
+
+def _start_of_copy(b: Builder, stride: ir.Value) -> ir.Value:
+    """Blocks that run at the same time get different copies of a shadow."""
+    x, y = (
+        b.value(ops.REGISTER, [], I32, name=f"block_idx.{axis}", low=0, high=most - 1)
+        for axis, most in zip("xy", MAX_GRID, strict=False)
+    )
+    number = b.apply(ops.AND, b.apply(ops.XOR, x, y), SHADOW_COPIES - 1)
+    return b.apply(ops.MUL, b.convert(number, stride.type), stride)
 
 
 def finish(cx: Context, region: ir.Region) -> None:
     """Replace what exists only while derivatives are taken. None is left to take."""
+
+    buffers: dict[object, ir.Buffer] = {}
+
+    def total(function: Callable[..., object], term: ir.Value) -> ir.Value:
+        """It must not overwrite the shared memory that other operations go back through."""
+        theirs, cx.kernel.buffers = cx.kernel.buffers, buffers
+        result = cx.call_function(function, Number(term))
+        cx.kernel.buffers = theirs
+        assert isinstance(result, Number)
+        return result.ir
 
     def replacement(b: Builder, op: ir.Op) -> list[ir.Value] | None:
         cx.b.region, cx.b.span = b.region, op.span
@@ -123,6 +156,8 @@ def finish(cx: Context, region: ir.Region) -> None:
         if op.spec is ops.SHUFFLE and op.result.type is not U32:
             lanes, value, source = op.args
             return [threads.shuffled(cx, lanes, value, source, op.attrs)]
+        if op.spec in (marks.BLOCK_SUM, marks.WARP_SUM):
+            return [total(block.sum if op.spec is marks.BLOCK_SUM else warp.sum, op.args[-1])]
         if op.spec in (ops.MATH, ops.FMA):
             result = mathematics.from_libm(cx, op.attrs.get("name", "fma"), op.args)
             return [result.ir] if result else None

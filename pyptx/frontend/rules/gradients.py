@@ -33,7 +33,7 @@ from pyptx.ir import ops
 from pyptx.ir.analysis.effects import changing_arrays, origins_of
 from pyptx.ir.builder import constant
 from pyptx.ir.gradients import marks
-from pyptx.ir.types import F32, PTR
+from pyptx.ir.types import F32, PTR, U32
 from pyptx.lang import gradients, internal
 
 Leaves = list[ir.Value]
@@ -313,6 +313,14 @@ def _call_with_rule(cx: Context, function: Const, rule: Value, primals: Tuple) -
 def _is_setting(value: Value) -> bool:
     """Such as a count or a function, which may have to stay a constant."""
     return isinstance(value, Const) and not isinstance(value.value, (float, complex))
+
+
+@rule(internal.linear_sum)
+def _linear_sum(cx: Context, group: Const, value: Value) -> Value:
+    (term,) = leaves(cx.state, _read(cx, value))
+    if group.value == "block":
+        return Number(cx.b.value(marks.BLOCK_SUM, [term], term.type))
+    return Number(cx.b.value(marks.WARP_SUM, [constant(U32.max, U32), term], term.type))
 
 
 rule(internal.is_differentiated)(lambda cx: Const(cx.nesting.derivatives > 0))

@@ -4,6 +4,9 @@ A load from an address that is the same for the whole warp, such as a parameter'
 shared tile, would go back as 32 atomics on one word. Instead its gradient *waits*: until a write, a
 barrier or a loop, and out of branches if its address can be computed there. Those that have waited
 are then summed together, which takes little more than one shuffle for each.
+
+A loop whose turns can be gone through in any order does better. Its lanes *rotate* through 32 turns
+at a time, each one turn behind the next, and hand each turn's sums along as they go.
 """
 
 from __future__ import annotations
@@ -19,7 +22,15 @@ from pyptx.ir.gradients import together
 from pyptx.ir.gradients.ownership import Ownership
 from pyptx.ir.gradients.scopes import Scope
 from pyptx.ir.gradients.shadows import Place
-from pyptx.ir.gradients.shapes import Values, apart, close_branch, condition_of, when
+from pyptx.ir.gradients.shapes import (
+    Countdown,
+    Values,
+    apart,
+    close_branch,
+    condition_of,
+    when,
+    zero,
+)
 from pyptx.ir.gradients.slopes import Slopes
 from pyptx.ir.gradients.sweep import Shared
 from pyptx.ir.gradients.together import EVERYONE, LANES
@@ -29,7 +40,7 @@ from pyptx.ir.types import BOOL, U32, UNSIGNED, Type
 _DISTANCES = 1, 2, 4, 8, 16
 _YES = constant(True, BOOL)
 _ADDRESSING = frozenset(
-    {ops.OFFSET, ops.WRAP, ops.CONVERT, ops.ADD, ops.SUB, ops.MUL, ops.SHARED, ops.REGISTER}
+    {ops.OFFSET, ops.WRAP, ops.CONVERT, *ops.RING, ops.FLOORDIV, ops.MOD, ops.SHARED, ops.REGISTER}
 )  # none of them can fail
 
 
@@ -88,6 +99,49 @@ class Merging:
         """Whether lanes that left it early should idle through the others' last turns."""
         is_ragged = condition_of(loop) in self._varying
         return is_ragged and outer.has_whole_warp is not None and self._has_loads(loop)
+
+    def can_rotate(self, loop: Op, outer: Scope) -> bool:
+        """If its gradients allow any order. Loads that lanes make side by side would scatter."""
+        if outer.has_whole_warp is None or condition_of(loop) in self._varying:
+            return False
+
+        moving = set(loop.regions[0].params)
+        for op in self._survey.inside(loop):
+            if op.regions or not moving.isdisjoint(op.args):
+                moving.update(op.results)
+
+        def allows(op: Op) -> bool:
+            if op in self._loads:
+                return self.can_leave(op, loop.regions[0])
+            if op.spec is ops.LOAD:
+                return op.args[0] not in self._varying or op.args[0] not in moving
+            return op.spec.effect is ops.Effect.PURE or op.spec in (ops.IF, ops.ASSUME)
+
+        is_long = (loop.attrs.get("turns") or LANES) >= LANES
+        return is_long and self._has_loads(loop) and all(map(allows, self._survey.inside(loop)))
+
+    def hand_along(self, turn: Scope, found: Slopes, steps: Countdown) -> dict[Value, Value]:
+        """For each value whose load waits, the parameter that has the sum for this lane's turn."""
+        b, sums = turn.b, {}
+        below = b.convert(
+            b.apply(ops.AND, b.apply(ops.SUB, together.own_lane(b), 1), LANES - 1), U32
+        )
+        for value in (x for load in turn.waiting for x in load.results if x in found):
+            (amount,) = found.take(b, [value])
+            sums[value] = total = steps.carry(zero(amount.type))
+            so_far = b.value(ops.SHUFFLE, [EVERYONE, total, below], total.type, mode="idx")
+            steps.pass_on(total, b.apply(ops.ADD, so_far, amount))
+        return sums
+
+    def add_totals(self, turn: Scope, loads: Sequence[Op], totals: dict[Value, Value]) -> None:
+        """Each lane adds those of its own turn."""
+        for load in loads:
+            space = self._shared.memories.at(load).space
+            for value, place in self._shared.shadows.places(
+                turn.b, load, turn.get_outside_branches
+            ):
+                if value in totals:
+                    _add_unless_zero(turn.b, _Addition(place, totals[value]), space)
 
     def can_wait(self, load: Op, scope: Scope) -> bool:
         return load in self._loads and scope.has_whole_warp is not None

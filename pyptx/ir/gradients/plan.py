@@ -17,9 +17,10 @@ from pyptx.ir.gradients.memory import LOG, WRITES, Memory
 from pyptx.ir.gradients.shapes import Survey, Values, While, counters
 from pyptx.ir.gradients.task import Prepared
 from pyptx.ir.nodes import Constant, Op, Region, Value
-from pyptx.ir.types import BOOL, I64, UNSIGNED
+from pyptx.ir.types import BOOL, I32, I64, UNSIGNED
 
 _REPEATABLE = frozenset({*together.WARP_OPS, *together.BARRIERS, ops.IF, ops.ASSUME, marks.REQUIRE})
+_TURNS_IN_CACHE = 64  # a tape of one such run stays near the thread, and one of all runs would not
 _CHANCY = {
     ops.ACTIVE_MASK: "px.warp.active_mask",
     ops.CLOCK: "px.clock",
@@ -96,6 +97,17 @@ class Plan:
             map(is_harmless, self.survey.inside(loop))
         )
 
+    def spare_reruns(self, loops: list[Op]) -> bool:
+        """Have them fill their tapes in their first runs, if those fit. Says whether any will."""
+        before = set(self.reruns)
+        for loop in loops:
+            is_long = (loop.attrs.get("turns") or 0) > _TURNS_IN_CACHE
+            if is_long and before.isdisjoint(self.survey.loops_around(loop)):
+                self.reruns.remove(loop)
+                if not self.capacity(loop, by_lengths=True)[1]:
+                    self.reruns.add(loop)
+        return self.reruns != before
+
     def _note_old_values(self, memory: Memory) -> None:
         survey = self.survey
         first = min(
@@ -171,11 +183,12 @@ class Plan:
 
 def _count_turns(loop: Op) -> None:
     """Its last parameter is then the turn's number, and its last result how many there were."""
-    (region,), turn = loop.regions, Value(I64)
+    type = I32 if (loop.attrs.get("turns") or math.inf) < I32.max else I64
+    (region,), turn = loop.regions, Value(type)
     guard, repeat = region.ops[len(While.of(loop).test)], region.ops.pop()
     repeat.args.append(Builder(region).apply(ops.ADD, turn, 1))
     region.ops.append(repeat)
     guard.regions[1].ops[0].args.append(turn)
     region.params.append(turn)
-    loop.args.append(constant(0))
-    loop.results.append(Value(I64))
+    loop.args.append(constant(0, type))
+    loop.results.append(Value(type))

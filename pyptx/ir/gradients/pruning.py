@@ -9,9 +9,10 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from pyptx.ir import ops
+from pyptx.ir.gradients import marks
 from pyptx.ir.nodes import Op, Region, Value, receivers
 
-_ONLY_RESULTS = frozenset({ops.SHUFFLE, ops.BALLOT, ops.MATCH, ops.ASSUME})
+_ONLY_RESULTS = frozenset({ops.SHUFFLE, ops.BALLOT, ops.MATCH, marks.WARP_SUM, ops.ASSUME})
 
 
 class Needs:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 from pyptx.ir import ops
-from pyptx.ir.builder import Builder, constant
+from pyptx.ir.builder import Builder, Operand, constant
 from pyptx.ir.nodes import Constant, Op, Region, Value, is_constant, same
 from pyptx.ir.types import Type
 
@@ -78,6 +78,39 @@ class While(NamedTuple):
         inside.region.ops += self.body
         inside.emit(ops.REPEAT, self.following, target=loop)
         return loop
+
+
+class Countdown:
+    """A loop that is being written into `body`, and whose turns have falling numbers."""
+
+    def __init__(self, body: Builder, type: Type) -> None:
+        self._body, self._params = body, [Value(type)]
+        self.number = body.apply(ops.SUB, self._params[0], 1)
+        self._initial: Values = []
+        self._following: dict[Value, Value] = {}
+
+    def carry(self, initial: Value) -> Value:
+        """A new parameter, which keeps its value unless `pass_on` gives another."""
+        self._params.append(param := Value(initial.type))
+        self._initial.append(initial)
+        return param
+
+    def pass_on(self, param: Value, following: Value) -> None:
+        self._following[param] = following
+
+    def add_up(self, amount: Value) -> Value:
+        total = self.carry(zero(amount.type))
+        self.pass_on(total, self._body.apply(ops.ADD, total, amount))
+        return total
+
+    def emit(self, b: Builder, first: Operand, end: Value, **attrs: object) -> dict[Value, Value]:
+        """For the turns of `range(first, end)`. Gives the last value of each parameter."""
+        test, (left, *carried) = apart(b), self._params
+        goes = test.apply(ops.LT, first, left)
+        following = [self.number, *(self._following.get(x, x) for x in carried)]
+        code = self._body.region.ops
+        loop = While([end, *self._initial], self._params, test.region.ops, goes, code, following)
+        return dict(zip(self._params, loop.emit(b, **attrs).results, strict=True))
 
 
 def is_check(op: Op) -> bool:
@@ -165,6 +198,13 @@ class Survey:
     def earliest(self, op: Op) -> int:
         """The first place whose op may run after this one."""
         return self.places[(self.loops_around(op) or [op])[0]]
+
+    def exclude(self, op: Op, other: Op) -> bool:
+        """Whether a thread runs only one of them, as they lie in two arms, outside loops."""
+        for one, two in zip((*self.paths[op], op), (*self.paths[other], other), strict=False):
+            if one is not two or one.spec is ops.LOOP:
+                return self._regions[one] is not self._regions[two]
+        return False
 
     def conjuncts(self, condition: Value) -> Values:
         """Conditions that all hold if it does."""

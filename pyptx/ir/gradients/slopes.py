@@ -10,10 +10,12 @@ from pyptx.ir import ops
 from pyptx.ir.builder import Builder, Operand, constant
 from pyptx.ir.gradients import marks
 from pyptx.ir.gradients.shapes import Values, zero
-from pyptx.ir.nodes import Constant, Op, Value
+from pyptx.ir.nodes import Constant, Op, Region, Value
+from pyptx.ir.rewriting import rewrite_region
 from pyptx.ir.types import F32, Type
 
 FLAT = frozenset({"floor", "ceil", "trunc", "rint", "round", "logb"})  # their derivative is zero
+SUMS = frozenset({marks.BLOCK_SUM, marks.WARP_SUM})
 
 
 def wide(type: Type) -> Type:
@@ -32,11 +34,9 @@ class Slope(NamedTuple):
     source: Value | None = None
 
     def settled(self, b: Builder) -> Value:
-        if self.source is None:
+        if self.source is None or (isinstance(self.source, Constant) and self.source.value):
             return self.value
-        # Only a NaN is replaced, so that a second derivative still sees the product.
-        is_nan = b.apply(ops.NE, self.value, self.value)
-        return b.select(b.apply(ops.AND, b.apply(ops.EQ, self.source, 0), is_nan), 0, self.value)
+        return b.emit(marks.MULTIPLE, [self.source, self.value], [self.value.type]).result
 
     def plus(self, b: Builder, other: Slope) -> Slope:
         if self.source is other.source:
@@ -54,6 +54,28 @@ class Slope(NamedTuple):
 
     def converted(self, b: Builder, type: Type) -> Slope:
         return Slope(b.convert(self.value, type), self.source)
+
+
+def expand_multiples(root: Region, is_last: bool) -> None:
+    """Spell out the tests of settled slopes."""
+    multiples = {op.result: op for op in root.walk() if op.spec is marks.MULTIPLE}
+
+    def replacement(b: Builder, op: Op) -> Value | None:
+        if op.spec is marks.MULTIPLE:
+            source, value = op.args
+            is_void = b.apply(ops.EQ, source, 0)
+            if not is_last:  # a further derivative must see the product, even where it is zero
+                is_void = b.apply(ops.AND, is_void, b.apply(ops.NE, value, value))
+            return b.select(is_void, 0, value)
+        if is_last and op.spec is ops.ADD:
+            for total, term in (op.args, op.args[::-1]):
+                if term in multiples:  # a conditional multiply-add is one instruction
+                    source, value = multiples[term].args
+                    more = b.apply(ops.ADD, total, value)
+                    return b.select(b.apply(ops.EQ, source, 0), total, more)
+        return None
+
+    rewrite_region(root, replacement)
 
 
 class Term:
@@ -184,6 +206,8 @@ def carriers(op: Op, level: int) -> list[int] | None:
         return list(range(len(op.args)))
     if op.spec is ops.SELECT:
         return [1, 2]
+    if op.spec in SUMS:
+        return [len(op.args) - 1]
     if op.spec is ops.CONVERT:
         return [0] if op.args[0].type.is_float else []
     if op.spec is marks.CARRY and op.attrs["level"] in (level, None):
@@ -214,6 +238,8 @@ def through(b: Builder, op: Op, place: int, slope: Slope, get: Callable[[Value],
         is_select = spec is ops.SELECT
         is_first = get(args[0]) if is_select else b.apply(ops.EQ, get(args[0]), get(op.result))
         return slope.only_if(b, b.negate(is_first) if place == len(args) - 1 else is_first)
+    if spec in SUMS:
+        return Slope(b.value(spec, [*args[:-1], slope.settled(b)], slope.value.type))
     if spec is ops.MATH:
         rule = _MATH[op.attrs["name"]][place]
         assert rule is not None

@@ -45,6 +45,28 @@ def _jump_of(op: Op) -> _Jump:
     return op.spec, op.attrs.get("target")
 
 
+def _way_out(op: Op) -> Op | None:
+    """The jump of a *guard*: a branch that does nothing but leave the loop on one side."""
+    if op.spec is not ops.IF or op.results or any(len(x.ops) > 1 for x in op.regions):
+        return None
+    ends = [x.ops[0] for x in op.regions]
+    if any(x.spec is not ops.EXIT for x in ends):
+        return None
+    jumps = [x for x in ends if x.target is not op]
+    return jumps[0] if len(jumps) == 1 else None
+
+
+def _head_of(loop: Op) -> int:
+    """How many ops make up a test at the top of the loop: a `for`'s own, and breaks after that."""
+    length = 0
+    for place, op in enumerate(loop.regions[0].ops):
+        if _way_out(op):
+            length = place + 1
+        elif op.spec.effect is not ops.Effect.PURE:
+            break
+    return length
+
+
 class _Structurer:
     def __init__(self) -> None:
         self._values: dict[Value, Value] = {}
@@ -156,19 +178,8 @@ class _Structurer:
         close_branch(b, condition, arms, yields).results = results
         return _Outcome(which, carried)
 
-    def _head_of(self, loop: Op) -> int:
-        """How many ops make up a test at the top of the loop, as a `for` has. It may be none."""
-        code = loop.regions[0].ops
-        place = next(i for i, op in enumerate(code) if op.spec.effect is not ops.Effect.PURE)
-        guard = code[place]
-        if guard.spec is not ops.IF or guard.results or any(len(x.ops) > 1 for x in guard.regions):
-            return 0
-        ends = [x.ops[0] for x in guard.regions]
-        are_exits = all(x.spec is ops.EXIT for x in ends)
-        return place + 1 if are_exits and sum(x.target is guard for x in ends) == 1 else 0
-
     def _loop(self, op: Op, b: Builder) -> _Outcome:
-        (region,), again, length = op.regions, (ops.REPEAT, op), self._head_of(op)
+        (region,), again, length = op.regions, (ops.REPEAT, op), _head_of(op)
         head, initial = region.ops[:length], self._new(op.args)
         params = [Value(x.type) for x in region.params]
         self._values.update(zip(region.params, params, strict=True))
@@ -201,14 +212,18 @@ class _Structurer:
         return self._branch(b, has_run_out, partial(self._leave_by, head), lambda _: broken)
 
     def _test(self, head: list[Op], b: Builder) -> Value:
-        if not head:
-            return constant(True, BOOL)
-        *pure, guard = head
-        b.region.ops += map(self._copy, pure)
-        (condition,) = self._new(guard.args)
-        return condition if guard.regions[0].ops[0].target is guard else b.negate(condition)
+        goes: Value = constant(True, BOOL)
+        for op in head:
+            if not op.regions:
+                b.region.ops.append(self._copy(op))
+                continue
+            (condition,) = self._new(op.args)
+            stays = condition if op.regions[0].ops[0].target is op else b.negate(condition)
+            goes = b.apply(ops.AND, goes, stays)
+        return goes
 
     def _leave_by(self, head: list[Op], b: Builder) -> _Outcome:
-        *pure, guard = head
-        jump = next(x.ops[0] for x in guard.regions if x.ops[0].target is not guard)
-        return self.sequence([*pure, jump], b)
+        """By the first guard that wants to, which is the last one if no other does."""
+        jump = _way_out(head[-1])
+        assert jump is not None
+        return self.sequence([*head[:-1], jump], b)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pyptx.errors import CompileError
 from pyptx.ir import ops, tiles
 from pyptx.ir.builder import Builder
-from pyptx.ir.gradients import marks, pointers
+from pyptx.ir.gradients import marks, pointers, slopes
 from pyptx.ir.gradients.activity import Activity
 from pyptx.ir.gradients.memory import GIVEN, UNKNOWN, Memories
 from pyptx.ir.gradients.shapes import Survey
@@ -27,6 +27,7 @@ class Argument(NamedTuple):
     ratio: int  # of the shadow's item size to the array's
     axes: Sequence[tuple[Value, Value]]  # lengths and strides; none if its elements may overlap
     is_first_write: bool  # nobody wants the gradient of what it held before
+    is_zeroed: bool  # its shadow holds only zeros
 
 
 class Launch(NamedTuple):
@@ -34,7 +35,7 @@ class Launch(NamedTuple):
     overlaps: Sequence[tuple[Value, Value]]
     coordinates: frozenset[str]  # the registers that tell its threads apart
     most_of: Callable[[Value], int | None] = lambda value: None  # if it is an argument's length
-    merges_in_warps: bool = False  # what their lanes add to one place; see `merging.py`
+    has_real_warps: bool = False  # whose lanes add to one place more slowly than they shuffle
 
 
 class Task(NamedTuple):
@@ -44,6 +45,7 @@ class Task(NamedTuple):
     level: int  # which tells nested differentiations apart
     log: Value
     max_turns: int
+    is_last: bool  # no derivative will be taken of this one, so only its values matter
     inputs: Sequence[Value] = ()
     launch: Launch | None = None
 
@@ -94,6 +96,7 @@ def prepare(task: Task) -> Prepared:
 
 def conclude(task: Task, root: Region) -> Region:
     """The last step of both modes. Back ends want each local array to be named once."""
+    slopes.expand_multiples(root, task.is_last)
     b, arrays = Builder(Region()), {}
     for op in root.walk():
         if op.spec is marks.CARRY and op.attrs["level"] == task.level:

@@ -16,8 +16,8 @@ from pyptx.ir.gradients.task import Prepared
 from pyptx.ir.nodes import Constant, Op, Region, Value, is_constant
 from pyptx.ir.types import BOOL, I32, U32
 
-BARRIERS = frozenset({ops.BARRIER, ops.BARRIER_COUNT})
-WARP_OPS = frozenset({ops.SHUFFLE, ops.BALLOT, ops.MATCH, ops.WARP_SYNC})
+BARRIERS = frozenset({ops.BARRIER, ops.BARRIER_COUNT, marks.BLOCK_SUM})
+WARP_OPS = frozenset({ops.SHUFFLE, ops.BALLOT, ops.MATCH, ops.WARP_SYNC, marks.WARP_SUM})
 LANES = 32
 EVERYONE = constant(U32.max, U32)  # the mask of a whole warp
 _OPPOSITES = {"up": "down", "down": "up", "bfly": "bfly"}
@@ -57,8 +57,8 @@ def varying_values(prepared: Prepared, in_warp: bool) -> set[Value]:
             if op.regions:
                 found.update(to for x, to in flows(op) if x in found)
                 found.update(op.results if condition_of(op) in found else ())
-            elif op.spec is ops.BARRIER_COUNT or (
-                in_warp and op.spec is ops.BALLOT and _has_whole_warp(op)
+            elif op.spec in BARRIERS or (
+                in_warp and op.spec in (ops.BALLOT, marks.WARP_SUM) and _has_whole_warp(op)
             ):
                 continue
             elif is_own(op) or not found.isdisjoint(op.args):

@@ -6,6 +6,7 @@ from typing import Any
 
 from pyptx.abi.elements import Struct, shadow_element
 from pyptx.abi.layout import Layout, dense
+from pyptx.abi.signature import SHADOW_COPIES
 from pyptx.errors import Error
 from pyptx.lang import atomic
 from pyptx.lang.threads import global_idx
@@ -29,9 +30,27 @@ def _add_anywhere(total: Any, part: Any) -> None:
         atomic.add(total, index, part[index])
 
 
+@own_kernel
+def _add_rows(total: Any, rows: Any) -> None:
+    if (i := global_idx.x) < len(total):
+        total[i] += sum(rows[k, i] for k in range(SHADOW_COPIES))
+
+
 def zeros_like(tracer: Tracer, array: Traced) -> Traced:
     tracer.clear(zeros := tracer.empty(dense(array.layout.element, array.shape)))
     return zeros
+
+
+class Copies:
+    """They stand for a contiguous array's shadow in one launch, whose blocks spread over them."""
+
+    def __init__(self, tracer: Tracer, model: Traced) -> None:
+        element = shadow_element(model.layout.element)
+        self.array = tracer.empty(dense(element, (SHADOW_COPIES, model.size)))
+        tracer.clear(self.array)
+
+    def add_to(self, shadow: Traced) -> None:
+        _add_rows.over(shadow.size)(shadow.reshape(shadow.size), self.array)
 
 
 class Shadows:
