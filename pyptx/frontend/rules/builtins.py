@@ -301,6 +301,8 @@ def _isinstance(cx: Context, value: Value, classes: Value, /) -> Value:
     if isinstance(cls, ScalarType):
         is_foreign = ir_type(cls).is_narrow_float and cls.dtype.type is not wanted
         cls = np.float16 if is_foreign and wanted is not np.float16 else cls.dtype.type
+    if type(wanted) is type:  # so the answer depends on no method of either class
+        return Const(wanted in cx.dependencies.read("attribute", cls or object, "__mro__"))
     return natives.call_natively(cx, issubclass, [cls or object, wanted], {})
 
 
