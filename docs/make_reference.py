@@ -9,7 +9,7 @@ from pathlib import Path
 import pyptx as px
 
 MODULES = {"px": px} | {
-    f"px.{name}": getattr(px, name) for name in "atomic warp block cuda tile random".split()
+    f"px.{name}": getattr(px, name) for name in "atomic warp block cuda tile random spatial rt".split()
 }
 for name in "kernels driver interop.torch interop.jax".split():
     MODULES[f"pyptx.{name}"] = importlib.import_module(f"pyptx.{name}")
@@ -17,7 +17,7 @@ for name in "kernels driver interop.torch interop.jax".split():
 # These serve the runtime, and are no part of the public API.
 INTERNAL = {"attempt", "capture", "keep", "known_streams", "use_on"}
 MADE_FOR_THE_USER = """Accumulator Compiled Context Function Kernel Mbarrier Memory Operand Pipeline
-Pool SharedTile""".split()
+Pool SharedTile Hit ClosestPoint RayGen""".split()
 
 
 def parameters(function, skip=0):
@@ -69,7 +69,7 @@ def entries(module):
             is_made = is_made and name not in MADE_FOR_THE_USER
             yield item(name + (parameters(thing.__init__, 1) if is_made else ""), thing)
             yield from () if issubclass(thing.__base__, px.Error) else members(thing)
-        elif not inspect.ismodule(thing):
+        elif not (inspect.ismodule(thing) or type(thing) is int):  # what returns one explains it
             alike.setdefault(type(thing), []).append(name)
     for cls, names in alike.items():
         yield item(", ".join(names), cls)

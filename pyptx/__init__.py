@@ -98,7 +98,7 @@ from pyptx.runtime.launch.kernel import Kernel, kernel
 from pyptx.runtime.ops.entrances import install as _install_entrances
 
 # What few programs need is imported at its first use.
-_MODULES = ("cuda", "random", "tile")
+_MODULES = ("cuda", "random", "rt", "spatial", "tile")
 _ELSEWHERE = {
     "Bundle": "pyptx.runtime.bundles.loading",
     "load_bundle": "pyptx.runtime.bundles.loading",
@@ -117,7 +117,7 @@ _ELSEWHERE = {
 }
 
 if TYPE_CHECKING:
-    from pyptx import cuda, random, tile
+    from pyptx import cuda, random, rt, spatial, tile
     from pyptx.kernels import elementwise, reduce
     from pyptx.runtime.arrays.creation import mapped, pinned
     from pyptx.runtime.arrays.texture import Texture
@@ -242,7 +242,9 @@ __all__ = [
     "reduce",
     "result_type",
     "rsqrt",
+    "rt",
     "shared",
+    "spatial",
     "static",
     "stop_gradient",
     "store",

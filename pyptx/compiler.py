@@ -218,6 +218,7 @@ def _for_cuda(job: Job, module: Module, program: Program, memo: Memo) -> Program
     from pyptx.ir.analysis.shared_memory import lay_out_shared
     from pyptx.nvptx.compiler import compile_ptx, rearrange
     from pyptx.nvptx.line_info import recorded_path
+    from pyptx.nvptx.optix import pipeline_of
 
     rearrange(module)
     if job.with_advice:
@@ -234,6 +235,8 @@ def _for_cuda(job: Job, module: Module, program: Program, memo: Memo) -> Program
         texts=texts | {"llvm": ptx.llvm} if job.with_texts else texts,
         files={ptx.libdevice: file_version(ptx.libdevice)} if ptx.libdevice else {},
     )
+    if module.programs:
+        binary.details["pipeline"] = pipeline_of(module)
     paths = {span.file for _, span in program.ir_lines if span}
     return program._replace(
         binary=binary,

@@ -12,6 +12,7 @@ SMALL = 1 << 31  # an integer, a length or a span in [0, SMALL) travels and comp
 SMALL_GRID = 1 << 21  # with fewer blocks than this along x, `global_idx.x` is small too
 VECTOR_BYTES = 16
 MAX_THREADS = 1024
+MAX_RAYS = 1 << 30  # threads of a raygen function, which is OptiX's limit
 MAX_CLUSTER = 8
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = ((1 << 31) - 1, 65535, 65535)
@@ -72,6 +73,13 @@ class Derivation(NamedTuple):
     copied: tuple[int, ...] = ()  # those whose shadows have a first axis of SHADOW_COPIES
 
 
+class Rays(NamedTuple):
+    """A raygen function's. After its own arguments comes `(x, y, z, exception function)`."""
+
+    max_depth: int
+    uses_optix: bool
+
+
 class Signature(NamedTuple):
     args: tuple[Argument, ...]
     overlaps: tuple[tuple[int, int], ...]  # pairs of arrays, numbered in order, that share memory
@@ -83,6 +91,7 @@ class Signature(NamedTuple):
     batched: tuple[int, ...] = ()
     answers: tuple[tuple[Any, int], ...] = ()  # to what the compiler asked: see `questions`
     derivations: tuple[Derivation, ...] = ()  # from the first to be taken
+    rays: Rays | None = None
 
 
 class TensorMap(NamedTuple):

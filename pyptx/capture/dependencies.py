@@ -25,7 +25,7 @@ import numpy as np
 
 from pyptx.capture import reads
 from pyptx.capture.descriptions import describe, is_atom
-from pyptx.capture.origins import is_builtin_to_pyptx, is_in_kernel_library
+from pyptx.capture.origins import is_builtin_to_pyptx, is_written_in_pyptx
 from pyptx.capture.reads import MISSING, READERS
 from pyptx.capture.survey import Survey
 from pyptx.errors import CompileError
@@ -122,7 +122,7 @@ class Dependencies:
         if not _is_fixed_by_version(subject, value):
             self._values[step] = value
             is_code = isinstance(subject, (ModuleType, FunctionType, type))
-            if is_code and is_in_kernel_library(subject):  # nobody changes it while it is loaded
+            if is_code and is_written_in_pyptx(subject):  # nobody changes it while it is loaded
                 self._record(step, value, [])
             else:
                 self._record(step, value, _guards_for_read(kind, subject, key, value))

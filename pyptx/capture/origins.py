@@ -49,6 +49,15 @@ def is_in_kernel_library(subject: object) -> bool:
     return module_of(subject).startswith("pyptx.kernels")
 
 
+def is_written_in_pyptx(subject: object) -> bool:
+    """Whether it is of a package of ours that is compiled as a user's code is."""
+    return module_of(subject).startswith(("pyptx.kernels", "pyptx.rt.", "pyptx.spatial."))
+
+
+def is_in_ray_library(subject: object) -> bool:
+    return module_of(subject).startswith("pyptx.rt.")
+
+
 def is_in_runtime(subject: object) -> bool:
     """Whether it is pyptx's own, and not a part that is written on the public API."""
     is_ours = module_of(subject).partition(".")[0] == "pyptx"

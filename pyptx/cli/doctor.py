@@ -15,6 +15,7 @@ import pyptx as px
 from pyptx.cli import cache
 from pyptx.driver import api, tools
 from pyptx.ir.digest import digest
+from pyptx.runtime.devices.cuda.optix import optix_on
 from pyptx.runtime.support import store
 
 _PROBE_THREADS = 64
@@ -76,6 +77,20 @@ def _device(name: str) -> str:
         return f"{device.name}, {device.arch}: a test kernel ran"
 
 
+def _probe_rays(scene: Any, out: Any) -> None:
+    out[0] = scene.closest((0, 0, 2), (0, 0, -1)).t
+
+
+def _optix(name: str) -> str:
+    with px.Device(name) as device:
+        optix_on(device.context)
+        scene, out = px.rt.Scene([px.rt.Spheres([[0, 0, 0]], 1)]), px.zeros(1, px.f32)
+        px.rt.raygen(_probe_rays).over(1)(scene, out)
+        if out[0] != 1:
+            raise px.Error("a test ray gave a wrong answer", "please report this")
+        return f"a test ray was traced on {name}"
+
+
 def _report(name: str, look: Callable[[], str], is_needed: bool) -> bool:
     try:
         print(f"ok       {name}: {look()}")
@@ -104,5 +119,6 @@ def run(args: Namespace) -> int:
         _report(name, look, False)
     devices = ["cpu", *(f"cuda:{i}" for i in range(api.device_count() if has_gpu else 0))]
     needed += [_report(name, partial(_device, name), True) for name in devices]
+    _report("OptiX", partial(_optix, "cuda:0"), False)
     _report("webgpu", partial(_device, "webgpu"), False)
     return 0 if all(needed) else 1

@@ -39,7 +39,8 @@ from pyptx.frontend.rules import (  # noqa: F401 (importing them registers their
     tiles,
 )
 from pyptx.frontend.rules.numpy import creation, indexing, products, reductions  # noqa: F401
-from pyptx.frontend.semantics import binding, calls, inlining, repetition, reports
+from pyptx.frontend.rules.rays import launches
+from pyptx.frontend.semantics import calls, inlining, repetition, reports
 from pyptx.frontend.semantics.parameters import ParameterList
 from pyptx.frontend.syntax import expressions, functions, statements  # noqa: F401 (so do these)
 from pyptx.ir import nodes as ir
@@ -71,7 +72,7 @@ def translate(
         entry.options = options
         cx = Context(_PYTHON, entry, Dependencies(roots), signature, target, decisions)
         try:
-            return _attempt(cx, roots[0], roots[1:], returns)
+            return _attempt(cx, roots[0], returns)
         except Restart:
             pass
         except CompileError as error:
@@ -79,9 +80,7 @@ def translate(
                 raise
 
 
-def _attempt(
-    cx: Context, function: FunctionType, constants: Sequence[Any], returns: bool
-) -> Translation:
+def _attempt(cx: Context, function: FunctionType, returns: bool) -> Translation:
     def check_result(value: Value) -> Value:
         if not returns and not is_none(value):
             raise CompileError(
@@ -90,17 +89,14 @@ def _attempt(
         return value
 
     entry, code = cx.kernel.entry, code_of(function)
-    parameters = ParameterList(cx, iter(constants))
-    declared = binding.parameters_of(cx.dependencies.read("attribute", function, "__code__"))
-    names = [*declared.names, declared.rest] if declared.rest else declared.names
-    pairs = zip(names, cx.signature.args, strict=False)
-    bound = {name: parameters.add(argument, name) for name, argument in pairs}
-    for order, shadows in enumerate(cx.signature.args[len(names) :], 1):
-        parameters.add(shadows, f"<derivatives {order}>")
+    parameters = ParameterList(cx)
+    bound = parameters.bind()
     derived.begin_kernel(cx)
     log = _hidden(cx, slots.LOG, is_absent=returns)
     grid = _hidden(cx, slots.GRID) if cx.signature.cooperative else []
     with suppress(Unreachable):
+        if cx.signature.rays:
+            launches.begin(cx)
         result = inlining.expand(cx, Closure(code, {}, {}), bound, check_result)
         returned = [result.ir] if isinstance(result, Number) else []
         cx.b.emit(ops.RETURN, returned)
@@ -116,6 +112,8 @@ def _attempt(
     # What follows calls functions of pyptx's own, which need a frame to be called from.
     cx.frames.append(Frame(code, {}, None, NONE, lambda x: x, Label(), stamp()))
     cx.state = State({}, {})
+    if cx.signature.rays:
+        launches.end(cx, module)
     gradients.refuse_stale_loads(cx, module)
     if cx.kernel.has_tiles:
         _lower_tiles(cx, module)
@@ -124,7 +122,8 @@ def _attempt(
     cx.frames.pop()
     has_log = not returns and bool(cx.kernel.sites or cx.kernel.outlines or cx.kernel.uses_log)
     entry.body.params += [*log, *grid] if has_log else grid
-    module.functions = [entry, *_callees(cx)]
+    programs = [program.function for program in module.programs]
+    module.functions = list(dict.fromkeys([entry, *_callees(cx), *programs]))
     module.tensor_maps = len(cx.kernel.tensor_maps) if cx.target.has_ptx else 0
     checking.clear_meeting_words(cx, module)
     return Translation(module, cx.dependencies, cx.kernel, has_log)

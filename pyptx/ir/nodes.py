@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from pyptx.errors import Span
 from pyptx.ir import ops
 from pyptx.ir.ops import OpSpec
+from pyptx.ir.programs import Pipeline
 from pyptx.ir.types import Type
 
 
@@ -139,6 +140,14 @@ class Options(NamedTuple):
     max_turns: int | None = None
 
 
+class Program(NamedTuple):
+    """An entry point of OptiX's. Its function begins with the parameters of the module's entry."""
+
+    name: str
+    function: Function
+    index_in_table: int | None  # of a callable, whose function takes this and then its own words
+
+
 class Module:
     """An entry point and the functions that it calls."""
 
@@ -151,6 +160,8 @@ class Module:
         self.overlaps: list[tuple[Value, Value]] = []  # array parameters that share memory
         self.span: Span | None = None  # of the kernel's definition
         self.tensor_maps = 0  # how many follow the entry's parameters
+        self.programs: list[Program] = []  # with the next, only if it runs through OptiX
+        self.pipeline: Pipeline | None = None
 
     def walk(self) -> Iterator[Op]:
         for function in self.functions:

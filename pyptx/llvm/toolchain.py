@@ -26,6 +26,17 @@ def target_machine(triple: str, cpu: str, features: str, **options: str) -> Any:
     return target.create_target_machine(cpu=cpu, features=features, opt=3, **options)
 
 
+@cache
+def machine_with_long_pointers(triple: str, cpu: str, features: str) -> Any:
+    """Under OptiX, a short address of local memory is an illegal one, with no warning."""
+    initialize()
+    llvm.set_option("pyptx", "-nvptx-short-ptr=false")  # a machine reads it once, when it is made
+    try:
+        return target_machine.__wrapped__(triple, cpu, features)
+    finally:
+        llvm.set_option("pyptx", "-nvptx-short-ptr=true")
+
+
 def parse(text: str, machine: Any) -> Any:
     """A verified module, in a context of its own so that its memory goes when it does."""
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'

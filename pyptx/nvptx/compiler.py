@@ -18,6 +18,7 @@ from pyptx.ir.passes.splitting import LOOP_COST, split_large_kernel
 from pyptx.llvm import toolchain
 from pyptx.nvptx import instructions, libdevice, workarounds
 from pyptx.nvptx.lowering import ASM_MARKER, NvptxEmitter, entry_name, has_native_atomic
+from pyptx.nvptx.optix import OptixEmitter
 
 
 class Ptx(NamedTuple):
@@ -41,7 +42,7 @@ class Ptx(NamedTuple):
 
 def rearrange(module: Module) -> None:
     """The optimisations that suit only a GPU. They may add a little shared memory."""
-    if module.options.optimize:
+    if module.options.optimize and not module.programs:
         start_loads_early(module)
         compute_once_per_block(module)
 
@@ -70,11 +71,13 @@ def compile_ptx(
     arch, ptx_version = instructions.dialect_for(module, target, host.driver_version)
     _split_if_large(module)
     expand_atomics(module, partial(has_native_atomic, capability=target.capability))
-    expand_narrow_floats(module, NvptxEmitter.soft_floats)
-    emitter = NvptxEmitter(module, target.capability, host.line_info)
-    machine = toolchain.target_machine("nvptx64-nvidia-cuda", arch, f"+ptx{ptx_version}")
+    emitter_class = OptixEmitter if module.programs else NvptxEmitter
+    expand_narrow_floats(module, emitter_class.soft_floats)
+    emitter = emitter_class(module, target.capability, host.line_info)
+    make = toolchain.machine_with_long_pointers if module.programs else toolchain.target_machine
+    machine = make("nvptx64-nvidia-cuda", arch, f"+ptx{ptx_version}")
     if host.line_info:  # with it, LLVM aborts on invalid IR instead of raising
-        toolchain.parse(NvptxEmitter(module, target.capability).text(), machine)
+        toolchain.parse(emitter_class(module, target.capability).text(), machine)
     llvm_module = toolchain.parse(emitter.text(), machine)
     library = None
     if emitter.libdevice:
@@ -83,6 +86,8 @@ def compile_ptx(
     level = 3 if module.options.optimize else 1
     toolchain.optimize(llvm_module, machine, vectorize=False, level=level)
     llvm_text = str(llvm_module) if with_text else ""
-    text = workarounds.apply(machine.emit_assembly(llvm_module))
+    text = machine.emit_assembly(llvm_module)
+    if not module.programs:  # OptiX compiles the text anew, and so would undo them
+        text = workarounds.apply(text)
     name = entry_name(module.entry.name)
     return Ptx(text, llvm_text, arch, name, emitter.hosted_shared, library, emitter.asm_spans)

@@ -341,10 +341,12 @@ class NvptxEmitter(Emitter):
                 self.prologue.append(f"{name} = addrspacecast {_GLOBAL} {name}.global to ptr")
         return texts
 
+    def float_attributes(self) -> str:
+        flushes = self.module.options.fastmath
+        return '"denormal-fp-math-f32"="preserve-sign,preserve-sign"' if flushes else ""
+
     def _define(self, function: Function) -> str:
-        attributes = "convergent"
-        if self.module.options.fastmath:
-            attributes += ' "denormal-fp-math-f32"="preserve-sign,preserve-sign"'
+        attributes = f"convergent {self.float_attributes()}"
         if options := function.options:
             bounds = {
                 "maxntid": options.max_threads,

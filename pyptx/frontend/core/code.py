@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FunctionType
 from typing import NamedTuple
 
-from pyptx.capture.origins import is_builtin_to_pyptx
+from pyptx.capture.origins import is_builtin_to_pyptx, is_in_ray_library
 from pyptx.capture.source import Definition, find_definition
 from pyptx.frontend.core.scope import Scope, scope_of
 
@@ -23,4 +23,5 @@ class Code(NamedTuple):
 
 def code_of(function: FunctionType) -> Code:
     definition = find_definition(function)
-    return Code(definition, scope_of(definition.node), function, is_builtin_to_pyptx(function))
+    is_library = is_builtin_to_pyptx(function) or is_in_ray_library(function)
+    return Code(definition, scope_of(definition.node), function, is_library)

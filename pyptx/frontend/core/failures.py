@@ -40,6 +40,8 @@ def halt(cx: Context) -> NoReturn:
         )
     if cx.options.check and cx.target.has_monitor:
         cx.b.emit(ops.OBSERVE, event="fail")
+    if cx.function.before_halt:
+        cx.function.before_halt()
     cx.function.halts.append(cx.b.emit(ops.RETURN, failed=True))
     raise Unreachable
 

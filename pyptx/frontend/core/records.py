@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from pyptx.abi.questions import Question
 from pyptx.abi.signature import TensorMap
 from pyptx.errors import CompileError, Span
 from pyptx.frontend.core.state import Label, SettledHead
-from pyptx.frontend.core.values import Value, View
+from pyptx.frontend.core.values import Tuple, Value, View
 from pyptx.ir import nodes as ir
 
 MAX_EXPANSIONS = 100_000  # inlined calls and unrolled iterations, in all
@@ -24,6 +24,7 @@ class Decisions:
     real_calls: dict[ast.AST, bool] = field(default_factory=dict)  # by function: not inlined?
     unrolled_loops: set[ast.AST] = field(default_factory=set)  # short ones, which need it
     most_stages: int | None = None  # of a loop's loads, once more have not fitted
+    recursive_traces: set[object] = field(default_factory=set)  # `rays.descend` really calls them
     can_fail: bool = False  # what `internal.can_fail` answers
 
 
@@ -58,6 +59,8 @@ class Needs:
     buffers: dict[object, ir.Buffer] = field(default_factory=dict)  # that several ops share
     tensor_maps: list[TensorMap] = field(default_factory=list)
     pullbacks: list[ir.Region] = field(default_factory=list)  # the code of each call of one
+    placeholders: dict[ir.Op, object] = field(default_factory=dict)  # for numbers that OptiX needs
+    tables: dict[Hashable, object] = field(default_factory=dict)  # of its callables
     noted_types: list[Any] = field(default_factory=list)
     dynamic_shared_bytes: int = 0  # the least that a launch must ask for
     needs_stack: bool = False
@@ -76,6 +79,12 @@ class OpenFunction:
     halts: list[ir.Op] = field(default_factory=list)  # its returns after a failed check
     loop_depth: int = 0
     unset_reads: list[CompileError] = field(default_factory=list)  # unless a loop sets them
+    # The kernel's parameters, if it has them; and a raygen function's arguments, then its launch.
+    own_parameters: Sequence[ir.Value] = ()
+    arguments: Tuple = field(default_factory=lambda: Tuple(()))
+    # If it is a program of OptiX's.
+    before_halt: Callable[[], None] | None = None
+    keep_payload: Callable[[Sequence[ir.Value]], None] | None = None
 
 
 @dataclass
@@ -89,6 +98,9 @@ class Nesting:
     derivatives: int = 0  # that are being taken of it
     levels: tuple[int, ...] = ()  # those that use a function's own rule, the outermost first
     short_loops: list[ast.AST] = field(default_factory=list)  # that could be unrolled
+    role: str = ""  # which of a ray's programs it is part of
+    traces: tuple[Hashable, ...] = ()  # that are being inlined
+    trace_depth: ir.Value | None = None
 
 
 @dataclass

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from pyptx.abi.signature import MAX_BLOCK, MAX_GRID, SMALL_GRID
+from pyptx.abi.signature import MAX_BLOCK, MAX_GRID, MAX_RAYS, SMALL_GRID
 from pyptx.errors import CompileError
+from pyptx.frontend.core import promotion
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.values import Const, Number, Value
 from pyptx.ir import nodes as ir
@@ -11,12 +12,34 @@ from pyptx.ir import ops
 from pyptx.ir.builder import constant
 from pyptx.ir.types import I32, I64
 
+_PARTS_OF_GLOBAL = "block_idx", "block_dim", "thread_idx"
+
 
 def register(cx: Context, name: str) -> ir.Value:
     """A coordinate, as an i64."""
     if cx.signature.batched and name in ("block_idx.z", "grid_dim.z"):
         return constant(int(name == "grid_dim.z"))
+    if cx.signature.rays:
+        return _of_ray(cx, *name.partition(".")[::2])
     return hardware_register(cx, name)
+
+
+def _of_ray(cx: Context, kind: str, axis: str) -> ir.Value:
+    """Each thread of a raygen function counts as a block of its own, on every device."""
+    assert cx.signature.rays
+    if not axis:
+        hint = "each ray has a thread to itself; do this in an ordinary kernel"
+        raise CompileError("a raygen function and its programs have no warps or blocks", hint)
+    if kind in ("thread_idx", "block_dim"):
+        return constant(int(kind == "block_dim"))
+    if kind == "grid_dim":
+        return promotion.to_int(cx, cx.function.arguments.items[1 + "xyz".index(axis)], "")
+    if not cx.signature.rays.uses_optix:
+        block, size, thread = (hardware_register(cx, f"{x}.{axis}") for x in _PARTS_OF_GLOBAL)
+        return cx.b.apply(ops.ADD, cx.b.apply(ops.MUL, block, size), thread)
+    text = f"call (${{0}}), _optix_get_launch_index_{axis}, ();"
+    index = cx.b.emit(ops.PURE_ASM, [], [I32], text=text, tied={}).result
+    return cx.b.convert(cx.b.apply(ops.AND, index, MAX_RAYS - 1), I64)  # which bounds its range
 
 
 def refuse_in_batch(cx: Context, what: str) -> None:

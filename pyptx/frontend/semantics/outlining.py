@@ -39,7 +39,7 @@ _COPIED = (
 
 def wants_call(cx: Context, callee: Closure, bound: dict[str, Value]) -> bool:
     node = callee.code.definition.node
-    asks_for_it = callee.no_inline and not cx.nesting.derivatives
+    asks_for_it = callee.no_inline and not cx.nesting.derivatives and not cx.signature.rays
     if node in cx.decisions.real_calls or callee.code.is_library:
         return cx.decisions.real_calls.get(node, asks_for_it)
     alike = [x for x in cx.frames if x.code.definition.node is node]
@@ -51,8 +51,15 @@ def wants_call(cx: Context, callee: Closure, bound: dict[str, Value]) -> bool:
             or cx.budget.recursive_inlines > _MAX_INLINE_RECURSIVE_CALLS
             or any(_exact_key(cx, call) == key for call in earlier[-2:])
         ):
+            if cx.signature.rays:
+                raise recursion_in_rays(f"{callee.code.name}()")
             _restart(cx, node, real_call=True)
     return asks_for_it
+
+
+def recursion_in_rays(what: str) -> CompileError:
+    hint = "use a loop, or trace again from a closest-hit or miss function"
+    return CompileError(f"in a raygen function and its programs, {what} cannot call itself", hint)
 
 
 def _restart(cx: Context, node: ast.AST, real_call: bool) -> NoReturn:
@@ -84,7 +91,7 @@ def call(cx: Context, callee: Closure, bound: dict[str, Value]) -> Value:
             if must:
                 raise
             _restart(cx, node, real_call=False)  # inlining may work, or explain why not
-    return _emit_call(cx, cx.kernel.outlines[key], package)
+    return emit_call(cx, cx.kernel.outlines[key], package)
 
 
 def at_run_time(value: Value) -> Value:
@@ -93,7 +100,7 @@ def at_run_time(value: Value) -> Value:
     return promotion.at_run_time(value)
 
 
-def _emit_call(cx: Context, outline: Outline, package: Value) -> Value:
+def emit_call(cx: Context, outline: Outline, package: Value) -> Value:
     b = cx.b
     if cx.function.code.options:
         cx.function.hidden["stack"] = b.value(ops.STACK_POINTER, [], I64)
@@ -192,11 +199,11 @@ def _compile_once(cx: Context, outline: Outline, package: Tuple, names: list[str
     born, model = stamp(), None
     with inside(cx, outline.function, package, _HIDDEN, _COPIED) as (callee, args):
         result = inlining.expand(cx, callee, dict(zip(names, args, strict=True)))
-        model = _finish(cx, outline, at_run_time(result) if outline.recurses else result, born)
+        model = finish(cx, outline, at_run_time(result) if outline.recurses else result, born)
     return model
 
 
-def _finish(cx: Context, outline: Outline, result: Value, born: int) -> Value:
+def finish(cx: Context, outline: Outline, result: Value, born: int) -> Value:
     if any(isinstance(x, View) and x.born > born for x in reachable(cx.state, [result])):
         raise CompileError(
             "a recursive function cannot return its own px.local array", "pass the array in"

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from pyptx.abi import questions, slots
 from pyptx.abi.questions import Question
@@ -15,7 +13,7 @@ from pyptx.abi.types import ir_type
 from pyptx.frontend.core import captures
 from pyptx.frontend.core.context import Context
 from pyptx.frontend.core.values import Box, Complex, Contents, Number, Tuple, Value, View
-from pyptx.frontend.semantics import coordinates, structs, views
+from pyptx.frontend.semantics import binding, coordinates, structs, views
 from pyptx.ir import nodes as ir
 from pyptx.ir.analysis.intervals import trailing_zeros
 from pyptx.ir.builder import constant
@@ -24,12 +22,30 @@ from pyptx.lang.array_list import ArrayList
 
 
 class ParameterList:
-    def __init__(self, cx: Context, constants: Iterator[Any]) -> None:
+    def __init__(self, cx: Context) -> None:
         self._cx = cx
-        self._constants = constants
+        self._constants = iter(cx.dependencies.roots[1:])
         self.arrays: list[ir.Value] = []
         self.views: list[View] = []  # of those arrays
         self.has_list = False  # of arrays, any of which may be another argument too
+
+    def bind(self) -> dict[str, Value]:
+        """Give the open function the kernel's parameters. The result has each of the user's."""
+        cx = self._cx
+        code = cx.dependencies.read("attribute", cx.dependencies.roots[0], "__code__")
+        declared = binding.parameters_of(code)
+        names = (*declared.names, declared.rest) if declared.rest else tuple(declared.names)
+        arguments = iter(cx.signature.args)
+        bound = {name: self.add(x, name) for name, x in zip(names, arguments, strict=False)}
+        if cx.signature.rays:
+            launch = self.add(next(arguments), "<launch>")
+            assert isinstance(launch, Tuple)
+            own = Box(None, names, Contents(tuple(bound.values()), structs.ARGUMENT))
+            cx.function.arguments = Tuple((own, *launch.items))
+        for order, shadows in enumerate(arguments, 1):
+            self.add(shadows, f"<derivatives {order}>")
+        cx.function.own_parameters = tuple(cx.function.code.body.params)
+        return bound
 
     def add(self, argument: Argument, name: str) -> Value:
         if isinstance(argument, NumberArg):
@@ -58,7 +74,7 @@ class ParameterList:
         return structs.as_array_field(self._cx, field, structs.ARGUMENT) if is_array else field
 
     def _parameter(self, name: str, slot: Slot, fact: ir.Fact | None = None) -> ir.Value:
-        entry, value = self._cx.kernel.entry, ir.Value(slot.type)
+        entry, value = self._cx.function.code, ir.Value(slot.type)
         entry.body.params.append(value)
         entry.names[value] = name + slot.suffix
         if fact:

@@ -88,8 +88,11 @@ def load_run(cx: Context, place: Place, count: int) -> list[Value]:
 
 def require_writable(space: str) -> None:
     if space == "constant":
+        problem = (
+            "a captured NumPy array or a scene's data is constant memory, and cannot be written"
+        )
         hint = "pass the array as an argument to write to it"
-        raise CompileError("a captured NumPy array is constant memory, and cannot be written", hint)
+        raise CompileError(problem, hint)
 
 
 def store(cx: Context, place: Place, value: Value) -> None:

@@ -17,6 +17,9 @@ def _derivations(module: Module) -> tuple[dict[Value, list[Value]], list[Op]]:
     returned: dict[object, list[Value]] = {
         function: [Value(type) for type in function.results] for function in module.functions
     }
+    for program in module.programs:
+        for own, given in zip(program.function.body.params, module.entry.body.params, strict=False):
+            derived_from[own].append(given)
     others = []
     for function in module.functions:
         for op in function.body.walk():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self, cast
 
 from pyptx.abi.elements import Element, element_type, public_type
@@ -20,6 +22,19 @@ def element_from(dtype: Any) -> Element:
         )
     except CompileError as error:
         raise Error(error.message, error.hint) from None
+
+
+@contextmanager
+def in_turn(arrays: Sequence[ArrayData]) -> Iterator[None]:
+    """Work on the current stream comes after all earlier work on `arrays`, and before any later."""
+    queue = current_queue(arrays[0].device)
+    known = {x.handle: x for array in arrays for x in array._memory.streams}
+    others = [] if queue.capture else [x for x in known.values() if not queue.is_same(x)]
+    for other in others:
+        queue.wait(other)
+    yield
+    for other in others:
+        other.wait(queue)
 
 
 class ArrayData(DeviceArray):

@@ -21,6 +21,7 @@ class JitFunction:
         self.options = options
         self.variants = Variants(function, options)
         self.derivations: tuple[Derivation, ...] = ()
+        self.max_depth: int | None = None  # of its traces, if it is a raygen function
         self._parameters = Parameters(function, namespace)
 
     @property
@@ -29,13 +30,19 @@ class JitFunction:
             self._parameters = Parameters(self.function, {})
         return self._parameters
 
-    def reflect(self, values: tuple[Any, ...]) -> Reflection:
-        """A tuple of shadows for each derivation follows the function's own arguments."""
-        count = len(values) - len(self.derivations)
-        reflection = self.parameters.reflect(values[:count])
-        for shadows in values[count:]:
-            reflection.add(shadows, None, "derivatives")
+    def reflect(self, values: tuple[Any, ...], accepts_types: bool = False) -> Reflection:
+        """Its own arguments are followed by a raygen's launch, or by each derivation's shadows."""
+        count = len(self.parameters.names)
+        reflection = self.parameters.reflect(values[:count], accepts_types)
+        for extra in values[count:]:
+            reflection.add(extra, None, "launch" if self.max_depth else "derivatives")
         return reflection
+
+    def bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """A raygen function gets its launch, as `Rays` describes it, as a first argument."""
+        if self.max_depth:
+            return *self.parameters.bind(args[1:], keywords), args[0]
+        return self.parameters.bind(args, keywords)
 
     def roots(self, reflection: Reflection) -> tuple[Any, ...]:
         return roots_of(self.function, reflection)
@@ -48,7 +55,6 @@ class JitFunction:
         self, args: tuple[Any, ...], keywords: dict[str, Any], cluster: Any, cooperative: bool
     ) -> tuple[Reflection, Signature]:
         """For arguments that may be types, which stand for examples."""
-        parameters = self.parameters
-        reflection = parameters.reflect(parameters.bind(args, keywords), accepts_types=True)
+        reflection = self.reflect(self.bind(args, keywords), accepts_types=True)
         mode = geometry.geometry(cluster, 1, 0, cluster, cooperative).mode
         return reflection, reflection.signature(*mode)

@@ -67,9 +67,18 @@ class DeviceResource:
     def _argument(self) -> Any:
         raise NotImplementedError
 
+    def _get_ready(self, uses_optix: bool) -> bool:
+        """Before a launch. Gives whether its argument has changed."""
+        return False
+
 
 def argument_of(resource: DeviceResource) -> Any:
     return resource._argument()
+
+
+def get_ready(resources: Sequence[DeviceResource], uses_optix: bool) -> bool:
+    changes = [resource._get_ready(uses_optix) for resource in resources]
+    return any(changes)
 
 
 class Receiver:

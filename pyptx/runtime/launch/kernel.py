@@ -11,7 +11,7 @@ from typing import Any, overload
 
 from pyptx.abi import questions
 from pyptx.abi.annotations import annotations_of
-from pyptx.abi.signature import MAX_THREADS, Derivation, KernelBase, with_gradient
+from pyptx.abi.signature import MAX_THREADS, Derivation, KernelBase, Rays, with_gradient
 from pyptx.capture.dependencies import Guard
 from pyptx.capture.source import remember_sources
 from pyptx.errors import CompileError, Error, LaunchError
@@ -23,6 +23,7 @@ from pyptx.runtime.jit import cache, variants
 from pyptx.runtime.jit.compiled import Compiled
 from pyptx.runtime.jit.function import JitFunction
 from pyptx.runtime.jit.parameters import is_method
+from pyptx.runtime.jit.reflection import get_ready
 from pyptx.runtime.launch import requests
 from pyptx.runtime.launch.launchable import Launchable, Launcher
 from pyptx.runtime.support.callers import call_site, reraise, user_frame
@@ -64,17 +65,29 @@ class Kernel(Launchable, KernelBase):
         return BoundKernel(self, instance)
 
     def _bind_arguments(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
-        return self._jit.parameters.bind(args, keywords)
+        return self._jit.bind(args, keywords)
 
     def _guards_for_defaults(self) -> list[Guard]:
         return self._jit.parameters.guards_for_defaults()
+
+    def _rays_on(self, device: Device | None) -> Rays | None:
+        """Without a device, it is being compiled for a GPU that is not here."""
+        if not self._jit.max_depth:
+            return None
+        from pyptx.runtime.devices.cuda import optix
+
+        return Rays(self._jit.max_depth, device is None or optix.is_chosen(backend_of(device).gpu))
 
     def _prepare(
         self, shape: Geometry, stream: Stream | None, values: tuple[Any, ...]
     ) -> requests.Request:
         reflection, max_threads = self._jit.reflect(values), self._options.max_threads
         device = requests.device_for(reflection.arrays, reflection.resources, stream)
-        signature = reflection.signature(*shape.mode)._replace(derivations=self._jit.derivations)
+        rays = self._rays_on(device)
+        if get_ready(reflection.resources, bool(rays and rays.uses_optix)):
+            reflection = self._jit.reflect(values)
+        signature = reflection.signature(*shape.mode)
+        signature = signature._replace(derivations=self._jit.derivations, rays=rays)
         variant, guards = self._jit.variants.find(
             backend_of(device), signature, reflection, shape.block
         )
@@ -141,6 +154,9 @@ class Kernel(Launchable, KernelBase):
                 else requests.device_for(reflection.arrays, reflection.resources, None)
             )
             platform = backend_of(device).platform if device else platform_for(arch or "")
+            if rays := self._rays_on(device):
+                uses_optix = rays.uses_optix and platform.target.has_ptx
+                signature = signature._replace(rays=rays._replace(uses_optix=uses_optix))
             job = platform.job(
                 self._jit.roots(reflection), signature, self._options, with_texts=True
             )
@@ -213,6 +229,9 @@ def with_options(kernel: Kernel, changes: dict[str, Any]) -> Kernel:
 
 def derived(kernel: Kernel, derivation: Derivation, threads: int) -> Kernel:
     """Its derivative, for blocks of this size, which more registers must not make too large."""
+    if kernel._jit.max_depth:
+        problem = f"`{kernel.__name__}` is a raygen function, which has no derived gradient"
+        raise CompileError(problem, "give its op a backward, or use scene.closest in a kernel")
     made = with_options(kernel, {"max_threads": threads})
     made._jit.derivations = (*kernel._jit.derivations, derivation)
     made._is_numbered = kernel._is_numbered

@@ -95,6 +95,14 @@ def _root() -> str:
     return root
 
 
+def folder_for(name: str) -> str | None:
+    """Where another program can keep its own cache, if there is to be one."""
+    try:
+        return os.path.join(_root(), name)
+    except OSError:
+        return None
+
+
 def names(group: str) -> list[str]:
     try:
         return sorted(name for name in os.listdir(os.path.join(_root(), group)) if "." not in name)

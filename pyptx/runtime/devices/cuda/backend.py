@@ -26,7 +26,7 @@ from pyptx.driver.resource import cleanup
 from pyptx.errors import DriverError, KernelError
 from pyptx.runtime.devices.cuda.linking import CudaPlatform
 from pyptx.runtime.devices.cuda.program import CudaProgram
-from pyptx.runtime.devices.protocols import raise_first
+from pyptx.runtime.devices.protocols import Program, raise_first
 from pyptx.runtime.support import log
 
 if TYPE_CHECKING:
@@ -62,7 +62,11 @@ class CudaBackend:
     def platform(self) -> CudaPlatform:
         return CudaPlatform(architectures.architecture_for(self.gpu.capability), self.gpu)
 
-    def load(self, binary: Binary, dependencies: Dependencies) -> CudaProgram:
+    def load(self, binary: Binary, dependencies: Dependencies) -> Program:
+        if "pipeline" in binary.details:
+            from pyptx.runtime.devices.cuda.optix import OptixProgram
+
+            return OptixProgram(self.gpu, binary)
         function = Module(self.gpu, binary.code).function(binary.entry)
         stack = function.attribute("local_size_bytes") + 2 * GPU_STACK_BYTES
         if binary.needs_stack and self.gpu.limit("stack_size") < stack:

@@ -50,6 +50,8 @@ class CudaPlatform(Platform):
         if gpu is None:
             return binary
         ptx, arch = binary.texts["ptx"], binary.details["arch"]
+        if "pipeline" in binary.details:  # OptiX compiles it as it is loaded
+            return binary._replace(code=ptx.encode())
         if not program.links and _needs_whole_program(arch):
             with suppress(DriverError):  # the linker will say what is wrong
                 Module(gpu, ptx)

@@ -63,6 +63,8 @@ class Launches:
         recipe = request.recipe
         if recipe is None or request.needs_workspace or len(request.arrays) > format.MAX_ARRAYS:
             raise Unplannable
+        if "pipeline" in recipe.binary.details:  # it runs through OptiX
+            raise Unplannable
         if not geometry.blocks:
             return
         maps = self._tensor_maps_of(request.program)

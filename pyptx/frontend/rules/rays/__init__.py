@@ -1,0 +1,1 @@
+"""Rules for raygen functions, and for the programs that their rays run."""
