@@ -54,7 +54,7 @@ def _code(box: Corners, region: Corners) -> int:
     code: int = px.u32(0)
     for level in px.unroll(range(_LEVELS)):
         if level % 2 == 0:
-            code = code << 1 | px.u32(size > side / 2**level)
+            code = code << 1 | px.u32(size > side / 2 ** (level + 1))  # over half a cell
         for place in cell:
             code = code << 1 | place >> (_LEVELS - 1 - level) & 1
     return code if box[0, 0] <= box[1, 0] else ~px.u32(0)
