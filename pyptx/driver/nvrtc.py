@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -53,6 +55,12 @@ def _toolkit_headers() -> list[str]:
     return [f"-I{folder}" for folder in folders if folder]
 
 
+def _label(filename: str) -> bytes:
+    """A quote would end its string in the PTX, and NVRTC for Windows loses a name beyond ASCII."""
+    unfit = rb'["\x80-\xff]' if sys.platform == "win32" else rb'"'
+    return re.sub(unfit, lambda byte: b"%%%02X" % byte[0][0], os.fsencode(filename))
+
+
 def compile_cuda(
     source: str,
     arch: str | None,
@@ -66,7 +74,7 @@ def compile_cuda(
     headers = headers or {}
     texts = [text.encode() for text in headers.values()]
     includes = [name.encode() for name in headers]
-    label = os.fsencode(filename).replace(b'"', b"%22")  # a quote would end its string in the PTX
+    label = _label(filename)
     status, program = nvrtc.nvrtcCreateProgram(source.encode(), label, len(texts), texts, includes)
     if status:
         raise CompileError(f"NVRTC refused this source ({status.name})", "check the headers")
@@ -83,7 +91,8 @@ def compile_cuda(
         target = [f"-arch={arch}"] if arch else []
         flags = [flag.encode() for flag in (*target, *options, *_toolkit_headers())]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
-        log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
+        said = fetch("ProgramLog").replace(label, os.fsencode(filename))
+        log = said.rstrip(b"\0").decode(errors="replace").strip()
         if status:
             raise CompileError(
                 f"NVRTC could not compile {filename}:\n{log}", "fix what the log names"
