@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import time
 from argparse import Namespace
@@ -11,15 +12,18 @@ from pathlib import Path
 from pyptx.cli.files import write_whole
 from pyptx.errors import Error
 
-_QUIET_SECONDS = 3  # a run that is over sooner shows no progress
+_QUIET_SECONDS = 3  # before the first line of progress, and between two
+_OBJECTS_PER_COLLECTION = 100_000  # syntax trees only grow, so searching them for garbage is waste
 
 
 def _progress() -> Callable[[int, int, str], None]:
-    start = time.monotonic()
+    last = time.monotonic()
 
     def report(number: int, count: int, name: str) -> None:
-        if count > 1 and time.monotonic() - start > _QUIET_SECONDS:
+        nonlocal last
+        if time.monotonic() - last > _QUIET_SECONDS:
             print(f"[{number}/{count}] {name}", file=sys.stderr, flush=True)
+            last = time.monotonic()
 
     return report
 
@@ -34,7 +38,12 @@ def run(args: Namespace) -> int:
         raise Error(f"{output} exists", "choose another name, or pass --force to replace it")
     options = [f"-D{macro}" for macro in args.D or ()]
     options += [f"-I{folder}" for folder in args.I or ()]
-    result = translate(args.file, options, args.instance or (), _progress())
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        result = translate(args.file, options, args.instance or (), _progress())
+    finally:
+        gc.set_threshold(*thresholds)
     for line in (*result.notes, *result.refusals):
         print(line, file=sys.stderr)
     if result.refusals and not result.kernels:

@@ -198,6 +198,13 @@ def reference(s: Scope, node: Node) -> Pointer:
     return _address(s, node, operands.place(s, node), node.type.is_const)
 
 
+def alternative(s: Scope, node: Node) -> Pointer:
+    """To an arm of a choice. A variable that could be in memory, and is not, is only read."""
+    place = operands.place(s, node)
+    is_read = isinstance(place, Part) and s.is_named(place) and not place.is_beside_pointers
+    return _address(s, node, place, node.type.is_const or is_read)
+
+
 def _boxed(s: Scope, node: Node, value: Value) -> Pointer:
     name = s.name("argument")
     s.emit(f"{name} = px.local(1, {s.program.type_name(value.type, node)})")

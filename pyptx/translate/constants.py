@@ -85,7 +85,7 @@ class Constants(Namespace):
         return result if lines[0].endswith((plain, _tidy(formula))) else None
 
     def macro_at(self, node: Node) -> Value | None:
-        use = self.source.macro_uses.get((node.file, node.span[0]))
+        use = self.source.macro_uses.get((node.file, node.span[0])) if node.is_from_macro else None
         if not use or use.span != node.span or not (text := self._macro_text(use.name)):
             return None
         is_whole = node.kind == "PAREN_EXPR" or not text.startswith("(")

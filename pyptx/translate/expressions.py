@@ -183,7 +183,8 @@ def find_place(s: Scope, node: Node) -> Place:
         assignments.discard(s, first)
         return place(s, node.operands[1])
     if node.kind == "CONDITIONAL_OPERATOR" and _is_in_memory(s, node):
-        return places.dereference(_pointer_choice(s, node, node.type, calls.reference))
+        test = s.kept(_question(s, node), "is_first")  # a write to the place may change it
+        return places.dereference(_pointer_choice(s, node, test, node.type, calls.alternative))
     if node.kind == "CALL_EXPR" and not is_assignment(node):
         return calls.place(s, node)
     if node.is_reference_cast:
@@ -337,7 +338,7 @@ def _choice(s: Scope, node: Node) -> Value | Pointer:
         s.generics.excuse(answers[bool(question.constant)])
         return evaluate(s, answers[not question.constant])
     if node.type.kind in ("pointer", "array"):
-        return _pointer_choice(s, node, pointee(node.type), pointer)
+        return _pointer_choice(s, node, s.once(_question(s, node)), pointee(node.type), pointer)
     test = _question(s, node)
     with s.capture() as first:
         a = value(s, answers[0], node.type)
@@ -354,9 +355,8 @@ def _question(s: Scope, choice: Node) -> Value:
 
 
 def _pointer_choice(
-    s: Scope, node: Node, target: CType, arm: Callable[[Scope, Node], Pointer]
+    s: Scope, node: Node, test: Value, target: CType, arm: Callable[[Scope, Node], Pointer]
 ) -> Pointer:
-    test = s.once(_question(s, node))
     with s.capture() as first:
         a = arm(s, node.operands[1])
     with s.capture() as second:

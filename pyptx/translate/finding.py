@@ -56,9 +56,17 @@ def host_functions(source: Source) -> list[str]:
     ]
 
 
+def _skipped(source: Source, use: Node) -> str:
+    for error in reversed(source.errors):
+        at = error.location
+        if str(at.file) == use.file and at.offset < use.span[0]:
+            return f"clang has skipped this, after an error in line {at.line}: {error.spelling}"
+    return "a kernel that is defined in this place is not supported"
+
+
 def lost_kernels(source: Source, faults: Faults) -> Iterator[tuple[str, Refusal]]:
     """After some errors clang skips whole definitions, so only their `__global__` tells of them."""
-    functions = [x for x in source.top if _is_defined(source, x)]
+    functions = [x for x in source.top if _is_defined(source, x) and _is_marked(source, x)]
     for use in source.macro_uses.values():
         if use.name not in source.kernel_marks:
             continue
@@ -71,4 +79,4 @@ def lost_kernels(source: Source, faults: Faults) -> Iterator[tuple[str, Refusal]
         if not any(x.file == use.file and x.span[0] < end and start < x.span[1] for x in functions):
             names = _CALLED.findall(source.code(use.file)[start:end].decode())
             name = next((x for x in names if x not in source.macros), use.name)
-            yield name, faults.refusal(use, "clang has skipped this, after an earlier error", end)
+            yield name, faults.refusal(use, _skipped(source, use), end)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import runpy
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args, get_origin
 
@@ -82,6 +82,8 @@ def _with_guesses(
     program: Program, kept: list[Function], guesses: Sequence[Node], is_used: bool
 ) -> list[Function]:
     """Adds those that fill a hole, or that need almost no code of their own."""
+    if not guesses:
+        return kept
     text = writing.functions(program, kept)
     spare = text.count("\n") // 20 + _SPARE_LINES[is_used]
     rejected = []
@@ -126,12 +128,16 @@ def _with_usual_types(
     return kept
 
 
-def generic(program: Program, node: Node, instances: Instances) -> Kept:
+def generic(
+    program: Program, node: Node, instances: Instances, report: Callable[[str], None]
+) -> Kept:
     program.faults.require_sound(node)
     kept: list[Function] = []
     refusals: list[Refusal] = []
     tried = []
-    for instance in instances.used or instances.guessed:
+    for number, instance in enumerate(instances.used or instances.guessed, 1):
+        if instances.used[1:]:
+            report(f"{node.name}, instance {number} of {len(instances.used)}")
         try:
             found = program.function(instance, node)
             numbers = [x for x in found.settings.values() if x.isdecimal()]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,8 +21,8 @@ class Translation(NamedTuple):
     notes: list[str]
 
 
-def _notes(source: Source) -> list[str]:
-    hosts = finding.host_functions(source)
+def _notes(source: Source, lost: Collection[str]) -> list[str]:
+    hosts = [x for x in finding.host_functions(source) if x not in lost]
     notes = []
     if hosts:
         notes.append(f"Host code was skipped: {', '.join(dict.fromkeys(hosts))}.")
@@ -51,27 +52,28 @@ def translate(
     path: str,
     options: Sequence[str] = (),
     wanted: Sequence[str] = (),
-    report: Callable[[int, int, str], None] | None = None,
+    report: Callable[[int, int, str], None] = lambda *_: None,
 ) -> Translation:
     """`options` are clang's -D and -I, and `wanted` names instances of templates.
 
-    `report` hears of each kernel as it is begun: its number from 1, their count, and its name.
+    `report` hears of each kernel and instance as it is begun: the kernel's number from 1, the
+    count of kernels, and a name.
     """
     source = Source(path, options)
     generic = [x for x in finding.kernels(source) if x.kind == "FUNCTION_TEMPLATE"]
     known = instances.find(source, generic, wanted)
     program = Program(source, functions.translate)
     done: list[Function] = []
-    lost = finding.lost_kernels(source, program.faults)
+    lost = list(finding.lost_kernels(source, program.faults))
     refusals = [f"{refusal} (so `{name}` is left out)" for name, refusal in lost]
-    notes = _notes(source)
+    notes = _notes(source, [name for name, _ in lost])
     nodes = finding.kernels(source)
     for number, node in enumerate(nodes, 1):
-        if report:
-            report(number, len(nodes), node.name)
+        begin = partial(report, number, len(nodes))
+        begin(node.name)
         try:
             if node.kind == "FUNCTION_TEMPLATE":
-                kept = kernels.generic(program, node, known[instances.place_of(node)])
+                kept = kernels.generic(program, node, known[instances.place_of(node)], begin)
                 found = kept.functions
                 notes += kept.notes
                 refusals += kept.refusals

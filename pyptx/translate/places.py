@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from pyptx.translate import values
 from pyptx.translate.ctype import INT, LONG, CType, qualified
-from pyptx.translate.structs import Field
+from pyptx.translate.structs import Field, has_pointers
 from pyptx.translate.values import Value, arithmetic, exact, literal
 
 ZERO, ONE = literal(0, LONG), literal(1, LONG)
@@ -69,6 +69,11 @@ class Part:
     variable: Variable
     type: CType
     path: Path = ()
+
+    @property
+    def is_beside_pointers(self) -> bool:
+        whole = self.variable.value
+        return isinstance(whole, Pointer) or has_pointers(whole.type)
 
 
 Place = Element | Part

@@ -19,6 +19,7 @@ _BINARY = (
 _UNARY = ". x++ x-- ++x --x & * + - ~ ! __real __imag __extension__"
 _INVALID, _EXPRESSIONS = range(70, 100), range(100, 200)  # kinds of cursors
 _ARGUMENTS = {1: "Type", 2: "Declaration", 4: "Integral"}  # of templates
+_IN_MACRO = 1 << 31  # of a position
 _INTEGER, _FLOAT = 1, 2  # kinds of evaluated results
 
 
@@ -97,6 +98,10 @@ class Node:
     def position(self) -> int:
         """Of its token. Each use of a macro has its own, and instances keep their template's."""
         return int(self.cursor.location.int_data)
+
+    @property
+    def is_from_macro(self) -> bool:
+        return bool(self.position & _IN_MACRO)
 
     @property
     def is_substituted(self) -> bool:

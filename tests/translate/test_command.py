@@ -1,4 +1,5 @@
 import codecs
+import math
 import random
 import re
 import runpy
@@ -21,6 +22,7 @@ def command(tmp_path, monkeypatch, capsys):
         return main(["translate", "in é.cu", *args]), *capsys.readouterr()
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("pyptx.cli.translate._QUIET_SECONDS", math.inf)
     return run
 
 
@@ -188,6 +190,12 @@ def test_no_kernel_is_lost_without_a_word(command):
     ]
     assert status == 1 and "def good" in text and "skipped: launch." in errors
     assert "taken as empty: config.h." in errors
+
+
+def test_a_kernel_after_stray_words_is_not_taken_for_host_code(command):
+    status, _, errors = command("int n; two words\n__global__ void k(int *a) { *a = 1; }")
+    assert status == 1 and "`k` is left out" in errors
+    assert "Host code" not in errors and "hint: change the lines" in errors
 
 
 def test_an_instance_that_is_left_out_is_a_failure(command):
