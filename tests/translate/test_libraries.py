@@ -66,10 +66,10 @@ __global__ void ranks(const int *in, int *o) {
     ((cuda::atomic<int> *)o)[65].fetch_add(1);
 }
 
-__global__ void rarities(double *a, float *z) {
+__global__ void rarities(double *a, cuComplex *c) {
     a[threadIdx.x] = erfinv(a[threadIdx.x]);
     if (threadIdx.x) return;
-    cuComplex *c = (cuComplex *)z;
+    float *z = (float *)c;
     c[0] = cuCdivf(cuCmulf(c[0], make_cuComplex(0, 1)), cuConjf(c[1]));
     __half_raw raw = half(z[2]);
     raw.x += 1 << 10;
@@ -194,11 +194,17 @@ def test_pairs_of_keys_totals_and_partitions(cpu, module):
 
 def test_inverse_erf_complex_numbers_and_raw_halves(cpu, module):
     given = [0, 1e-300, 0.3, -0.49, 0.5, 0.9, -0.9999, 1 - 2**-53, 1, -1]
-    module["rarities"][1, 11](a := np.array([*given, 2]), z := np.float32([1, 2, 3, 4]))
+    z = px.asarray(np.float32([1, 2, 3, 4]))
+    module["rarities"][1, 11](a := np.array([*given, 2]), z.view(module["float2"]))
     with mpmath.workdps(40):
         np.testing.assert_allclose(a, [*(float(mpmath.erfinv(x)) for x in given), np.nan], 1e-15)
     quotient = (1 + 2j) * 1j / (3 - 4j)
-    np.testing.assert_allclose(z, [quotient.real, quotient.imag, 6, -0.81341985], 1e-6)
+    np.testing.assert_allclose(z.numpy(), [quotient.real, quotient.imag, 6, -0.81341985], 1e-6)
+
+
+def test_numbers_in_place_of_structs_get_a_hint(cpu, module):
+    with pytest.raises(px.LaunchError, match=r"px\.asarray\(array\)\.view"):
+        module["rarities"][1, 1](np.zeros(1), np.zeros(4, np.float32))
 
 
 def test_a_cast_of_dynamic_shared_memory_reaches_its_last_bytes(cpu, module, capsys):

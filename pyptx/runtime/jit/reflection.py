@@ -290,9 +290,10 @@ class Reflection:
             layout.element, rank := len(layout.shape) - buffer.is_batched
         ):
             found = ArrayAnnotation(layout.element, rank)
-            raise LaunchError(
-                f"expected {wanted}, not {found}", "convert the array, or change the annotation"
-            )
+            hint = "convert the array, or change the annotation"
+            if isinstance(wanted.element, Struct) and not isinstance(layout.element, Struct):
+                hint = "to take its numbers as structs, pass px.asarray(array).view(TheStruct)"
+            raise LaunchError(f"expected {wanted}, not {found}", hint)
         found_facts = facts(layout, buffer.address % VECTOR_BYTES)
         self._note_classes(layout.element)
         offset = self.data.add(buffer.address.to_bytes(PTR.size, "little") + found_facts.packed)
