@@ -116,6 +116,14 @@ def test_a_written_input_is_aliased(random):
             call(result, result)
 
 
+def test_an_array_is_not_written_in_place_beside_one_of_ours(random):
+    x, ours = random(3), px.full(3, 1, px.f32)
+    before = x.tolist()
+    with pytest.raises(px.Error, match=r"read-only|does not return"):
+        add_to(x, ours)
+    assert x.tolist() == before
+
+
 def test_results_in_any_order_of_axes(random):
     turned = px.op(lambda x: (x.copy().transpose(1, 2, 0), x, len(x)))
     for call in (turned, jax.jit(turned)):

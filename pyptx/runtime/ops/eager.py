@@ -60,6 +60,9 @@ def call(op: Callee, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     inputs = _described(op, leaves)
     buffers = {place: x for place, x in enumerate(inputs) if type(x) is Buffer}
     device, library = libraries.place([(leaves[i], x) for i, x in buffers.items()], op.is_library)
+    if library is JAX:  # what the op writes will be a copy
+        for place in [i for i in buffers if libraries.library_of(leaves[i]) is JAX]:
+            inputs[place] = buffers[place] = buffers[place]._replace(readonly=False)
     try:
         match = op.traces.find(structure, inputs, device)
     except ValueReadError as error:
@@ -119,8 +122,6 @@ def _described(op: Callee, leaves: Sequence[Any]) -> list[Any]:
             buffer = running.described(leaf)
         except Error as error:
             raise LaunchError(f"{op.__name__}: {error.message}", error.hint) from None
-        if libraries.library_of(leaf) is JAX and not op.is_library:
-            buffer = buffer._replace(readonly=False)  # what the op writes will be a copy
         device = device or buffer.device
         if device and buffer.device and not requests.can_use(device, buffer.device):
             problem = f"{op.__name__}: one array is on {device}, but another is on {buffer.device}"
