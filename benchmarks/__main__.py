@@ -24,6 +24,7 @@ ANYWHERE = [
     "cpu_library",
     "cpu_llama",
     "cpu_gradients",
+    "spatial",
     "scaling",
     "checker",
     "accuracy",

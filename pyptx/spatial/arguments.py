@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
+import numpy as np
+
 import pyptx as px
 
 FLOATS = px.f16, px.bf16, px.f32, px.f64
@@ -21,13 +23,19 @@ class Given(NamedTuple):
     operand: px.Array  # to pass to an op
 
 
-def given(name: str, data: object, types: Sequence[type], rows: Sequence[tuple[int, ...]]) -> Given:
-    """`data`, if its type is one of `types` and the shape of its rows is one of `rows`."""
+def given(
+    name: str, data: object, types: Sequence[type], rows: Sequence[tuple[int, ...]], home: object
+) -> Given:
+    """`data`, if its type is one of `types` and the shape of its rows is one of `rows`.
+
+    NumPy's data goes to the device of `home`, if that is a `px.Array`.
+    """
     if not (hasattr(data, "__dlpack__") or hasattr(data, "__cuda_array_interface__")):
         raise TypeError(f"`{name}` must be an array, not a {type(data).__name__}")
     if detach := getattr(data, "detach", None):  # a structure has no gradient
         data = detach()
-    array = px.asarray(data)
+    device = home.device if isinstance(home, px.Array) and isinstance(data, np.ndarray) else None
+    array = px.asarray(data, device=device)
     if array.dtype not in types:
         names = ", ".join(x.__name__ for x in types)
         raise TypeError(f"the type of `{name}` must be one of {names}, not {array.dtype!r}")
@@ -44,6 +52,12 @@ def given(name: str, data: object, types: Sequence[type], rows: Sequence[tuple[i
 def checked_count(count: int) -> int:
     if not 0 <= count <= MAX_COUNT:
         raise ValueError(f"the number of items must be from 0 to {MAX_COUNT}, not {count}")
+    return count
+
+
+def built_count(count: int | None) -> int:
+    if count is None:
+        raise ValueError("only the object that built a tree can refit it; use update()")
     return count
 
 

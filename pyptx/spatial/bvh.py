@@ -10,6 +10,7 @@ from pyptx.spatial import building, layout, searches
 from pyptx.spatial.arguments import (
     FLOATS,
     Given,
+    built_count,
     check_alignment,
     check_buffer,
     checked_count,
@@ -30,8 +31,8 @@ def _refit(boxes: px.Array, words: px.Array) -> None:
     building.fit(boxes, words)
 
 
-def _given_boxes(boxes: object) -> Given:
-    return given("boxes", boxes, FLOATS, [(2, 3), (6,)])
+def _given_boxes(boxes: object, buffer: object) -> Given:
+    return given("boxes", boxes, FLOATS, [(2, 3), (6,)], buffer)
 
 
 @dataclass(eq=False)
@@ -43,12 +44,13 @@ class BVH:
     """
 
     buffer: px.Array
+    _count = None  # of the boxes; no field, as kernels find it in the buffer
 
     def __init__(self, boxes: object, *, buffer: px.Array | None = None) -> None:
         if boxes is layout.BUILT and buffer is not None:
             self.buffer = buffer
             return
-        found = _given_boxes(boxes)
+        found = _given_boxes(boxes, buffer)
         if buffer is None:
             buffer = px.empty(self.size(found.array.shape[0]), px.f32, found.array.device)
         self.buffer = buffer
@@ -66,15 +68,15 @@ class BVH:
 
     def update(self, boxes: object) -> None:
         """Build it again in the same memory, for as many boxes as fit there."""
-        array, operand = _given_boxes(boxes)
+        array, operand = _given_boxes(boxes, self.buffer)
         check_buffer(self.buffer, self.size(array.shape[0]))
         _build(operand, self.buffer)
         self._count = array.shape[0]
 
     def refit(self, boxes: object) -> None:
         """Move the boxes, and keep the tree. That is quick, but queries slow as the boxes mix."""
-        array, operand = _given_boxes(boxes)
-        if array.shape[0] != self._count:
+        array, operand = _given_boxes(boxes, self.buffer)
+        if array.shape[0] != built_count(self._count):
             raise ValueError(
                 f"the tree has {self._count} boxes, not {array.shape[0]}; use update()"
             )

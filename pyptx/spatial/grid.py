@@ -131,7 +131,7 @@ class Grid:
     _table: _Table
 
     def __init__(self, points: object, radius: float, period: Periods = None) -> None:
-        array, operand = given("points", points, [px.f32, px.f64], [(2,), (3,)])
+        array, operand = given("points", points, [px.f32, px.f64], [(2,), (3,)], None)
         radius = _checked_length("radius", radius, array.dtype)
         self._axes = tuple(
             make_axis(radius, x, array.dtype) for x in _checked_periods(period, array)
@@ -142,9 +142,10 @@ class Grid:
 
     def update(self, points: object) -> None:
         """Build it again. It takes new memory only for more points than it has room for."""
-        array, operand = given("points", points, [self._room.points.dtype], [(len(self._axes),)])
+        kept = self._room.points
+        array, operand = given("points", points, [kept.dtype], [(len(self._axes),)], kept)
         count = array.shape[0]
-        if count > self._room.order.shape[0]:
+        if count > kept.shape[0]:
             self._room = _empty_table(min(count + count // 4, MAX_COUNT), array)
         parts = zip(self._room, _table_lengths(count), strict=True)
         table = _Table(*(part[:length] for part, length in parts))

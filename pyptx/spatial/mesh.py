@@ -15,6 +15,7 @@ from pyptx.spatial.arguments import (
     INTEGERS,
     MAX_COUNT,
     Given,
+    built_count,
     check_alignment,
     check_buffer,
     checked_count,
@@ -104,12 +105,12 @@ def _refit(vertices: px.Array, count: int, words: px.Array) -> None:
     building.fit(_placed(vertices, count, words), words)
 
 
-def _given_vertices(vertices: object) -> Given:
-    return given("vertices", vertices, FLOATS, [(3,)])
+def _given_vertices(vertices: object, buffer: object) -> Given:
+    return given("vertices", vertices, FLOATS, [(3,)], buffer)
 
 
-def _given_indices(indices: object) -> Given:
-    return given("indices", indices, INTEGERS, [(3,)])
+def _given_indices(indices: object, buffer: object) -> Given:
+    return given("indices", indices, INTEGERS, [(3,)], buffer)
 
 
 def _load_corners(words: px.Array, count: int, i: int, axes: tuple[int, int, int]) -> Corners:
@@ -126,6 +127,7 @@ class Mesh:
     """
 
     buffer: px.Array
+    _count = None  # of the triangles; no field, as kernels find it in the buffer
 
     def __init__(
         self, vertices: object, indices: object, *, buffer: px.Array | None = None
@@ -133,7 +135,7 @@ class Mesh:
         if vertices is layout.BUILT and buffer is not None:
             self.buffer = buffer
             return
-        points, corners = _given_vertices(vertices), _given_indices(indices)
+        points, corners = _given_vertices(vertices, buffer), _given_indices(indices, buffer)
         if buffer is None:
             buffer = px.empty(self.size(corners.array.shape[0]), px.f32, points.array.device)
         self.buffer = buffer
@@ -151,14 +153,16 @@ class Mesh:
 
     def update(self, vertices: object, indices: object) -> None:
         """Build it again in the same memory, for as many triangles as fit there."""
-        points, corners = _given_vertices(vertices), _given_indices(indices)
+        points = _given_vertices(vertices, self.buffer)
+        corners = _given_indices(indices, self.buffer)
         check_buffer(self.buffer, self.size(corners.array.shape[0]))
         _build(points.operand, corners.operand, self.buffer)
         self._count = corners.array.shape[0]
 
     def refit(self, vertices: object) -> None:
         """Move the vertices, and keep the tree. That is quick, but queries slow as they mix."""
-        _refit(_given_vertices(vertices).operand, self._count, self.buffer)
+        points = _given_vertices(vertices, self.buffer)
+        _refit(points.operand, built_count(self._count), self.buffer)
 
     def corners(self, primitive: int) -> Corners:
         """A triangle's three vertices, as rows."""

@@ -17,6 +17,7 @@ Verdict: TypeAlias = tuple[bool, float]
 
 _DONE = -(1 << 31)  # neither a node nor a leaf
 _ROUNDING = 2.0**-20  # more than the relative error of a test of a box and one of a triangle
+_TINY = 2.0**-124  # below this, squares lose their digits
 
 
 def _walk(
@@ -89,7 +90,7 @@ def around(words: px.Array, ball: Ball) -> Iterator[int]:
     centre = ball.centre.copy()
 
     def reach() -> float:
-        return ball.radius * ball.radius if ball.radius >= 0 else -math.inf
+        return ball.radius * ball.radius + _TINY if ball.radius >= 0 else -math.inf
 
     def judge(lower: Vector, upper: Vector) -> Verdict:
         gap = np.fmax(np.fmax(lower - centre, centre - upper), 0)
