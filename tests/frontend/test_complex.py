@@ -174,8 +174,9 @@ def test_rect_rint_and_reciprocal(device, dtype):
     ):  # an infinite angle, which C treats as NaN
         by_rect[i] = cmath.rect(z[i].real, math.nan)
     assert_all(agree(found[:, 0], np.array(by_rect), 4, signed=False), z, found[:, 0])
-    for column, ufunc in zip(found.T[1:], (np.rint, np.reciprocal), strict=True):
-        assert_all(agree(column, ufunc(z), 4), z, column, ufunc(z))
+    inverse = np.where(z == 0, complex(math.nan, math.nan), np.reciprocal(z))  # inf in NumPy 2.6
+    for column, expected in zip(found.T[1:], (np.rint(z), inverse), strict=True):
+        assert_all(agree(column, expected, 4), z, column, expected)
 
 
 def test_numpys_order(device):
