@@ -19,6 +19,7 @@ _USUAL = ("float", "double", *_INTEGERS)
 # For the first, second and later numbers of a template. The small ones compile soonest.
 _SIZES = ((2, 2, 2, 2), (32, 8, 8, 4), (256, 64, 16, 4), (128, 128, 16, 8), (16, 16, 16, 2))
 _MOST_USED, _MOST_GUESSED = 64, 48
+_MOST_MIXED = 2  # parameters; with more, all get the same type, as each mix takes time
 _MOST_NEAR = 24  # guesses that fill in a launch in the text
 _CONSTANT = re.compile(r"\bconst(?:expr)? [\w ]+ (\w+) *= *(\w+);")
 _KEYWORDS = set("true false float double half int unsigned long short char".split())
@@ -141,6 +142,8 @@ def _usual(source: Source, template: Node, first: Arguments) -> list[Arguments]:
         named = [x[i] for x in written if x[i:] and x[i]]
         is_type = parameter.kind == "TEMPLATE_TYPE_PARAMETER"
         choices.append(list(dict.fromkeys([*_USUAL, *named])) if is_type else [first[i]])
+    if sum(len(x) > 1 for x in choices) > _MOST_MIXED:
+        return [tuple(type if x[1:] else x[0] for x in choices) for type in _USUAL]
     return list(itertools.islice(itertools.product(*choices), _MOST_GUESSED))
 
 

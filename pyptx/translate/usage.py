@@ -28,8 +28,15 @@ def root(node: Node) -> Hashable | None:
         if inner is None or inner.kind == "CXX_THIS_EXPR":
             return THIS
         return root(inner) if inner.type.kind == "struct" else None
-    is_in_array = node.kind == "ARRAY_SUBSCRIPT_EXPR" and inner and inner.type.kind == "array"
-    return root(inner) if inner and is_in_array else None
+    if node.kind == "ARRAY_SUBSCRIPT_EXPR" and inner and inner.type.kind == "array":
+        return None if _is_declared_as_array(inner) else root(inner)
+    return None
+
+
+def _is_declared_as_array(node: Node) -> bool:
+    """As a parameter may be, which is a pointer all the same."""
+    target = node.referenced if node.kind == "DECL_REF_EXPR" else None
+    return bool(target and target.kind == "PARM_DECL" and target.type.kind == "array")
 
 
 def is_assignment(node: Node) -> bool:

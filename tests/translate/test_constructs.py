@@ -69,6 +69,7 @@ struct Pen {
 };
 __device__ int stale(const Pen &pen, int *p) { next(p); return pen.x; }
 __device__ int stale(const long long &n, long *p) { *p = 8; return n; }
+__device__ int cleared(const int &n, int rows[2][2]) { rows[1][0] = 0; int *p = &rows[0][1]; return *p = 6, n; }
 __device__ int added(const int &a, int b) { return a + b; }
 __device__ int waited(const Pen &pen) { __syncthreads(); __syncthreads(); return pen.y; }
 __device__ const int &larger(const int &a, const int &b) { return a < b ? b : a; }
@@ -80,7 +81,7 @@ struct Grid {
     __device__ int *at(int row) { return &items[row * width]; }
     __device__ void set(int row, int x) { *at(row) = x; }
 };
-__device__ void clear(Grid &grid) { grid.set(3, -1); }
+__device__ void clear(Grid &grid) { grid.set(3, -grid.items[7] - 1); }
 constexpr int bits_of(int n) { int bits = 0; while (n >>= 1) bits++; return bits; }
 """  # noqa: E501
 BODIES = """
@@ -122,7 +123,7 @@ Pen v = {t, 2}; v += v; o[0] = v.y; o[1] = stale(v, &v.x); o[2] = v.after(&v.x);
 Pen v = {t, 2}; o[0] = added(v.x, v.grow()); o[1] = v.plus(v.grow()); const int &x = v.first(), *y = second(v); v = {7, 8}; o[2] = x + *y; int a = t, b = 9; const int &most = larger(a, b); a++, b--; o[3] = most; o[4] = larger(t, 4);
 __shared__ Pen pen; pen.y = 1; __syncthreads(); if (t) o[0] = waited(pen); else { __syncthreads(); pen.y = 5; __syncthreads(); }
 Pen own = {5, 6}; o[6] = (t & 1 ? own : *(Pen *)o).y; int a = t, b = 9; raise((a > b ? a : b) = 0); raise(t & 1 ? a : o[2]); raise(++b); raise((o[3] = 1, b)); doubled(a) += 1; o[0] = a; o[1] = b; Pen p = {1, 2}, q = {3, 4}; (t & 2 ? p : q).y++; o[4] = p.y + stale(t & 4 ? p : q, &q.x); auto f = [&](const int &x) { a = 70; return x; }; o[5] = f(a) + f(1);
-Grid grid = {o, 2}; grid.set(1, t); clear(grid); *grid.at(2) += 4; const int &width = grid.width; grid.width = 1; o[0] = width;
+o[6] = 3; o[7] = cleared(o[6], (int (*)[2])(o + 4)); Grid grid = {o, 2}; grid.set(1, t); clear(grid); *grid.at(2) += 4; const int &width = grid.width; grid.width = 1; o[0] = width;
 int j = t % 4; while (int left = 5 - j) { if (++j == 3) continue; o[0] += left; } for (int i = 0; int bit = t >> i; i++) o[1] += bit; switch (int k = t % 3) { case 1: o[2] = k; } constexpr int most = std::max({2, 5, 3}); int a[most] = {std::min({t, 7, 40 - t})}; o[3] = a[0] + sizeof(a);
 int i = 0; while (i < 7 && (o[7] += i, true)) { switch ((t + i++) % 4) { case 1: continue; case 2: if (t & 4) break; switch (t % 3) { case 0: if (t & 8) break; continue; } o[i - 1] += 5; default: o[i - 1]++; } o[i - 1] *= 2; }
 int a[2][2] = {{t, 2}}, n = t; auto first = [a] { return a[0][0]; }; auto count = [n]() mutable { return ++n; }; a[0][0] = 1; count(); o[0] = first(); o[1] = count(); o[2] = n;
