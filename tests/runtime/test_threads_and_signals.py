@@ -128,7 +128,7 @@ def test_a_handler_that_returns_lets_the_kernel_go_on(cpu, after_a_moment):
 
 def test_a_thread_with_a_small_stack(cpu, tmp_path):
     source = """
-        import threading, numpy as np, pyptx as px, pyptx.kernels
+        import sys, threading, numpy as np, pyptx as px, pyptx.kernels
 
         def depth(n):
             return 0 if n == 0 else depth(n - 1) + 1 + depth(0)
@@ -152,7 +152,8 @@ def test_a_thread_with_a_small_stack(cpu, tmp_path):
             except px.KernelError as error:
                 print(error.message)
 
-        threading.stack_size(64 << 10)
+        # Python 3.14 keeps half of 64 KiB in reserve, and cannot import `logging` in the rest.
+        threading.stack_size(128 << 10 if sys.version_info >= (3, 14) else 64 << 10)
         (thread := threading.Thread(target=main)).start()
         thread.join()
     """
