@@ -34,6 +34,7 @@ class Instances:
     used: list[Node] = field(default_factory=list)
     usual: list[Node] = field(default_factory=list)  # kept whatever code they need
     guessed: list[Node] = field(default_factory=list)
+    skipped: int = 0  # how many more the file uses
 
 
 def place_of(template: Node) -> Place:
@@ -194,7 +195,7 @@ def find(
     source: Source, templates: Sequence[Node], wanted: Sequence[str]
 ) -> dict[Place, Instances]:
     """Parses the file again. `wanted` are instances that the user names, as C++ would."""
-    found = {place_of(x): Instances() for x in templates}
+    found = {place_of(x): Instances(skipped=len(_used(source, x)[_MOST_USED:])) for x in templates}
     probes: list[Probe] = [("&" + " ".join(x.split()), "used") for x in wanted]
     probes += [probe for x in templates for probe in _probes(source, x)]
     if probes:

@@ -161,6 +161,9 @@ def generic(
     if instances.used and refusals:
         count = f"{len(refusals)} of {len(instances.used)} instances of `{node.name}`"
         left_out.append(f"{refusals[0]} (so {count} are left out)")
+    if instances.skipped:
+        count = f"{instances.skipped} more instances of `{node.name}`"
+        notes.append(f"The file uses {count}: name those that you need with --instance.")
     if len({x.name for x in kept}) == 1:
         kept = _with_guesses(program, kept, instances.guessed, bool(instances.used))
         kept = _with_usual_types(program, kept, instances.usual)

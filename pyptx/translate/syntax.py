@@ -19,6 +19,7 @@ _BINARY = (
 _UNARY = ". x++ x-- ++x --x & * + - ~ ! __real __imag __extension__"
 _INVALID, _EXPRESSIONS = range(70, 100), range(100, 200)  # kinds of cursors
 _ARGUMENTS = {1: "Type", 2: "Declaration", 4: "Integral"}  # of templates
+_NEXT_SIBLING = 1  # what a visitor asks for
 _IN_MACRO = 1 << 31  # of a position
 _INTEGER, _FLOAT = 1, 2  # kinds of evaluated results
 
@@ -29,6 +30,14 @@ def _function(name: str, result: type | None, *rest: type, first: type = cindex.
     function = cindex.conf.lib[f"clang_{name}"]  # a copy, so that the binding keeps its own types
     function.restype, function.argtypes = result, [first, *rest]
     return function
+
+
+def _collect(child: cindex.Cursor, _parent: cindex.Cursor, found: list[cindex.Cursor]) -> int:
+    found.append(child)
+    return _NEXT_SIBLING
+
+
+_COLLECT = cindex.callbacks["cursor_visit"](_collect)  # the binding would make one for each node
 
 
 class Refusal(Exception):  # noqa: N818 (it is an outcome, and no fault)
@@ -48,7 +57,11 @@ class Node:
 
     @cached_property
     def children(self) -> list[Node]:
-        return list(map(Node, self.cursor.get_children()))
+        found: list[cindex.Cursor] = []
+        cindex.conf.lib.clang_visitChildren(self.cursor, _COLLECT, found)
+        for cursor in found:
+            cursor._tu = self.cursor._tu
+        return list(map(Node, found))
 
     @cached_property
     def operands(self) -> list[Node]:

@@ -229,6 +229,13 @@ def test_instances_can_be_named(command):
         assert (status, text) == (1, "") and f"`{wrong}` is no instance" in errors
 
 
+def test_instances_beyond_the_limit_are_noted(command, monkeypatch):
+    monkeypatch.setattr("pyptx.translate.instances._MOST_USED", 1)
+    code = """template <int N> __global__ void k(int *a) { *a = sizeof(int[N]); }
+        void launch(int *a) { k<1><<<1, 1>>>(a); k<2><<<1, 1>>>(a); k<3><<<1, 1>>>(a); }"""
+    assert "2 more instances of `k`" in command(code)[2]
+
+
 def test_host_code_headers_and_macros(command, tmp_path):
     (tmp_path / "inc").mkdir()
     (tmp_path / "inc" / "two.h").write_bytes(b"// \xe9\r\n__device__ int two() { return TWO; }\r\n")
