@@ -171,7 +171,7 @@ class Mesh:
     def hits(self, ray: Ray) -> Iterator[Hit]:
         """Each triangle that the ray crosses, roughly near to far. The loop may lower `ray.tmax`.
 
-        No ray slips between neighbours: one through an edge or a corner crosses all that share it.
+        No ray slips between neighbours: one through an edge or a corner crosses one or more.
         """
         frame, count = frame_of(ray), layout.item_count(self.buffer)
         for i in searches.along(self.buffer, ray, frame):
