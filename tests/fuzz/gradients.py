@@ -72,7 +72,7 @@ def _add(array, index, value):
 
 ORACLE_NAMES = {
     "sin": _function(math.sin, math.cos),
-    "tanh": _function(math.tanh, lambda x: 1 / math.cosh(x) ** 2),
+    "tanh": _function(math.tanh, lambda x: 1 / math.cosh(min(abs(x), 300)) ** 2),
     "sqrt": _function(math.sqrt, lambda x: 0.5 / math.sqrt(x)),
     "add": _add,
     "local": lambda n, dtype: [None] * n,

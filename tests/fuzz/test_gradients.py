@@ -53,6 +53,8 @@ def test_random_gradients(device, seed, tmp_path, monkeypatch):
         duals[0], duals[3] = duals[3], duals[0]
     values, slopes = parts(duals, "value"), parts(duals, "slope")
     scale = max(abs(x).max() for x in slopes)
+    # Where slopes explode, rounding an input moves the oracle's own by about their square.
+    tolerance = 1e-9 * scale + 1e-15 * scale**2
 
     def on_device(arrays):
         return tuple(map(px.asarray, arrays))
@@ -62,8 +64,8 @@ def test_random_gradients(device, seed, tmp_path, monkeypatch):
         np.testing.assert_allclose(found.numpy(), expected, 0, 1e-12 * scale, err_msg=source)
     gradients = [x.numpy() for x in pull_back(on_device(weights))]
     total = sum(map(np.vdot, gradients, tangents))
-    assert total == pytest.approx(sum(map(np.vdot, weights, slopes)), abs=1e-9 * scale), source
+    assert total == pytest.approx(sum(map(np.vdot, weights, slopes)), abs=tolerance), source
     if seed % 2:
         pushed = px.jvp(function, on_device(primals), on_device(tangents))[1]
         for found, expected in zip(pushed, slopes, strict=True):
-            np.testing.assert_allclose(found.numpy(), expected, 0, 1e-9 * scale, err_msg=source)
+            np.testing.assert_allclose(found.numpy(), expected, 0, tolerance, err_msg=source)

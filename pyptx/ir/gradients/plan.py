@@ -20,7 +20,6 @@ from pyptx.ir.nodes import Constant, Op, Region, Value
 from pyptx.ir.types import BOOL, I32, I64, UNSIGNED
 
 _REPEATABLE = frozenset({*together.WARP_OPS, *together.BARRIERS, ops.IF, ops.ASSUME, marks.REQUIRE})
-_TURNS_IN_CACHE = 64  # a tape of one such run stays near the thread, and one of all runs would not
 _CHANCY = {
     ops.ACTIVE_MASK: "px.warp.active_mask",
     ops.CLOCK: "px.clock",
@@ -96,17 +95,6 @@ class Plan:
         return bool(self.survey.loops_around(loop)) and all(
             map(is_harmless, self.survey.inside(loop))
         )
-
-    def spare_reruns(self, loops: list[Op]) -> bool:
-        """Have them fill their tapes in their first runs, if those fit. Says whether any will."""
-        before = set(self.reruns)
-        for loop in loops:
-            is_long = (loop.attrs.get("turns") or 0) > _TURNS_IN_CACHE
-            if is_long and before.isdisjoint(self.survey.loops_around(loop)):
-                self.reruns.remove(loop)
-                if not self.capacity(loop, by_lengths=True)[1]:
-                    self.reruns.add(loop)
-        return self.reruns != before
 
     def _note_old_values(self, memory: Memory) -> None:
         survey = self.survey

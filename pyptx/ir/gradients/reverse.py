@@ -16,7 +16,6 @@ from pyptx.ir.gradients.gathering import gather
 from pyptx.ir.gradients.memory import GIVEN, LOG, WRITES
 from pyptx.ir.gradients.merging import Merging, most_in_warp
 from pyptx.ir.gradients.ownership import Ownership
-from pyptx.ir.gradients.plan import Plan
 from pyptx.ir.gradients.pruning import prune
 from pyptx.ir.gradients.scopes import Scope
 from pyptx.ir.gradients.shadows import Place
@@ -41,13 +40,7 @@ from pyptx.ir.types import BOOL
 def pull_back(task: Task, seeds: Sequence[Value | None]) -> Region:
     """`seeds` are the gradients of the outputs. The region returns those, and then the inputs'."""
     prepared = prepare(task)
-    varying, ownership = together.varying_values(prepared, in_warp=True), Ownership(prepared)
-    plan = Plan(prepared)
-    while True:
-        reverse = _Reverse(prepared, plan, ownership, varying)
-        root = reverse.run(seeds)
-        if not plan.spare_reruns(reverse.loops_run_twice):
-            break
+    root = _Reverse(prepared).run(seeds)
     if task.is_last:
         gather(root, prepared)
     return conclude(task, root)
@@ -72,13 +65,12 @@ def _not_needed_by(code: list[Op], others: list[Slopes]) -> list[Op]:
 
 
 class _Reverse:
-    def __init__(
-        self, prepared: Prepared, plan: Plan, ownership: Ownership, varying: set[Value]
-    ) -> None:
+    def __init__(self, prepared: Prepared) -> None:
         task = prepared.task
         self._task, self._active, self._memories = task, prepared.active, prepared.memories
-        self._shared, self._ownership, self._varying = Shared(prepared, plan), ownership, varying
-        self.loops_run_twice: list[Op] = []  # for their results, and again for their tapes
+        self._varying = together.varying_values(prepared, in_warp=True)
+        self._ownership = Ownership(prepared)
+        self._shared = Shared(prepared)
         # A further derivative would take the merging warps' shuffles for the user's.
         merges = bool(task.is_last and task.launch and task.launch.has_real_warps)
         self._merging = Merging(self._shared, self._ownership, self._varying, merges)
@@ -101,11 +93,7 @@ class _Reverse:
             b.emit(ops.BARRIER)  # what follows may write what slower threads still read
         b.emit(ops.RETURN, [*scope.all(end.args), *found.settled(b, list(self._task.inputs))])
         prune(b.region, shared.needs)
-        left = set(b.region.walk())
-        taped = shared.shrink_tapes(b.region)
-        self.loops_run_twice = [
-            x for x in taped if x in shared.plan.reruns and sweep.copies[x] in left
-        ]
+        shared.shrink_tapes(b.region)
         return b.region
 
     def _add(self, b: Builder, found: Slopes, value: Value, slope: Slope) -> None:

@@ -23,9 +23,9 @@ from pyptx.ir.types import I64
 class Shared:
     """What the ways forward and back have in common."""
 
-    def __init__(self, prepared: Prepared, plan: Plan) -> None:
+    def __init__(self, prepared: Prepared) -> None:
         self.memories, self.active = prepared.memories, prepared.active
-        self.shadows, self.plan, self.needs = Shadows(prepared), plan, Needs()
+        self.shadows, self.plan, self.needs = Shadows(prepared), Plan(prepared), Needs()
         self.survey = self.plan.survey
         self.tapes = {
             loop: Tape(self.needs, *self.plan.capacity(loop))
@@ -36,13 +36,12 @@ class Shared:
         """Whether its tape holds several runs."""
         return bool(self.survey.loops_around(loop)) and loop not in self.plan.reruns
 
-    def shrink_tapes(self, code: Region) -> list[Op]:
-        """A GPU reserves their memory for every thread. Gives the loops whose tapes are used."""
+    def shrink_tapes(self, code: Region) -> None:
+        """A GPU reserves their memory for every thread that it can hold."""
         used = {op.attrs["buffer"] for op in code.walk() if op.spec is ops.LOCAL}
-        loops = [loop for loop, tape in self.tapes.items() if tape.is_among(used)]
-        for loop in loops:
-            self.tapes[loop].shrink(self.plan.capacity(loop, by_lengths=True)[0])
-        return loops
+        for loop, tape in self.tapes.items():
+            if tape.is_among(used):
+                tape.shrink(self.plan.capacity(loop, by_lengths=True)[0])
 
     def copy(self, b: Builder, op: Op, args: Values, is_again: bool) -> Values:
         """Of an op without regions. `is_again` on the way back."""
@@ -74,7 +73,7 @@ class Sweep:
         self._shared, self._plan = shared, shared.plan
         self._outer, self._is_again = outer or (lambda x: x), outer is not None
         self._values: dict[Value, Value] = {}
-        self.copies: dict[Op, Op] = {}  # of branches and loops
+        self._branches: dict[Op, Op] = {}
         self._exported: dict[Value, Value] = {}
 
     def get(self, value: Value) -> Value:
@@ -89,7 +88,7 @@ class Sweep:
             survey, found = self._shared.survey, self.get(value)
             region = survey.homes[value]
             while branch := survey.owners.get(region):
-                copy = self.copies[branch]
+                copy = self._branches[branch]
                 for arm, copied in zip(branch.regions, copy.regions, strict=True):
                     copied.ops[-1].args.append(found if arm is region else zero(value.type))
                 copy.results.append(found := Value(value.type))
@@ -124,7 +123,7 @@ class Sweep:
         for arm, region in zip(arms, op.regions, strict=True):
             self.run(arm, region.ops[:-1], turn)
         yields = [self._all(region.ops[-1].args) for region in op.regions]
-        copy = self.copies[op] = close_branch(b, self.get(op.args[0]), arms, yields)
+        copy = self._branches[op] = close_branch(b, self.get(op.args[0]), arms, yields)
         self._values.update(zip(op.results, copy.results, strict=True))
 
     def loop(self, b: Builder, op: Op, around: Turn | None, has_tape: bool) -> Values:
@@ -148,8 +147,7 @@ class Sweep:
         )
         b.span = op.span
         copy = While(initial, params, test.region.ops, goes, body.region.ops, following)
-        self.copies[op] = copy.emit(b, **op.attrs)
-        results = self.copies[op].results
+        results = copy.emit(b, **op.attrs).results
         self._values.update(zip(op.results, results, strict=True))
         if around and self._shared.runs_repeatedly(op):
             tape.set_end(b, b.apply(ops.ADD, start, b.convert(results[-1], I64)))
