@@ -32,7 +32,7 @@ class ByHand:
     def __init__(self, vertices: px.Array, indices: px.Array) -> None:
         optix = optix_on(px.Device().context)
         given = vertices.address, len(vertices), indices.address, len(indices)
-        self._input = structures.triangles(*given, has_any_hit=False)
+        self._input = structures.triangles(*given, has_any_hit=False, owner=None)
         self._builder = structures.Builder(optix, may_compact=True)
         self._memory = [px.empty(size, px.u8) for size in self._builder.sizes(self._input)]
         size = px.zeros(1, px.u64)

@@ -7,6 +7,7 @@ Needs: PIL.
 """
 
 import argparse
+import itertools
 import math
 import sys
 from dataclasses import dataclass
@@ -106,15 +107,18 @@ def read_obj(path):
     """Its faces as triangles, scaled to stand on the ground with a size of 2."""
     vertices, triangles = [], []
     with open(path, encoding="utf-8-sig", errors="replace") as file:
-        for kind, *fields in (line.partition("#")[0].split() or [""] for line in file):
-            if kind == "v":
-                vertices.append([float(x) for x in fields[:3]])
-            elif kind == "f":
-                numbers = [int(x.partition("/")[0]) for x in fields]
-                face = [n - 1 if n > 0 else len(vertices) + n for n in numbers]
-                triangles += [(face[0], b, c) for b, c in zip(face[1:], face[2:], strict=False)]
+        lines = file.read().replace("\\\n", " ").split("\n")
+    for kind, *fields in (line.partition("#")[0].split() or [""] for line in lines):
+        if kind == "v":
+            vertices.append([float(x) for x in fields[:3]])
+        elif kind == "f":
+            numbers = [int(x.partition("/")[0]) for x in fields]
+            face = [n - 1 if n > 0 else len(vertices) + n for n in numbers]
+            triangles += [(face[0], b, c) for b, c in itertools.pairwise(face[1:])]
     if not triangles:
         raise ValueError("it has no faces; is it an OBJ file, in UTF-8?")
+    if np.min(triangles) < 0 or np.max(triangles) >= len(vertices):
+        raise ValueError("a face names a vertex that is not there")
     low, high = np.min(vertices, 0), np.max(vertices, 0)
     foot = (low + high) / 2 - [0, (high - low)[1] / 2, 0]
     return (vertices - foot) * 2 / (high - low).max(), triangles
@@ -143,8 +147,8 @@ def make_scene(model):
 def main():
     is_quick = px.Device().kind != "cuda"
     parser = argparse.ArgumentParser()
-    parser.add_argument("picture", nargs="?")
-    parser.add_argument("model", nargs="?")
+    parser.add_argument("picture", nargs="?", help="the file to write")
+    parser.add_argument("model", nargs="?", help="an OBJ file, to stand in the middle")
     parser.add_argument("--width", type=int, default=320 if is_quick else 1280)
     parser.add_argument("--samples", type=int, default=16 if is_quick else 256)
     given = parser.parse_args()

@@ -116,6 +116,14 @@ def descend(function: Any, query: Any, numbers: Any) -> Any:
 
 
 @primitive
+def share(function: Any, query: Any, numbers: Any) -> Any:
+    """`function(query, numbers)`. Where traces nest, all calls with one query share its code.
+
+    Its local arrays then stay out of the frames that pile up, too.
+    """
+
+
+@primitive
 def call_table(function: Any, index: Any, count: int, role: str, args: Any) -> Any:
     """`function(index, args)`. To OptiX, it is a callable for each index below `count`."""
 

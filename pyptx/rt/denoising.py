@@ -72,4 +72,7 @@ def denoise(
                 (state.address, state.nbytes),
                 (scratch.address, scratch.nbytes),
             )
-        return cast(Picture, _as_kind_of(noisy.value, clean))
+        if noisy.device:
+            return cast(Picture, _as_kind_of(noisy.value, clean))
+    with px.Device("cpu"):
+        return cast(Picture, _as_kind_of(noisy.value, cast(px.Array, clean.numpy())))

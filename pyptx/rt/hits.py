@@ -21,7 +21,9 @@ from pyptx.spatial.shapes import Vector
 
 Words = Callable[[int], px.u32]  # gives each word of a hit's attributes
 
-IGNORE, ACCEPT, STOP = 0, 1, -1
+# They have a type of their own, so that an any-hit function's verdict is not taken for a payload.
+IGNORE, ACCEPT, STOP = px.i8(0), px.i8(1), px.i8(-1)
+FARTHEST = px.f32(np.finfo(np.float32).max)  # OptiX takes no infinite range
 _ATTRIBUTES = "a hit's attributes"
 
 
@@ -46,6 +48,9 @@ class Hit(NamedTuple):
     direction: Vector
     transform: NDArray[np.float32]
     attributes: Any
+
+    def __bool__(self) -> bool:
+        return self.found
 
 
 class Crossing(NamedTuple):
@@ -133,9 +138,10 @@ def _as_pair(report: Any) -> tuple[px.f32, object]:
     hint = "give None, `t`, or `(t, attributes)`"
     if isinstance(report, tuple):
         require(len(report) == 2, "an intersection function gives too many or too few values", hint)
-        return px.f32(report[0]), report[1]
-    require(not isinstance(report, bool), "an intersection function cannot give a bool", hint)
-    return px.f32(report), None
+    t, attributes = report if isinstance(report, tuple) else (report, None)
+    is_bool = isinstance(t, (bool, np.bool_))
+    require(not is_bool, "an intersection function cannot give a bool for `t`", hint)
+    return px.f32(t), attributes
 
 
 def _attribute_layout(contents: Contents, kind: int) -> object:
@@ -160,6 +166,13 @@ def intersections(
         if ray.tmin <= t <= ray.tmax and t < math.inf:
             numbers = rays.numbers_for(layout, attributes if are_used else None, _ATTRIBUTES)
             yield t, rays.as_words(numbers, _ATTRIBUTES)
+
+
+def _verdict(result: Any) -> int:
+    problem = "an any-hit function can return only True, False, rt.STOP or nothing"
+    hint = "it changes its payload in place, which must so be a dataclass, a list or a small array"
+    require(isinstance(result, (bool, np.bool_, px.i8)), problem, hint)
+    return px.i8(result)
 
 
 @dataclass(frozen=True)
@@ -221,5 +234,5 @@ class Trace:
     ) -> tuple[Numbers, int]:
         given = self._hit_and_data(kind, ray, at, words)
         result, payload = self._run(rays.ANY_HIT, self.any_hit(kind), numbers, *given)
-        verdict = ACCEPT if result is None else STOP if result == STOP else int(bool(result))
+        verdict = ACCEPT if result is None else _verdict(rays.present(result))
         return self._numbers(rays.ANY_HIT, None, payload), verdict

@@ -80,6 +80,10 @@ class Contents:
         indices = array_within(self.pool, instance["primitives"], (MAX_PRIMITIVES, 3), px.u32)
         return [vertices[index] for index in indices[primitive].copy()]
 
+    def has_box(self, instance: np.void, primitive: int) -> bool:
+        boxes = array_within(self.pool, instance["primitives"], (MAX_PRIMITIVES, 6), px.f32)
+        return not np.isnan(boxes[primitive, 0])
+
     def sphere(self, instance: np.void, primitive: int) -> Vector:
         """Its centre, and then its radius."""
         spheres = array_within(self.pool, instance["points"], (MAX_PRIMITIVES, 4), px.f32)

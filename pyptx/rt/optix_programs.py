@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,7 +23,8 @@ Program = Callable[..., None]
 def _ray(space: str) -> Ray:
     origin = [optix(f"get_{space}_ray_origin_{axis}", px.f32) for axis in ("x", "y", "z")]
     direction = [optix(f"get_{space}_ray_direction_{axis}", px.f32) for axis in ("x", "y", "z")]
-    return Ray(origin, direction, optix("get_ray_tmin", px.f32), optix("get_ray_tmax", px.f32))
+    tmin, tmax = optix("get_ray_tmin", px.f32), optix("get_ray_tmax", px.f32)
+    return Ray(origin, direction, tmin, tmax if tmax < hits.FARTHEST else math.inf)
 
 
 def _instance(contents: Contents) -> px.i32:
@@ -43,6 +45,8 @@ def _attribute(index: int) -> px.u32:
 def _intersect(contents: Contents, kind: int, keeps_attributes: bool) -> None:
     instance, ray = contents.instance(_instance(contents)), _ray("object")
     primitive = optix("read_primitive_idx", px.i32)
+    if not contents.has_box(instance, primitive):  # OptiX has a point in its place
+        return
     for t, words in hits.intersections(contents, kind, instance, primitive, ray, keeps_attributes):
         optix(f"report_intersection_{len(words)}", px.u32, t, px.u32(_OWN_KIND), *words)
 
@@ -104,7 +108,7 @@ class Launcher:
         self, flags: int, query: object, numbers: Numbers, miss: Program, groups: list[object]
     ) -> Numbers:
         ray, time = self.ray, px.f32(0)
-        line = *ray.origin, *ray.direction, ray.tmin, ray.tmax
+        line = *ray.origin, *ray.direction, ray.tmin, min(ray.tmax, hits.FARTHEST)
         arguments = self.handle, *line, time, self.mask, px.u32(flags)
         has_instances = self.contents.has_instances
         return rays.optix_trace(arguments, has_instances, query, numbers, miss, tuple(groups))

@@ -30,12 +30,27 @@ def _describe_instances(instances: px.Array, handles: px.Array, table: px.Array)
         row[12:] = (0, first_record, instance["visible_to"], 0, handle, handle >> 32, 0, 0)
 
 
+@px.kernel(wraparound=False)
+def _gather_corners(points: px.Array, primitives: px.Array, shapes: px.Array) -> None:
+    if (i := px.global_idx.x) < len(shapes):
+        if primitives.ndim == 2:
+            corners = np.array([points[index] for index in primitives[i].copy()])
+        else:
+            corners = primitives[i].copy()
+        shapes[i] = np.where(np.isfinite(corners).all(), corners, 0)
+
+
 def _input_of(pool: px.Array, member: Member) -> Input:
-    points, primitives = member.points.of(pool), member.primitives.of(pool)
-    given = primitives.address, len(primitives), member.has_any_hit
-    if member.shape == TRIANGLES:
-        return structures.triangles(points.address, len(points), *given)
-    return structures.boxes(*given)
+    """OptiX drops a primitive with a NaN for good, so that no refit could bring it back.
+
+    Those shrink to a point instead, in a copy that lives as long as the input.
+    """
+    count, is_mesh = member.primitives.shape[0], member.shape == TRIANGLES
+    shapes = px.empty((count, 3 if is_mesh else 2, 3), px.f32, pool.device)
+    _gather_corners.over(count)(member.points.of(pool), member.primitives.of(pool), shapes)
+    if is_mesh:
+        return structures.triangles(shapes.address, 3 * count, 0, count, member.has_any_hit, shapes)
+    return structures.boxes(shapes.address, count, member.has_any_hit, shapes)
 
 
 def _room_for(sizes: Sequence[int]) -> int:

@@ -35,6 +35,7 @@ class Scene(DeviceResource):
     building them waits for the device.
     """
 
+    _is_on_a_device = True
     closest = primitive(SceneView.closest)
     occluded = primitive(SceneView.occluded)
     trace = primitive(SceneView.trace)
@@ -76,12 +77,13 @@ class Scene(DeviceResource):
         plan, old = Plan(self._items), self._plan
         if (plan.regions, _shapes(plan)) != (old.regions, _shapes(old)):
             raise ValueError(
-                "a refit cannot change any size, or any any-hit function; use update()"
+                "a refit cannot change any size, the types in `data`, or which geometries have an "
+                "any-hit function; use update()"
             )
         numbers = {id(member.geometry): number for number, member in enumerate(plan.members)}
         wanted = numbers if geometries is None else list(map(id, _listed(geometries)))
         if not numbers.keys() >= set(wanted):
-            raise ValueError("one of these geometries is not in the scene")
+            raise ValueError("refit takes geometries of the scene; assign new arrays to them first")
         changed = [numbers[key] for key in wanted]
         with self._changing(plan):
             self._fill(plan, changed, old)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,15 @@ _WORDS = 8  # of attributes; the compiler drops those that no program reads
 Attributes = tuple[px.u32, ...]
 # Of a crossing with geometry that is of one of those kinds.
 Judge = Callable[[list[int], Crossing, Attributes], int]
+Found = tuple[Crossing, Attributes, Numbers]
+
+
+class Way(NamedTuple):
+    """Of searching. It is known at compile time."""
+
+    programs: Trace | None = None  # if any-hit functions are to run
+    keeps_attributes: bool = False
+    stops_at_any: bool = False
 
 
 def _padded(words: Attributes) -> Attributes:
@@ -58,10 +68,14 @@ class Search:
                     for t, words in hits.intersections(*given):
                         yield [kind], hits.crossing(t, primitive, index), _padded(words)
 
-    def nearest(self, judge: Judge, keeps_attributes: bool = False) -> tuple[Crossing, Attributes]:
-        return rays.running_as(rays.INTERSECTION, self._nearest, judge, keeps_attributes)
+    def find(self, way: Way, numbers: Numbers = ()) -> Found:
+        line = *self.ray.origin, *self.ray.direction, self.ray.tmin, self.ray.tmax
+        found: Found = rays.share(
+            _find, (self.contents, self.trees, way), (line, self.mask, numbers)
+        )
+        return found
 
-    def _nearest(self, judge: Judge, keeps_attributes: bool) -> tuple[Crossing, Attributes]:
+    def nearest(self, judge: Judge, keeps_attributes: bool) -> tuple[Crossing, Attributes]:
         ray = Ray(self.ray.origin, self.ray.direction, self.ray.tmin, self.ray.tmax)
         best = hits.no_crossing(), _padded(())
         for index in self._instances(ray):
@@ -75,27 +89,42 @@ class Search:
         return best
 
 
-def closest(search: Search, _: Numbers) -> Crossing:
-    return search.nearest(lambda *_: ACCEPT)[0]
-
-
-def occluded(search: Search, _: Numbers) -> tuple[bool]:
-    return (search.nearest(lambda *_: STOP)[0].primitive >= 0,)
-
-
-def trace(query: tuple[Search, Trace], numbers: Numbers) -> Numbers:
-    search, programs = query
-    contents, ray = search.contents, search.ray
+def _find(
+    query: tuple[Contents, px.Array, Way], given: tuple[tuple[px.f32, ...], px.u32, Numbers]
+) -> Found:
+    (contents, trees, way), (line, mask, numbers) = query, given
+    ray, programs = Ray(line[:3], line[3:6], line[6], line[7]), way.programs
 
     def judge(kinds: list[int], at: Crossing, words: Attributes) -> int:
         nonlocal numbers
+        if programs is None:
+            return STOP if way.stops_at_any else ACCEPT
         for kind in kinds:
             if programs.any_hit(kind) and contents.is_of(contents.instance(at.instance), kind):
                 numbers, verdict = programs.run_any_hit(numbers, kind, ray, at, lambda i: words[i])
                 return verdict
         return ACCEPT
 
-    at, words = search.nearest(judge, keeps_attributes=True)
+    search = Search(contents, trees, ray, mask)
+    at, words = rays.running_as(rays.INTERSECTION, search.nearest, judge, way.keeps_attributes)
+    return at, words, numbers
+
+
+def closest(search: Search, _: Numbers) -> Crossing:
+    return search.find(Way())[0]
+
+
+def occluded(search: Search, _: Numbers) -> tuple[bool]:
+    return (search.find(Way(stops_at_any=True))[0].primitive >= 0,)
+
+
+def trace(query: tuple[Search, Trace], numbers: Numbers) -> Numbers:
+    search, programs = query
+    contents, ray = search.contents, search.ray
+    if any([programs.any_hit(kind) for kind in px.unroll(range(len(contents.kinds)))]):  # noqa: C419
+        at, words, numbers = search.find(Way(programs, keeps_attributes=True), numbers)
+    else:
+        at, words, _ = search.find(Way(keeps_attributes=True))
     if at.primitive < 0:
         return programs.run_miss(numbers, Ray(ray.origin, ray.direction, ray.tmin, ray.tmax))
     instance: np.void = contents.instance(at.instance)

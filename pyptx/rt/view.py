@@ -13,7 +13,7 @@ from pyptx.lang import rays
 from pyptx.lang.internal import is_known, require
 from pyptx.rt import hits, searching
 from pyptx.rt.geometry import Program
-from pyptx.rt.hits import Crossing, Hit, Trace
+from pyptx.rt.hits import FARTHEST, Crossing, Hit, Trace
 from pyptx.rt.layout import Contents
 from pyptx.rt.optix_programs import Launcher
 from pyptx.rt.searching import Search
@@ -25,13 +25,14 @@ _ALL = 255
 
 
 def _safe(ray: Ray, mask: px.u32) -> Ray:
-    """One that OptiX can take. If the given one can meet nothing, this has an empty range."""
+    """One that OptiX can take. If the given one can meet nothing, this is too far to."""
     size = np.abs(ray.direction).sum()
     is_line = (np.abs(ray.origin).sum() + size < math.inf) & (size > 0)
-    tmin = np.maximum(ray.tmin, 0)
-    can_hit = is_line & (tmin <= ray.tmax) & (tmin < math.inf) & (mask != 0)
+    has_range = (ray.tmin <= ray.tmax) & (ray.tmax >= 0) & (ray.tmin < math.inf)
+    can_hit = is_line & has_range & (mask != 0)
     origin, direction = np.where(is_line, ray.origin, 0), np.where(is_line, ray.direction, 1)
-    return Ray(origin, direction, tmin if can_hit else 1, ray.tmax if can_hit else 0)
+    tmin = np.maximum(ray.tmin, 0) if can_hit else FARTHEST
+    return Ray(origin, direction, tmin, ray.tmax if can_hit else FARTHEST)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class SceneView:
     _handle: px.u64
 
     def _route(self, given: Ray, mask: int) -> Search | Launcher:
+        if is_known(mask):
+            require(0 <= mask <= _ALL, "`mask` must be from 0 to 255", "it has 8 bits")
         bits = px.u32(px.u32(mask) & _ALL)
         if rays.uses_optix():
             return Launcher(self._contents, self._handle, _safe(given, bits), bits)
@@ -108,6 +111,8 @@ class SceneView:
         require(
             is_valid, "`ray_type` must be a constant, from 0 on", "trace in each branch of an `if`"
         )
+        is_one = not isinstance(miss, (tuple, list))
+        require(is_one, "`miss` is one function", "pass the one for this trace's ray type")
         layout, numbers = rays.split(payload, "the payload")
         programs = Trace(self._contents, px.static(int(ray_type)), miss, layout)
         route = self._route(Ray(origin, direction, tmin, tmax), mask)

@@ -45,6 +45,7 @@ class BVH:
 
     buffer: px.Array
     _count = None  # of the boxes; no field, as kernels find it in the buffer
+    _is_on_a_device = True
 
     def __init__(self, boxes: object, *, buffer: px.Array | None = None) -> None:
         if boxes is layout.BUILT and buffer is not None:

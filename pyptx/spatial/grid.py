@@ -109,7 +109,8 @@ def _checked_length(name: str, length: object, real: type[px.f32] | type[px.f64]
 
 def _checked_periods(period: Periods, like: px.Array) -> list[float | None]:
     count = like.shape[1]
-    periods = [*period] if isinstance(period, (Sequence, np.ndarray)) else [period] * count
+    given = period.tolist() if period is not None and hasattr(period, "tolist") else period
+    periods = [*given] if isinstance(given, Sequence) else [given] * count
     if len(periods) != count:
         raise ValueError(f"the points have {count} axes, but `period` has {len(periods)}")
     return [
@@ -129,28 +130,31 @@ class Grid:
     _axes: tuple[Axis, ...]
     _radius: float
     _table: _Table
+    _is_on_a_device = True
 
     def __init__(self, points: object, radius: float, period: Periods = None) -> None:
         array, operand = given("points", points, [px.f32, px.f64], [(2,), (3,)], None)
-        radius = _checked_length("radius", radius, array.dtype)
-        self._axes = tuple(
-            make_axis(radius, x, array.dtype) for x in _checked_periods(period, array)
-        )
-        self._radius = array.dtype(radius)
-        self._room = _empty_table(array.shape[0], array)
+        self.radius, self.period = radius, period
+        self._axis_count, self._room = array.shape[1], _empty_table(array.shape[0], array)
         self.update(operand)
 
     def update(self, points: object) -> None:
-        """Build it again. It takes new memory only for more points than it has room for."""
+        """Build it again, with `radius` and `period` as they are now.
+
+        It takes new memory only for more points than it has room for.
+        """
         kept = self._room.points
-        array, operand = given("points", points, [kept.dtype], [(len(self._axes),)], kept)
+        array, operand = given("points", points, [kept.dtype], [(self._axis_count,)], kept)
+        radius = _checked_length("radius", self.radius, array.dtype)
+        periods = _checked_periods(self.period, array)
+        axes = tuple(make_axis(radius, period, array.dtype) for period in periods)
         count = array.shape[0]
         if count > kept.shape[0]:
             self._room = _empty_table(min(count + count // 4, MAX_COUNT), array)
         parts = zip(self._room, _table_lengths(count), strict=True)
         table = _Table(*(part[:length] for part, length in parts))
-        _build(operand, self._axes, table)
-        self._table = table
+        _build(operand, axes, table)
+        self._axes, self._radius, self._table = axes, array.dtype(radius), table
 
     @property
     def order(self) -> px.Array:

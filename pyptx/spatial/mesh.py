@@ -48,6 +48,9 @@ class Hit:
     v: px.f32
     front: bool
 
+    def __bool__(self) -> bool:
+        return self.found
+
 
 @dataclass(frozen=True)
 class ClosestPoint:
@@ -59,6 +62,9 @@ class ClosestPoint:
     point: Vector
     u: px.f32
     v: px.f32
+
+    def __bool__(self) -> bool:
+        return self.found
 
 
 @px.kernel(wraparound=False)
@@ -128,6 +134,7 @@ class Mesh:
 
     buffer: px.Array
     _count = None  # of the triangles; no field, as kernels find it in the buffer
+    _is_on_a_device = True
 
     def __init__(
         self, vertices: object, indices: object, *, buffer: px.Array | None = None

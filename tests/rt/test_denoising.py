@@ -21,8 +21,10 @@ def test_noise_goes_and_edges_stay(gpu, hdr, guides, channels):
     assert np.abs(found[..., :3] - clean).mean() < 0.25 * np.abs(noisy - clean).mean()
     np.testing.assert_allclose(found[..., 3:], image[..., 3:], atol=1e-3)
     torch = pytest.importorskip("torch")
-    again = rt.denoise(torch.tensor(image, device="cuda"), hdr=hdr, **dict(given))
-    np.testing.assert_allclose(again.cpu(), found, atol=0.02 * clean.max())
+    for where in "cuda", "cpu":
+        again = rt.denoise(torch.tensor(image, device=where), hdr=hdr, **dict(given))
+        assert again.device.type == where
+        np.testing.assert_allclose(again.cpu(), found, atol=0.02 * clean.max())
 
 
 def test_refusals(cpu):

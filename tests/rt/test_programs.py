@@ -11,6 +11,7 @@ import pytest
 
 import pyptx as px
 from pyptx import rt
+from pyptx.abi.signature import Rays
 
 from . import brute_force as oracle
 
@@ -72,6 +73,7 @@ def look(scene, rays, colours, counts):
     )
 
 
+@pytest.mark.thorough("webgpu")
 def test_hit_programs_with_ray_types_and_data(tracer):
     rng, geometries, tables = np.random.default_rng(0), [], []
     rays, programs = oracle.random_rays(rng, 300), (count_even, count_all)
@@ -184,6 +186,7 @@ def between_mirrors(scene, bounces, visits, lengths):
 
 
 @pytest.mark.not_on_webgpu("recursion")
+@pytest.mark.thorough("webgpu")
 def test_a_closest_hit_function_traces_again_up_to_a_limit(tracer):
     scene = rt.Scene([floor(0, closest_hit=mirror), floor(2, closest_hit=mirror)])
     visits, lengths = px.zeros(2, px.i32), px.zeros(4, px.f32)
@@ -196,6 +199,15 @@ def test_a_closest_hit_function_traces_again_up_to_a_limit(tracer):
             px.synchronize()
         assert caught.value.block == (2, 0, 0)
         visits[...] = 0
+
+
+def test_nested_traces_fit_the_stack_of_a_gpu_without_optix(cpu, monkeypatch):
+    scene = rt.Scene([floor(0, closest_hit=mirror), rt.Spheres([[0, 0, 3]], 1, closest_hit=mirror)])
+    monkeypatch.setattr(Rays, "uses_optix", False)
+    arrays = px.zeros(4, px.i64), px.zeros(2, px.i32), px.zeros(4, px.f32)
+    ptx = between_mirrors.compile(scene, *arrays, arch="sm_90").ptx
+    assert "_optix_" not in ptx
+    assert len(re.findall(r"__local_depot\d+\[\d{3,}\]", ptx)) == 1  # all traces share one search
 
 
 def lambert(normal, light, tint=1.0):
@@ -272,6 +284,7 @@ def fill(scene, out):
     out[px.global_idx.x] = 1
 
 
+@pytest.mark.thorough("webgpu")
 def test_throws_asserts_and_prints(tracer, capsys):
     scene, out = rt.Scene([floor(0, closest_hit=fussy)]), px.zeros(4, px.f32)
     caught = rt.raygen(fill, exception=recover)
@@ -358,6 +371,27 @@ def test_a_large_payload_and_a_closure(tracer):
     np.testing.assert_allclose(out.numpy(), wanted, rtol=1e-5)
 
 
+@pytest.mark.thorough("webgpu")
+def test_special_values_and_the_truth_of_a_hit(tracer):
+    @rt.raygen
+    def compute(scene, x, out):
+        i = px.global_idx.x
+        a, b = x[i]
+        out[i, :5] = np.maximum(a, b), np.fmin(a, b), a / b, a * b, np.sqrt(a)
+        out[i, 5] = 1 if scene.closest((0, 0, a), DOWN) else 0
+        out[i, 6] = scene.trace((0, 0, -1), DOWN, 0.0, miss=lambda ray, _: ray.tmax)
+
+    values = [0, 3, -7, 0.1] + [np.nan, np.inf, 1e-40] * (tracer.kind != "webgpu")
+    x = np.float32([(a, b) for a in values[1:] for b in values[1:]])
+    compute.over(len(x))(rt.Scene(floor(0)), x, out := np.zeros((len(x), 7), np.float32))
+    with np.errstate(all="ignore"):
+        a, b = x.T
+        wanted = [np.maximum(a, b), np.fmin(a, b), a / b, a * b, np.sqrt(a)]
+    np.testing.assert_allclose(out[:, :5], np.transpose(wanted), rtol=1e-6)
+    is_plain = abs(a) != np.float32(1e-40)
+    assert (out[:, 5] == (np.isfinite(a) & (a > 0)))[is_plain].all() and (out[:, 6] == np.inf).all()
+
+
 def test_the_checker_sees_inside_programs(cpu):
     def careless(hit, _, weights):
         rt.arguments().out[0] = weights[hit.primitive + 2] + px.global_idx.x
@@ -435,7 +469,15 @@ def writes_data(hit, payload, data):
     data[0] = 1
 
 
-DIRECT = rt.callables(traces)
+def captures_a_scene(hit, payload, data):
+    UNBUILT.occluded(hit.point, DOWN)
+
+
+def has_a_wide_mask(hit, payload, data):
+    rt.arguments().scene.occluded(hit.point, DOWN, mask=256)
+
+
+DIRECT, UNBUILT = rt.callables(traces), object.__new__(rt.Scene)
 
 
 @rt.raygen
@@ -456,6 +498,9 @@ def trace_once(scene):
         ({"closest_hit": recurses}, r"factorial\(\) cannot call itself", factorial),
         ({"closest_hit": writes_data}, "cannot be written", writes_data),
         ({"closest_hit": truncates}, "`left` of the payload .* cannot hold an f32", None),
+        ({"any_hit": lambda hit, payload, data: payload.left + 1}, "only True, False", None),
+        ({"closest_hit": captures_a_scene}, "cannot capture a Scene", captures_a_scene),
+        ({"closest_hit": has_a_wide_mask}, "from 0 to 255", has_a_wide_mask),
         ({"closest_hit": ()}, "programs for 0 ray types", None),
     ],
 )

@@ -86,6 +86,7 @@ def test_one_mesh(tracer):
     np.testing.assert_array_equal(soup["primitive"], found["primitive"])
 
 
+@pytest.mark.thorough("webgpu")
 def test_instances_masks_and_ranges(tracer):
     mixed = Mixed()
     tables = mixed.tables()
@@ -96,6 +97,7 @@ def test_instances_masks_and_ranges(tracer):
     assert_nearest(cast(mixed.scene, mixed.rays, 0.8, 1.0), between)
 
 
+@pytest.mark.thorough("webgpu")
 def test_points_and_normals_are_in_the_worlds_space(tracer):
     mixed = Mixed(2)
     found = cast(mixed.scene, mixed.rays)
@@ -126,6 +128,7 @@ def test_an_ordinary_kernel_and_a_raygen_function_share_a_scene(tracer):
 
 
 @pytest.mark.parametrize("compact", [False, True])
+@pytest.mark.thorough("webgpu")
 def test_refit_and_update(tracer, compact):
     mixed = Mixed(5, compact=compact)
     before = mixed.tables()
@@ -151,10 +154,11 @@ def test_refit_and_update(tracer, compact):
     assert_nearest(cast(mixed.scene, mixed.rays), mixed.tables())
 
 
+@pytest.mark.thorough("webgpu")
 def test_what_is_not_valid_is_never_hit(tracer):
     mixed = Mixed(6)
     tables, mesh, balls = mixed.tables(), mixed.mesh, mixed.balls
-    vertices = mesh.vertices.copy()
+    vertices, sound = mesh.vertices.copy(), (balls.centres.copy(), balls.radii.copy())
     mesh.vertices[mesh.indices[:4, 1]] = [
         [np.nan] * 3,
         [np.inf, 0, 0],
@@ -166,18 +170,22 @@ def test_what_is_not_valid_is_never_hit(tracer):
     mixed.pair.transform = np.array([mixed.transforms[0], np.zeros((3, 4))])
     mixed.scene.update()
 
-    def without(triangles):
+    def without(triangles, spheres=slice(4)):
         kept = [table.copy() for table in tables]
         kept[0][:, triangles] = kept[2][:, triangles] = kept[3][:] = np.inf
-        kept[1][:, :4] = kept[4][:, :4] = np.inf
+        kept[1][:, spheres] = kept[4][:, spheres] = np.inf
         return kept
 
     assert_nearest(cast(mixed.scene, mixed.rays), without(slice(0, 8)))
     mesh.vertices = vertices
     mixed.scene.refit()
     assert_nearest(cast(mixed.scene, mixed.rays), without(slice(4, 8)))
+    balls.centres[:], balls.radii[:] = sound
+    mixed.scene.refit()
+    assert_nearest(cast(mixed.scene, mixed.rays), without(slice(4, 8), slice(0)))
 
 
+@pytest.mark.thorough("webgpu")
 def test_rays_that_are_not_valid_meet_nothing(tracer):
     mixed = Mixed(7)
     rays = mixed.rays.copy()
@@ -191,6 +199,7 @@ def test_rays_that_are_not_valid_meet_nothing(tracer):
         assert (found["primitive"] == -1).all() and not found["occluded"].any()
 
 
+@pytest.mark.thorough("webgpu")
 def test_empty_geometry_and_empty_scenes(tracer):
     mixed = Mixed(8)
     nothing = rt.Triangles(np.zeros((0, 3)), np.zeros((0, 3), int))
@@ -201,6 +210,7 @@ def test_empty_geometry_and_empty_scenes(tracer):
     assert_nearest(found, [np.full((300, 1), np.inf), *mixed.tables()[1::-1]])
 
 
+@pytest.mark.thorough("webgpu")
 def test_no_ray_slips_between_triangles(tracer):
     rng, side = np.random.default_rng(9), 12
     x, y = np.meshgrid(*[np.linspace(-1, 1, side + 1)] * 2)
@@ -219,6 +229,7 @@ def test_no_ray_slips_between_triangles(tracer):
     np.testing.assert_allclose(found["t"], 1, atol=1e-4)
 
 
+@pytest.mark.thorough("webgpu")
 def test_a_graph_keeps_the_scene_and_can_refit_it(tracer):
     mixed = Mixed(10)
     moving, balls = px.asarray(mixed.mesh.vertices), mixed.balls
@@ -241,6 +252,7 @@ def test_a_graph_keeps_the_scene_and_can_refit_it(tracer):
 
 
 @pytest.mark.not_on_webgpu("PyTorch has no such device")
+@pytest.mark.thorough("webgpu")
 def test_pytorch_on_a_side_stream_and_through_an_op(tracer):
     torch = pytest.importorskip("torch")
     mixed, where = Mixed(11), str(tracer)

@@ -167,3 +167,10 @@ def test_refusals(cpu):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_update_reads_the_radius_and_the_period_again(device):
+    grid = spatial.Grid(points := cloud(200), 0.1, 3.0)
+    grid.radius, grid.period = 0.3, np.array(1.0)
+    grid.update(points)
+    check(grid, points, 0.3, 1.0)

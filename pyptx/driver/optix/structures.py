@@ -28,7 +28,7 @@ class Input:
 
     def __init__(self, kind: int, layout: str, *fields: int, keeps: object = None) -> None:
         self.bytes = struct.pack(f"I4x{layout}", kind, *fields).ljust(_INPUT_BYTES, b"\0")
-        self._keeps = keeps  # the host memory that the fields point to
+        self._keeps = keeps  # the memory that the fields point to
 
 
 def _on_host(address: int, has_any_hit: bool) -> tuple[ctypes.Array[U64], int, int]:
@@ -38,16 +38,18 @@ def _on_host(address: int, has_any_hit: bool) -> tuple[ctypes.Array[U64], int, i
 
 
 def triangles(
-    vertices: int, vertex_count: int, indices: int, count: int, has_any_hit: bool
+    vertices: int, vertex_count: int, indices: int, count: int, has_any_hit: bool, owner: object
 ) -> Input:
+    """If `indices` is 0, each three vertices are a triangle."""
     words, data, flags = _on_host(vertices, has_any_hit)
-    corners, triples = (data, vertex_count, _THREE_F32, 12), (indices, count, _THREE_U32, 12)
-    return Input(_TRIANGLES, "QIII QIII QQI", *corners, *triples, 0, flags, 1, keeps=words)
+    corners = data, vertex_count, _THREE_F32, 12
+    triples = (indices, count, _THREE_U32, 12) if indices else (0, 0, 0, 0)
+    return Input(_TRIANGLES, "QIII QIII QQI", *corners, *triples, 0, flags, 1, keeps=(words, owner))
 
 
-def boxes(address: int, count: int, has_any_hit: bool) -> Input:
+def boxes(address: int, count: int, has_any_hit: bool, owner: object) -> Input:
     words, data, flags = _on_host(address, has_any_hit)
-    return Input(_BOXES, "QII QI", data, count, 24, flags, 1, keeps=words)
+    return Input(_BOXES, "QII QI", data, count, 24, flags, 1, keeps=(words, owner))
 
 
 def instances(address: int, count: int) -> Input:

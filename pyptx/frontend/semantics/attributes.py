@@ -120,6 +120,11 @@ def _of_constant(cx: Context, owner: Const, name: str) -> Value | None:
     is_numpy_type = isinstance(thing, type) and issubclass(thing, np.generic)
     if is_numpy_type and name in ("itemsize", "dtype") and (scalar := scalar_type(thing)):
         return Const(getattr(scalar, name))  # NumPy has these only on instances
+    if hasattr(type(thing), "_is_on_a_device") and inspect.isfunction(
+        getattr(type(thing), name, 0)
+    ):
+        hint = "pass it as an argument; a ray's programs find those in rt.arguments()"
+        raise CompileError(f"a kernel cannot capture {describe(owner)}", hint)
     if (found := cx.dependencies.read("attribute", thing, name)) is MISSING:
         return None
     value = captures.capture(cx, found)

@@ -117,8 +117,9 @@ def _descend(cx: Context, function: Const, query: Value, numbers: Tuple) -> Valu
     depth = cx.b.apply(ops.ADD, above, 1)
     key = function.value, shape_of(cx.state, Tuple((query, numbers)))
     if function.value in cx.decisions.recursive_traces:
-        return _call(cx, function, query, numbers, depth)
-    if key in nesting.traces:
+        return _call(cx, function, query, numbers, depth, result=numbers)
+    # WebGPU has no recursion, so there a trace is inlined unless it comes back to itself.
+    if key in nesting.traces or (nesting.traces and cx.target.kind != "webgpu"):
         cx.decisions.recursive_traces.add(function.value)
         raise Restart
     before = nesting.traces, nesting.trace_depth
@@ -130,19 +131,34 @@ def _descend(cx: Context, function: Const, query: Value, numbers: Tuple) -> Valu
         nesting.traces, nesting.trace_depth = before
 
 
-def _call(cx: Context, function: Const, query: Value, numbers: Tuple, depth: ir.Value) -> Value:
+@rule(rays.share)
+def _share(cx: Context, function: Const, query: Value, numbers: Tuple) -> Value:
+    if cx.decisions.recursive_traces:
+        return _call(cx, function, query, numbers, constant(0, I32))
+    return cx.call(function, [query, numbers], {})
+
+
+def _call(
+    cx: Context,
+    function: Const,
+    query: Value,
+    numbers: Tuple,
+    depth: ir.Value,
+    result: Value | None = None,
+) -> Value:
+    """A function that may call itself needs a model of its `result`."""
     parcel = functions.Parcel(cx, query)
     key: Hashable = function.value, parcel.key, shape_of(cx.state, numbers)
     if key not in cx.kernel.outlines:
-        outline = cx.kernel.outlines[key] = Outline(ir.Function("trace"), numbers)
+        outline = cx.kernel.outlines[key] = Outline(ir.Function("trace"), result)
         with functions.inside(cx, outline.function, rays.RAYGEN):
             received = functions.add_parameters(cx, parcel.types)
             given = rebuild(cx.state, numbers, lambda x: functions.add_parameters(cx, [x.type])[0])
             (cx.nesting.trace_depth,) = functions.add_parameters(cx, [I32])
             functions.add_log(cx)
             (cx.function.hidden["stack"],) = functions.add_parameters(cx, [I64])
-            result = cx.call(function, [parcel.opened(cx, received), given], {})
-            outlining.finish(cx, outline, result, stamp())
+            found = cx.call(function, [parcel.opened(cx, received), given], {})
+            outline.result = outlining.finish(cx, outline, found, stamp())
         outline.is_open = False
     values = [*cx.function.own_parameters, *parcel.sent, *leaves(cx.state, numbers), depth]
     return outlining.emit_call(cx, cx.kernel.outlines[key], Tuple(tuple(map(Number, values))))
