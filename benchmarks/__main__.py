@@ -11,6 +11,7 @@ ON_GPU = [
     "optimizer",
     "tiles",
     "gradients",
+    "layers",
     "rays",
     "launch",
     "ops",

@@ -9,7 +9,8 @@ from pathlib import Path
 import pyptx as px
 
 MODULES = {"px": px} | {
-    f"px.{name}": getattr(px, name) for name in "atomic warp block cuda tile random spatial rt".split()
+    f"px.{name}": getattr(px, name)
+    for name in "atomic warp block cuda tile random nn spatial rt".split()
 }
 for name in "kernels driver interop.torch interop.jax".split():
     MODULES[f"pyptx.{name}"] = importlib.import_module(f"pyptx.{name}")

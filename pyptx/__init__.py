@@ -98,7 +98,7 @@ from pyptx.runtime.launch.kernel import Kernel, kernel
 from pyptx.runtime.ops.entrances import install as _install_entrances
 
 # What few programs need is imported at its first use.
-_MODULES = ("cuda", "random", "rt", "spatial", "tile")
+_MODULES = ("cuda", "nn", "random", "rt", "spatial", "tile")
 _ELSEWHERE = {
     "Bundle": "pyptx.runtime.bundles.loading",
     "load_bundle": "pyptx.runtime.bundles.loading",
@@ -117,7 +117,7 @@ _ELSEWHERE = {
 }
 
 if TYPE_CHECKING:
-    from pyptx import cuda, random, rt, spatial, tile
+    from pyptx import cuda, nn, random, rt, spatial, tile
     from pyptx.kernels import elementwise, reduce
     from pyptx.runtime.arrays.creation import mapped, pinned
     from pyptx.runtime.arrays.texture import Texture
@@ -235,6 +235,7 @@ __all__ = [
     "mapped",
     "mul_hi",
     "nanosleep",
+    "nn",
     "op",
     "pinned",
     "popcount",

@@ -24,7 +24,7 @@ def marks_of(name):
         yield pytest.mark.thorough("webgpu")
     if name in ("with_dask.py", "with_torch_distributed.py"):  # they start several processes
         yield pytest.mark.thorough("cpu")
-    if name == "throw_jelly.py":  # it traces thousands of launches
+    if name in ("throw_jelly.py", "train_gpt2.py"):  # they trace or compile a great deal
         yield pytest.mark.thorough("cpu")
     if name in ADAPTER_NEEDS:
         yield pytest.mark.webgpu_needs(ADAPTER_NEEDS[name])

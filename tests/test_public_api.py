@@ -23,7 +23,7 @@ import pyptx as px
 from pyptx.cli import main
 
 PINNED = Path(__file__).with_name("public_api.txt")
-INNER = "atomic warp block cuda tile random spatial rt kernels driver interop.torch interop.jax"
+INNER = "atomic warp block cuda tile random nn spatial rt kernels driver interop.torch interop.jax"
 MODULES = ["pyptx", *(f"pyptx.{name}" for name in INNER.split())]
 COMMAND = "$"  # starts the lines about the `pyptx` command; the others start with their module
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)

@@ -51,7 +51,9 @@ def is_in_kernel_library(subject: object) -> bool:
 
 def is_written_in_pyptx(subject: object) -> bool:
     """Whether it is of a package of ours that is compiled as a user's code is."""
-    return module_of(subject).startswith(("pyptx.kernels", "pyptx.rt.", "pyptx.spatial."))
+    return module_of(subject).startswith(
+        ("pyptx.kernels", "pyptx.nn.", "pyptx.rt.", "pyptx.spatial.")
+    )
 
 
 def is_in_ray_library(subject: object) -> bool:

@@ -13,7 +13,7 @@ from pyptx.abi.types import bool as bool_
 from pyptx.abi.types import f32, i8, i32, i64, ir_type, scalar_type, u64
 from pyptx.lang.compile_time import Const
 from pyptx.lang.cuda.asm import asm
-from pyptx.lang.internal import has_architecture, is_differentiated, like, zero_like
+from pyptx.lang.internal import has_architecture, has_ptx, is_differentiated, like, zero_like
 from pyptx.lang.primitive import evaluated, primitive
 
 _NO_PLACE = (1 << 31) - 1
@@ -86,13 +86,13 @@ def _itself(x: Any, place: int) -> Any:
 
 
 def larger(a: Any, b: Any) -> Any:
-    if has_architecture(80) and type(a) is f32 and not is_differentiated():
+    if has_ptx() and has_architecture(80) and type(a) is f32 and not is_differentiated():
         return asm("max.NaN.f32 $0, $1, $2;", a, f32(b), returns=f32, pure=True)
     return np.maximum(a, b)
 
 
 def smaller(a: Any, b: Any) -> Any:
-    if has_architecture(80) and type(a) is f32 and not is_differentiated():
+    if has_ptx() and has_architecture(80) and type(a) is f32 and not is_differentiated():
         return asm("min.NaN.f32 $0, $1, $2;", a, f32(b), returns=f32, pure=True)
     return np.minimum(a, b)
 

@@ -21,7 +21,7 @@ import numpy as np
 
 from pyptx.abi.signature import ArrayBase
 from pyptx.abi.types import ScalarType
-from pyptx.capture.origins import is_in_runtime, is_library, module_of
+from pyptx.capture.origins import is_in_runtime, is_library, is_written_in_pyptx, module_of
 from pyptx.capture.source import FUTURE_FLAGS, find_definition
 from pyptx.errors import CompileError
 from pyptx.runtime.symbolic.symbols import Function, Symbol, apply, example, pinned
@@ -42,7 +42,8 @@ def follow(function: Any) -> Any:
     # NumPy would make arrays of objects, and a cache would hand the symbols to later calls.
     if module_of(function).startswith("numpy") or type(function) is _CACHED_FUNCTION:
         return functools.partial(_call_pinned, function)
-    if type(function) is FunctionType and not (is_library(function) or is_in_runtime(function)):
+    is_internal = is_in_runtime(function) and not is_written_in_pyptx(function)
+    if type(function) is FunctionType and not (is_library(function) or is_internal):
         return _rewritten(function)
     return function
 

@@ -1,0 +1,111 @@
+"""The layers of `pyptx.nn` at the sizes of real models, and a GPT-2 training step."""
+
+import time
+from functools import partial
+
+import torch
+import torch.nn.functional as F  # noqa: N812
+from torch.nn.attention import SDPBackend, flex_attention, sdpa_kernel
+
+from benchmarks.timing import check, compare, on_gpu
+from examples import train_gpt2
+from pyptx import nn
+
+SHAPE, WINDOW = (4, 16, 4096, 128), 1024
+
+
+def randn(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def both_ways(name: str, pairs: int, ours, peer: str, theirs) -> None:
+    """Of two kinds of attention, in which that many pairs of each head count."""
+    inputs, slopes = [randn(*SHAPE).requires_grad_() for _ in range(3)], randn(*SHAPE)
+    results = ours(*inputs), theirs(*inputs)
+    back = [partial(torch.autograd.grad, x, inputs, slopes, retain_graph=True) for x in results]
+    for pair in results, *zip(back[0](), back[1](), strict=True):
+        check(*pair, 2e-2)
+    work = 4 * SHAPE[0] * SHAPE[1] * pairs * SHAPE[3] / 1e12
+    compare(name, work, "TFLOP/s", partial(ours, *inputs), **{peer: partial(theirs, *inputs)})
+    compare(f"{name}, backward", 2.5 * work, "TFLOP/s", back[0], **{peer: back[1]})
+
+
+def causal() -> None:
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        ours, theirs = (partial(x.scaled_dot_product_attention, is_causal=True) for x in (nn, F))
+        both_ways("causal attention", SHAPE[2] ** 2 // 2, ours, "cuDNN", theirs)
+
+
+def alibi(value, b, h, i, j):
+    return value + (j - i) * (h + 1) * 0.01
+
+
+def in_window(b, h, i, j):
+    return (j <= i) & (i - j < WINDOW)
+
+
+def with_functions() -> None:
+    blocks = flex_attention.create_block_mask(in_window, None, None, SHAPE[2], SHAPE[2])
+    theirs = partial(
+        torch.compile(flex_attention.flex_attention), score_mod=alibi, block_mask=blocks
+    )
+    ours, pairs = (
+        partial(nn.attention, score=alibi, mask=in_window),
+        (SHAPE[2] - WINDOW // 2) * WINDOW,
+    )
+    both_ways("attention with score and mask", pairs, ours, "FlexAttention", theirs)
+
+
+def paged_decode(batch: int = 32, length: int = 8192, page: int = 64) -> None:
+    cache, q = randn(2, batch * length // page, 8, page, 128), randn(batch, 32, 1, 128)
+    pages = torch.randperm(cache.shape[1], device="cuda", dtype=torch.int32).reshape(batch, -1)
+    ours = partial(
+        nn.paged_attention, q, *cache, pages, torch.full((batch,), length, device="cuda")
+    )
+    k, v = (x[pages[0]].transpose(0, 1).flatten(1, 2)[None] for x in cache)
+    check(ours()[:1], F.scaled_dot_product_attention(q[:1], k, v, enable_gqa=True), 2e-2)
+    compare("paged decode", cache.nbytes / 1e9, "GB/s", ours, read=cache.view(torch.float32).sum)
+
+
+def int4(rows: int = 16, size: int = 16384) -> None:
+    x, packed = randn(rows, size), nn.quantize(randn(size, size))
+    ours, theirs = (
+        partial(nn.quantized_linear, x, packed),
+        partial(F.linear, x, nn.dequantize(packed)),
+    )
+    check(ours(), theirs(), 1e-2)
+    compare(f"int4, {rows}x{size}x{size}", size**2 / 1e9, "billion weights/s", ours, cuBLAS=theirs)
+
+
+def training() -> None:
+    size = train_gpt2.Size()
+    batch, steps = torch.randint(size.words, (16, size.length + 1), device="cuda"), {}
+    for name, layers in ("pyptx", train_gpt2.Layers), ("torch.compile", train_gpt2.TorchLayers):
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        model, start = train_gpt2.Gpt2(size, layers).cuda(), time.perf_counter()
+        optimizer = train_gpt2.AdamW(model.parameters(), 1e-4)
+        if layers is train_gpt2.TorchLayers:
+            model, optimizer = (
+                torch.compile(model),
+                torch.optim.AdamW(model.parameters(), 1e-4, fused=True),
+            )
+        steps[name] = partial(train_gpt2.train_step, model, optimizer, batch)
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            float(steps[name]())
+            first = time.perf_counter() - start
+            steps[name]()
+        memory = (torch.cuda.max_memory_allocated() - before) / 2**30
+        print(f"GPT-2 124M, {name}: {first:.1f} s to the first step, {memory:.1f} GiB", flush=True)
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        ours, theirs = on_gpu(*steps.values(), rounds=5)
+    print(f"a step: {1e3 * ours:.1f} ms; torch.compile {1e3 * theirs:.1f} ({theirs / ours:.3f}x)")
+
+
+def main() -> None:
+    for part in causal, with_functions, paged_decode, int4, training:
+        part()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,322 @@
+"""Cross-entropy. Of the probabilities, only each row's `log(sum(exp(logits)))` is kept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+import pyptx as px
+from pyptx import cuda, tile
+from pyptx.nn import products
+from pyptx.nn.support import (
+    FACTORS,
+    INTEGERS,
+    Checks,
+    Tensor,
+    Tile,
+    as_rows,
+    converted,
+    empty_with_vectors,
+)
+
+_MOST_THREADS = 512
+_REDUCTIONS = "mean", "sum", "none"
+_MOST_LOGITS = 1 << 28  # that `linear_cross_entropy` holds at a time
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+class Targets(NamedTuple):
+    labels: px.Array  # one for each row
+    ignored: int
+    weights: px.Array | None  # one for each class
+    smoothing: float | None
+
+    def part(self, rows: slice) -> Targets:
+        return self._replace(labels=self.labels[rows])
+
+    def weight_of(self, row: int, classes: int) -> px.f32:
+        """In a kernel: that of the row's class, or 0 if it is ignored."""
+        label = int(self.labels[row])
+        if label == self.ignored or not 0 <= label < classes:
+            return px.f32(0)
+        return px.f32(1 if self.weights is None else self.weights[label])
+
+    def weights_from(self, start: int, width: int, classes: int) -> Tile:
+        if self.weights is None:
+            return (tile.arange(width) + start < classes).astype(px.f32)
+        return tile.load(self.weights, start, width).astype(px.f32)
+
+
+def _exp(x: Tile) -> Tile:
+    """In one instruction. `fastmath` would also regroup sums, and lose large logits' digits."""
+    result: Tile = tile.map(cuda.approx_exp2, x * math.log2(math.e))
+    return result
+
+
+def _block_for(logits: px.Array) -> tuple[int, int]:
+    """Its threads, and the width of its tile."""
+    classes = logits.shape[1]
+    return (
+        (32, 128) if classes <= 512 else (128, 1024) if classes <= 8192 else (_MOST_THREADS, 8192)
+    )
+
+
+@px.kernel(max_threads=_MOST_THREADS)
+def _row_losses(
+    logits: px.Array, targets: Targets, losses: px.Array, norms: px.Array, width: px.Const[int]
+) -> None:
+    """A block reads one row, once. It rescales its sum of exponentials whenever the peak grows."""
+    i, classes = px.block_idx.x, logits.shape[1]
+    label = int(targets.labels[i])
+    peak, total, spread, mass = px.f32(_LOWEST), px.f32(0), px.f32(0), px.f32(0)
+    for start in range(0, 0 if label == targets.ignored else classes, width):
+        part = tile.load(logits[i], start, width, fill=-math.inf).astype(px.f32)
+        higher = max(peak, part.max())
+        peak, total = higher, total * math.exp(peak - higher) + _exp(part - higher).sum()
+        if targets.smoothing is not None:
+            weights = targets.weights_from(start, width, classes)
+            spread += np.where(tile.arange(width) + start < classes, weights * part, 0).sum()
+            mass += weights.sum()
+    if px.thread_idx.x == 0:
+        losses[i], norms[i] = 0, (peak, math.log(total), mass)
+        if label != targets.ignored:
+            assert 0 <= label < classes, f"cross_entropy: there is no class {label} among {classes}"
+            loss = targets.weight_of(i, classes) * (peak - logits[i, label] + math.log(total))
+            if targets.smoothing is not None:
+                uniform = (mass * (peak + math.log(total)) - spread) / classes
+                loss += targets.smoothing * (uniform - loss)
+            losses[i] = loss
+
+
+@px.kernel(max_threads=_MOST_THREADS)
+def _row_gradients(
+    logits: px.Array,
+    targets: Targets,
+    norms: px.Array,
+    slopes: px.Array | None,
+    count: px.Array | None,
+    out: px.Array,
+    width: px.Const[int],
+) -> None:
+    """Each row's loss has the gradient `slopes / count`. `out` may be `logits` itself."""
+    i, classes = px.block_idx.x, logits.shape[1]
+    label, peak, log_total, mass = int(targets.labels[i]), norms[i, 0], norms[i, 1], norms[i, 2]
+    slope = px.f32(1 if slopes is None else slopes[i] if slopes.ndim else slopes)
+    slope = slope if count is None else slope / count
+    smoothing = 0 if targets.smoothing is None else targets.smoothing
+    own = slope * (1 - smoothing) * targets.weight_of(i, classes)
+    shared = slope * smoothing / classes
+    for start in range(0, classes, width):
+        shares = _exp(tile.load(logits[i], start, width).astype(px.f32) - peak - log_total)
+        result = shares * (own + shared * mass) - np.where(
+            tile.arange(width) + start == label, own, 0
+        )
+        if targets.smoothing is not None:
+            result -= shared * targets.weights_from(start, width, classes)
+        tile.store(out[i], start, np.where(label == targets.ignored, 0, result))
+
+
+@px.kernel(max_threads=_MOST_THREADS)
+def _count_targets(targets: Targets, classes: int, count: px.Array) -> None:
+    rows = range(px.thread_idx.x, len(targets.labels), px.block_dim.x)
+    total = px.block.sum(sum((targets.weight_of(i, classes) for i in rows), px.f32(0)))
+    if px.thread_idx.x == 0:
+        count[()] = total
+
+
+@px.kernel(max_threads=_MOST_THREADS)
+def _add_losses(losses: px.Array, count: px.Array | None, loss: px.Array) -> None:
+    total = px.block.sum(losses[px.thread_idx.x :: px.block_dim.x].sum())
+    if px.thread_idx.x == 0:
+        loss[()] = total if count is None else total / count
+
+
+def _count(targets: Targets, classes: int, reduction: str) -> px.Array | None:
+    """What a mean divides by."""
+    if reduction != "mean":
+        return None
+    _count_targets[1, _MOST_THREADS](targets, classes, count := px.empty((), px.f32))
+    return count
+
+
+def _find_losses(logits: px.Array, targets: Targets, losses: px.Array) -> px.Array:
+    """Gives what `_find_gradients` needs to know of each row."""
+    (threads, width), norms = _block_for(logits), px.empty((logits.shape[0], 3), px.f32)
+    _row_losses[logits.shape[0], threads](logits, targets, losses, norms, width)
+    return norms
+
+
+def _find_gradients(logits: px.Array, *rest: Tensor) -> None:
+    threads, width = _block_for(logits)
+    _row_gradients[logits.shape[0], threads](logits, *rest, width)
+
+
+def _reduced(losses: px.Array, count: px.Array | None, reduction: str) -> px.Array:
+    if reduction == "none":
+        return losses
+    _add_losses[1, _MOST_THREADS](_flat(losses), count, loss := px.empty((), px.f32))
+    return loss
+
+
+def _flat(array: px.Array) -> px.Array:
+    return array if array.ndim == 1 else as_rows(array, array.ndim).reshape(-1)
+
+
+def _flat_slopes(slopes: px.Array, reduction: str) -> px.Array:
+    return _flat(slopes) if reduction == "none" else slopes
+
+
+def _check_targets(
+    check: Checks, targets: Targets, shape: tuple[int, ...], classes: int, reduction: str
+) -> None:
+    labels, _, weights, smoothing = targets
+    is_soft = isinstance(labels, px.Array) and labels.dtype in FACTORS
+    check.require(not is_soft, "probabilities as targets are not supported", "pass class numbers")
+    check.types(INTEGERS, target=labels)
+    check.types(FACTORS, weight=weights)
+    if labels.shape != shape:
+        check.fail(f"the target must have shape {shape}", "give one class for each row", labels)
+    fits = weights is None or weights.shape == (classes,)
+    check.require(fits, "`weight` must have one number for each class", "check it", weights)
+    check.require(reduction in _REDUCTIONS, "there is no such `reduction`", f"use {_REDUCTIONS}")
+    is_share = smoothing is None or 0 <= smoothing <= 1
+    check.require(is_share, "`label_smoothing` must be from 0 to 1", "check it")
+
+
+def _classes_last(logits: px.Array) -> px.Array:
+    return logits if logits.ndim <= 2 else logits.transpose(0, *range(2, logits.ndim), 1)
+
+
+@px.op
+def _cross_entropy(logits: px.Array, given: Targets, reduction: str) -> tuple[px.Array, ...]:
+    check = Checks("cross_entropy")
+    check.types(FACTORS, input=logits)
+    check.require(logits.ndim, "the input needs an axis of classes", "reshape it", logits)
+    *shape, classes = _classes_last(logits).shape
+    _check_targets(check, given, tuple(shape), classes, reduction)
+    targets, losses = given._replace(labels=_flat(given.labels)), px.empty(tuple(shape), px.f32)
+    norms = _find_losses(as_rows(_classes_last(logits)), targets, _flat(losses))
+    loss = _reduced(losses, _count(targets, classes, reduction), reduction)
+    return loss, px.stop_gradient(norms)
+
+
+@_cross_entropy.backward
+def _(
+    gradients: tuple[px.Array, ...],
+    results: tuple[px.Array, ...],
+    logits: px.Array,
+    given: Targets,
+    reduction: str,
+) -> Tensor:
+    targets, ordered = given._replace(labels=_flat(given.labels)), _classes_last(logits)
+    out, slopes = px.empty_like(ordered), _flat_slopes(gradients[0], reduction)
+    count = _count(targets, ordered.shape[-1], reduction)
+    _find_gradients(as_rows(ordered), targets, results[1], slopes, count, as_rows(out))
+    return out if out.ndim <= 2 else out.transpose(0, -1, *range(1, out.ndim - 1)), None, None
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The loss of logits, with their classes on axis 1, for the classes in `target`. It is f32."""
+    Checks("cross_entropy").lacks(size_average=size_average is not None, reduce=reduce is not None)
+    targets = Targets(target, ignore_index, weight, label_smoothing or None)
+    return _cross_entropy(input, targets, reduction)[0]
+
+
+def _parts_of(x: px.Array, classes: int) -> Iterator[slice]:
+    """At least one, and all of about one size."""
+    count = max(-(-int(x.shape[0]) * int(classes) // _MOST_LOGITS), 1)
+    size = -(-x.shape[0] // (128 * count)) * 128
+    return (slice(i * size, (i + 1) * size) for i in range(count))
+
+
+def _through_logits(
+    x: px.Array,
+    weight: px.Array,
+    given: Targets,
+    reduction: str,
+    slopes: Tensor,
+    wants_gradients: bool,
+) -> tuple[px.Array, px.Array | None, px.Array | None]:
+    """The loss; and its gradients times `slopes`, with the weight's in f32."""
+    targets, classes = given._replace(labels=_flat(given.labels)), weight.shape[0]
+    losses, count = px.empty(given.labels.shape, px.f32), _count(targets, classes, reduction)
+    dx, dweight, matrix = px.empty_like(x) if wants_gradients else None, None, as_rows(x)
+    for rows in _parts_of(matrix, classes):
+        inputs, own = matrix[rows], targets.part(rows)
+        logits = empty_with_vectors((inputs.shape[0], classes), x.dtype)
+        norms = _find_losses(products.multiply(inputs, weight.T, logits), own, _flat(losses)[rows])
+        if dx is not None:
+            own_slopes = slopes[rows] if slopes is not None and slopes.ndim else slopes
+            _find_gradients(logits, own, norms, own_slopes, count, logits)
+            products.multiply(logits, weight, as_rows(dx)[rows])
+            dweight = products.multiply(logits.T, inputs, px.empty_like(weight, px.f32), dweight)
+    return _reduced(losses, count, reduction), dx, dweight
+
+
+@px.op(autocast=True)
+def _linear_cross_entropy(
+    x: px.Array, weight: px.Array, given: Targets, reduction: str, is_training: bool
+) -> tuple[px.Array | None, ...]:
+    """In training, the gradients are found at once, which saves computing the logits again."""
+    check = Checks("linear_cross_entropy")
+    check.same_type(FACTORS, input=x, weight=weight)
+    products.check_factors(check, x, weight.shape, None)
+    _check_targets(check, given, x.shape[:-1], weight.shape[0], reduction)
+    # In f16 they would underflow, as the loss's scale is not known yet.
+    is_early = is_training and reduction != "none" and x.dtype != px.f16
+    loss, *gradients = _through_logits(x, weight, given, reduction, None, is_early)
+    return loss, *(None if x is None else px.stop_gradient(x) for x in gradients)
+
+
+@px.elementwise
+def _scaled(x: float, scale: float) -> float:
+    return px.f32(x) * scale
+
+
+@_linear_cross_entropy.backward
+def _(
+    gradients: tuple[px.Array, ...],
+    results: tuple[px.Array | None, ...],
+    x: px.Array,
+    weight: px.Array,
+    given: Targets,
+    reduction: str,
+    is_training: bool,
+) -> Tensor:
+    slopes, (_, dx, dweight) = _flat_slopes(gradients[0], reduction), results
+    if dx is None:
+        _, dx, dweight = _through_logits(x, weight, given, reduction, slopes, True)
+        assert dweight is not None
+        return dx, converted(dweight, weight.dtype), None, None, None
+    dx = _scaled(dx, slopes, out=px.empty_like(x))
+    return dx, _scaled(dweight, slopes, out=px.empty_like(weight)), None, None, None
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The `cross_entropy` of `linear(input, weight)`, whose classes are on its last axis.
+
+    It holds only some rows of the logits at a time, and keeps none.
+    """
+    targets = Targets(target, ignore_index, None, label_smoothing or None)
+    is_training = getattr(input, "requires_grad", False)
+    return _linear_cross_entropy(input, weight, targets, reduction, is_training)[0]
