@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
+from typing import cast
 
 import numpy as np
 
 import pyptx as px
 from pyptx.driver.optix import structures
 from pyptx.driver.optix.structures import ALIGN, INSTANCE_WORDS, Builder, Input
+from pyptx.driver.stream import Stream
 from pyptx.ir.programs import MAX_TRACE_SITES
 from pyptx.rt.filling import instances_in
 from pyptx.rt.layout import TRIANGLES
 from pyptx.rt.planning import Member, Plan
-from pyptx.runtime.devices.cuda.optix import optix_on
+from pyptx.runtime.devices.cuda.optix import optix_on, refuse_to_capture
 from pyptx.runtime.devices.device import current_queue
 
 Span = tuple[int, int]  # an address, and a size
@@ -71,7 +73,8 @@ class OptixTrees:
         self.handle = 0
 
     def _stream(self) -> int:
-        return current_queue(self._device).handle
+        refuse_to_capture(queue := cast(Stream, current_queue(self._device)))
+        return queue.handle
 
     def _build(
         self,

@@ -1,12 +1,15 @@
 """`scene.closest` and `scene.occluded` against brute force, in kernels and raygen functions."""
 
 import gc
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import pyptx as px
 from pyptx import rt
+from pyptx.runtime.devices.cuda.optix import OptixProgram
 
 from . import brute_force as oracle
 
@@ -239,6 +242,11 @@ def test_a_graph_keeps_the_scene_and_can_refit_it(tracer):
     with pytest.raises(px.Error, match="for the first time"), px.Graph():
         as_raygen.over(300)(scene, rays, found, 0.0, np.inf, 255)
     cast(scene, mixed.rays)
+    if rt.has_optix():
+        for work in scene.refit, partial(as_raygen.over(300), scene, rays, found, 0.0, np.inf, 255):
+            with pytest.raises(px.LaunchError, match="cannot be in a graph"), px.Graph():
+                work()
+        return
     with px.Graph() as graph:
         scene.refit()
         as_raygen.over(300)(scene, rays, found, 0.0, np.inf, 255)
@@ -300,3 +308,10 @@ POINTS = np.zeros((3, 3), "f4")
 def test_bad_items_are_refused(cpu, item, error, text):
     with pytest.raises(error, match=text):
         rt.Scene([item])
+
+
+def test_optix_refuses_a_stream_that_any_library_is_capturing():
+    program = object.__new__(OptixProgram)
+    for capture, is_capturing in (object(), True), (None, True):
+        with pytest.raises(px.LaunchError, match="cannot be in a graph"):
+            program.launch(None, b"", SimpleNamespace(capture=capture, is_capturing=is_capturing))

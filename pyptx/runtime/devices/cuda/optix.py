@@ -61,6 +61,13 @@ def _warn_once(gpu: Context) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
+def refuse_to_capture(queue: Stream) -> None:
+    """A graph accepts OptiX's launches, but its replays then trace nothing."""
+    if queue.capture or queue.is_capturing:
+        hint = "an ordinary kernel can, with scene.closest; or set PYPTX_OPTIX=0"
+        raise LaunchError("work for OptiX cannot be in a graph", hint)
+
+
 def _hit_groups(described: Pipeline) -> list[pipeline.Names]:
     """A row for each kind of geometry, and a column for each site. Rays reach none of the rest."""
     sites = described.hit_groups
@@ -103,7 +110,6 @@ class OptixProgram:
             hint = "check any inline PTX; PYPTX_OPTIX=0 runs it without OptiX"
             raise CompileError(error.message, hint) from None
         self._gpu, self._extent_offset = gpu, described.extent_offset
-        self._captured: list[bytes] = []
 
     def suggest_threads(self, shared: int) -> int:
         return _USUAL_THREADS  # OptiX takes no notice
@@ -113,20 +119,17 @@ class OptixProgram:
 
     def launch(self, geometry: Geometry, parameters: bytes, queue: Stream) -> None:
         """The table travels with the parameters, and so lives as long as a launch needs it."""
+        refuse_to_capture(queue)
         records = self._pipeline.records
         data, extent = (
             records + parameters,
             struct.unpack_from("3i", parameters, self._extent_offset),
         )
         memory = self._gpu.pool.allocate(len(data), queue)
-        if queue.capture:
-            queue.keep((data, memory))  # each replay copies it again
-        elif queue.is_capturing:
-            self._captured.append(data)  # for another library's graph, which may last for ever
         source = np.frombuffer(data, np.uint8).ctypes.data
         self._gpu.call("cuMemcpyAsync", memory.address, source, len(data), queue.handle)
         given = memory.address + len(records), len(parameters)
         self._pipeline.launch(queue.handle, given, memory.address, extent)
 
     def update(self, graph: object, node: object, geometry: Geometry, parameters: bytes) -> None:
-        raise LaunchError("a launch through OptiX cannot get new arguments", "capture it again")
+        raise AssertionError("no graph has a launch through OptiX")
