@@ -56,16 +56,19 @@ def attention(
     causal: bool = False,
     offset: int = 0,
     scale: float | None = None,
+    lse: ArrayLike | None = None,
 ) -> Any:
     """`softmax(scale * q @ k.T) @ v` for f16 or bf16 of `(..., length, 64 or 128)`.
 
     If `causal`, query `i` sees the keys up to `i + offset`. `scale` is by default `head ** -0.5`.
     A leading axis of `k` and `v` may be a divisor of `q`'s; neighbouring queries then share keys.
+    `lse`, of f32, gets each query's `log(sum(exp(scores)))`, which a gradient needs.
     """
     call = Call("attention", q, k, v, out=out)
     _check(call)
     queries, keys, values = call.arrays
     result = call.output(queries.shape, queries.dtype, has_vectors)
+    logs = None if lse is None else call.output(queries.shape[:-1], px.f32, out=lse)
     query_count, head = queries.shape[-2:]
     key_count = keys.shape[-2]
     call.require(max(query_count, key_count) < _MAX_LENGTH, "the sequence is too long", "split it")
@@ -89,10 +92,10 @@ def attention(
     queries, keys, values = (_readable(array) for array in (queries, keys, values))
     scales = scales_for(scale)
     if is_cpu(call.device):
-        attention_cpu.launch(queries, keys, values, result, scales, mask_offset)
+        attention_cpu.launch(queries, keys, values, result, logs, scales, mask_offset)
     elif generation == HOPPER:
         processors = multiprocessors(call.device)
-        attention_wgmma.launch(queries, keys, values, result, scales, mask_offset, processors)
+        attention_wgmma.launch(queries, keys, values, result, logs, scales, mask_offset, processors)
     else:
-        attention_mma.launch(queries, keys, values, result, scales, mask_offset)
+        attention_mma.launch(queries, keys, values, result, logs, scales, mask_offset)
     return call.finish(result)

@@ -22,6 +22,7 @@ def _by_panels(
     k: px.Array,
     v: px.Array,
     out: px.Array,
+    lse: px.Array | None,
     scales: Scales,
     offset: int | None,
     head: px.Const[int],
@@ -77,11 +78,20 @@ def _by_panels(
         # As on a GPU, scores that are all -inf give zeros, and ones that scale beyond f32 give NaN.
         factor = 1 / totals[query] if totals[query] != 0 else 0.0
         factor = math.nan if peaks[query] * exact_scale == math.inf else factor
+        if lse is not None and px.thread_idx.x == 0:
+            log = peaks[query] * scale + np.log2(totals[query])
+            lse[work.batch][work.top + query] = log * math.log(2)
         for column in px.unroll(range(px.thread_idx.x, head, THREADS), by=1):
             out[work.batch][work.top + query, column] = sums[column, query] * factor
 
 
 def launch(
-    q: px.Array, k: px.Array, v: px.Array, out: px.Array, scales: Scales, offset: int | None
+    q: px.Array,
+    k: px.Array,
+    v: px.Array,
+    out: px.Array,
+    lse: px.Array | None,
+    scales: Scales,
+    offset: int | None,
 ) -> None:
-    _by_panels[count_tiles(q.shape), THREADS](q, k, v, out, scales, offset, q.shape[-1])
+    _by_panels[count_tiles(q.shape), THREADS](q, k, v, out, lse, scales, offset, q.shape[-1])

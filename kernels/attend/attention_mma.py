@@ -24,6 +24,7 @@ def _by_mma(
     k: px.Array,
     v: px.Array,
     out: px.Array,
+    lse: px.Array | None,
     scales: Scales,
     offset: int | None,
     head: px.Const[int],
@@ -77,10 +78,18 @@ def _by_mma(
         cuda.cp_async_wait()
         px.sync_threads()
     tile.store(out[work.batch], (top, 0), softmax.normalized(sums))
+    if lse is not None:
+        softmax.store_logs(lse[work.batch], [top + row for row in sums.rows])
 
 
 def launch(
-    q: px.Array, k: px.Array, v: px.Array, out: px.Array, scales: Scales, offset: int | None
+    q: px.Array,
+    k: px.Array,
+    v: px.Array,
+    out: px.Array,
+    lse: px.Array | None,
+    scales: Scales,
+    offset: int | None,
 ) -> None:
     shape = q.shape
-    _by_mma[count_tiles(shape), _THREADS](q, k, v, out, scales, offset, shape[-1])
+    _by_mma[count_tiles(shape), _THREADS](q, k, v, out, lse, scales, offset, shape[-1])

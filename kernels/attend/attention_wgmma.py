@@ -47,6 +47,7 @@ def _by_wgmma(
     k: px.Array,
     v: px.Array,
     out: px.Array,
+    lse: px.Array | None,
     scales: Scales,
     offset: int | None,
     count: int,
@@ -152,6 +153,8 @@ def _by_wgmma(
         cuda.wgmma_wait(sums)
         v_pipe.release()
         result = softmax.normalized(sums)
+        if lse is not None:
+            softmax.store_logs(lse[work.batch], [top + row for row in sums.rows])
         for j in px.unroll(range(plan.head // STORE_COLUMNS)):
 
             def store(source: tile.SharedTile, row: int, column: int = STORE_COLUMNS * j) -> None:
@@ -188,9 +191,10 @@ def launch(
     k: px.Array,
     v: px.Array,
     out: px.Array,
+    lse: px.Array | None,
     scales: Scales,
     offset: int | None,
     processors: int,
 ) -> None:
     plan, count, grid = _plan(q.shape, k.shape[-2], offset, processors)
-    _by_wgmma[grid, THREADS](q, k, v, out, scales, offset, count, plan)
+    _by_wgmma[grid, THREADS](q, k, v, out, lse, scales, offset, count, plan)

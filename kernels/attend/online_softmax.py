@@ -71,6 +71,13 @@ class OnlineSoftmax:
         self.totals = tuple([self.totals[i] * factors[i] + sums[i] for i in _ROWS])
         return weights, factors
 
+    def store_logs(self, lse: px.Array, rows: Sequence[int]) -> None:
+        """Of each row's sum of `exp(score * scale)`."""
+        for i in px.unroll(_ROWS):
+            rest = np.log2(tile.across_row(self.totals[i], operator.add)) - self.peak_exponents[i]
+            if px.lane_id() % 4 == 0 and rows[i] < len(lse):
+                lse[rows[i]] = px.fma(self.peaks[i], self.scale, rest) * math.log(2)
+
     def normalized(self, sums: tile.Accumulator) -> tile.Accumulator:
         """A row whose scores are all -inf gives zeros; one whose shift overflowed gives NaN."""
         totals = [tile.across_row(share, operator.add) for share in self.totals]

@@ -17,6 +17,7 @@ from ..support.hardware import (
     is_cpu,
     multiprocessors,
 )
+from ..support.indexing import ceil_div
 from ..support.layouts import (
     broadcast_shape,
     has_vectors,
@@ -24,7 +25,9 @@ from ..support.layouts import (
 )
 from ..support.types import ArrayLike, DTypeLike, Shape
 from . import matmul_cpu, matmul_mma, matmul_wgmma
+from .factors import DEPTH_BYTES
 from .matmul_tiles import Epilogue, EpilogueArgs
+from .splitting import add_shares, tensor_core_shares
 
 _FP8 = (px.f8e4m3, px.f8e5m2)
 _RESULT_TYPES = frozenset({*HALVES, px.f32})
@@ -103,10 +106,19 @@ def matmul(
             px.zeros((m, VECTOR_BYTES), left.dtype),
             px.zeros((VECTOR_BYTES, n), left.dtype),
         )
-    arrays = _readable(left, -1), _readable(right, -2), result
-    if generation == HOPPER:
-        promotes = is_fp8 and not fast_fp8
-        matmul_wgmma.launch(*arrays, epilogue, args, multiprocessors(call.device), promotes)
+    factors, processors = (_readable(left, -1), _readable(right, -2)), multiprocessors(call.device)
+
+    def multiply(c: px.Array, epilogue: Epilogue | None, args: EpilogueArgs) -> None:
+        if generation == HOPPER:
+            matmul_wgmma.launch(*factors, c, epilogue, args, processors, is_fp8 and not fast_fp8)
+        else:
+            matmul_mma.launch(*factors, c, epilogue, args)
+
+    steps = ceil_div(left.shape[-1] * left.itemsize, DEPTH_BYTES)
+    shares = tensor_core_shares(shape[0], shape[1], steps, processors) if len(shape) == 2 else 1
+    if shares == 1:
+        multiply(result, epilogue, args)
     else:
-        matmul_mma.launch(*arrays, epilogue, args)
+        multiply(sums := px.empty((shares, *shape), px.f32), None, ())
+        add_shares(sums, result, epilogue, args)
     return call.finish(result)

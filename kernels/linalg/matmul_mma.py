@@ -15,7 +15,9 @@ from .matmul_tiles import (
     Epilogue,
     EpilogueArgs,
     Transposed,
+    is_split,
     shared_factors,
+    steps_of,
     tile_corner,
     transposed_factors,
     with_epilogue,
@@ -42,7 +44,7 @@ def _by_mma(
     so each element that is loaded serves a whole row or column of the tile. The sums stay in
     registers, through the epilogue, until they are stored.
     """
-    depth = DEPTH_BYTES // a.itemsize
+    depth, steps = DEPTH_BYTES // a.itemsize, steps_of(a, b, c)
     has_edges = not plan.is_whole
     *outer, top, first_column = tile_corner(c, px.block_idx.x, SIZE, SIZE)
     batch = tuple(outer)
@@ -50,6 +52,8 @@ def _by_mma(
     b_matrix = b[broadcast_index(batch, b.shape[:-2])]
 
     def load(left: tile.SharedTile, right: tile.SharedTile, step: int) -> None:
+        if is_split(a, b, c):
+            step += batch[0] * steps
         tile.copy_async(left, a_matrix, (top, step * depth), THREADS, has_edges)
         tile.copy_async(right, b_matrix, (step * depth, first_column), THREADS, has_edges)
 
@@ -59,14 +63,14 @@ def _by_mma(
         tile.store(c[batch], corner, sums, has_edges)
 
     factors = shared_factors(a, b, STAGES, SIZE, SIZE, plan.transposed)
-    multiply(factors, ceil_div(a.shape[-1], depth), load, finish)
+    multiply(factors, steps, load, finish)
 
 
 def launch(
     a: px.Array, b: px.Array, c: px.Array, epilogue: Epilogue | None, args: EpilogueArgs
 ) -> None:
     *batch, m, n = c.shape
-    depth_bytes = a.shape[-1] * a.itemsize
-    is_whole = m % SIZE == 0 and n % SIZE == 0 and depth_bytes % DEPTH_BYTES == 0
+    step_bytes = DEPTH_BYTES * (c.shape[0] if is_split(a, b, c) else 1)
+    is_whole = m % SIZE == 0 and n % SIZE == 0 and a.shape[-1] * a.itemsize % step_bytes == 0
     grid = math.prod(batch) * ceil_div(m, SIZE) * ceil_div(n, SIZE)
     _by_mma[grid, THREADS](a, b, c, Plan(transposed_factors(a, b), is_whole), epilogue, args)

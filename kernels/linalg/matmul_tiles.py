@@ -41,6 +41,17 @@ def shared_factors(
     return Factors(lefts, rights)
 
 
+def is_split(a: px.Array, b: px.Array, c: px.Array) -> bool:
+    """Whether `c` has an axis that the factors lack, along which its matrices share the depth."""
+    return c.ndim > max(a.ndim, b.ndim)
+
+
+def steps_of(a: px.Array, b: px.Array, c: px.Array) -> int:
+    """Along the depth, for a tile. Those past its end read zeros."""
+    steps = ceil_div(a.shape[-1], DEPTH_BYTES // a.itemsize)
+    return ceil_div(steps, len(c)) if is_split(a, b, c) else steps
+
+
 def tile_corner(c: px.Array, number: int, rows: px.Const[int], columns: px.Const[int]) -> Index:
     """The index in `c` of the first element of tile `number`."""
     down, across = ceil_div(c.shape[-2], rows), ceil_div(c.shape[-1], columns)

@@ -21,7 +21,9 @@ from .matmul_tiles import (
     Epilogue,
     EpilogueArgs,
     Transposed,
+    is_split,
     shared_factors,
+    steps_of,
     tile_corner,
     transposed_factors,
     with_epilogue,
@@ -61,7 +63,7 @@ def _by_wgmma(
     Results of 16 bits leave through shared memory by TMA too, so that no warp waits for a store.
     """
     tiling = plan.tiling
-    depth = DEPTH_BYTES // a.itemsize
+    depth, steps = DEPTH_BYTES // a.itemsize, steps_of(a, b, c)
     factors = shared_factors(a, b, tiling.stages, tiling.rows, tiling.columns, plan.transposed)
     if plan.stores_by_tma:
         staging = staging_tiles(c.dtype, tiling.staging_count)
@@ -78,6 +80,8 @@ def _by_wgmma(
         barrier: cuda.Mbarrier,
     ) -> None:
         batch, top, first_column = place
+        if is_split(a, b, c):
+            step += batch[0] * steps
 
         def load_part(part: tile.SharedTile, column: int, receivers: int) -> None:
             index = (*broadcast_index(batch, b.shape[:-2]), step * depth, first_column + column)
@@ -100,7 +104,7 @@ def _by_wgmma(
         else:
             tile.store(c[batch], (top, left), sums, edge=not plan.is_whole)
 
-    multiply(tiling, factors, count, ceil_div(a.shape[-1], depth), locate, load, finish)
+    multiply(tiling, factors, count, steps, locate, load, finish)
 
 
 def _choose_tiling(batch: int, m: int, n: int, processors: int, promotes: bool) -> Tiling:

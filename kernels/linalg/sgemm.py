@@ -8,15 +8,17 @@ from typing import Any, NamedTuple, TypeAlias
 import pyptx as px
 
 from ..support.arguments import Call
-from ..support.hardware import WARP_SIZE, is_cpu
+from ..support.hardware import WARP_SIZE, is_cpu, multiprocessors
 from ..support.indexing import ceil_div, tile_position
 from ..support.types import ArrayLike, Run, Scalar
 from . import matmul_cpu
+from .splitting import add_shares, even_shares
 
 _RUN = 4  # f32 in 16 bytes; also the side of a patch
 _LANE_ROWS, _LANE_COLUMNS = 4, 8  # a warp's lanes, as a grid of patches
 _BAND = 8  # rows of tiles that run side by side, to share slabs of B in the L2 cache
 _MAX_SMALL_RESULT = 1 << 20  # elements; up to here, large tiles would be too few to fill a GPU
+_BLOCKS_FOR_PROCESSOR, _LEAST_STEPS = 4, 16  # when blocks share the depth
 
 Places: TypeAlias = Sequence[tuple[int, int]]
 SlabRuns: TypeAlias = tuple[
@@ -153,6 +155,15 @@ def _multiply(
                 px.store(c, (row, column), sums[i][j : j + _RUN], count)
 
 
+@px.kernel(max_threads=_SMALL.threads)
+def _multiply_share(
+    a: px.Array, b: px.Array, sums: px.Array, steps: int, is_whole: px.Const[bool]
+) -> None:
+    share, length = px.block_idx.y, steps * _SMALL.depth
+    part = slice(share * length, (share + 1) * length)
+    _multiply(a[:, part], b[part], sums[share], _SMALL, is_whole)
+
+
 _KERNELS = {
     _LARGE: px.kernel(_multiply, max_threads=_LARGE.threads, min_blocks=2),
     _SMALL: px.kernel(_multiply, max_threads=_SMALL.threads),
@@ -178,5 +189,14 @@ def sgemm(a: ArrayLike, b: ArrayLike, out: ArrayLike | None = None) -> Any:
     tiling = _LARGE if m * n > _MAX_SMALL_RESULT and call.device.kind == "cuda" else _SMALL
     is_whole = k > 0 and m % tiling.rows == 0 and n % tiling.columns == 0 and k % tiling.depth == 0
     grid = ceil_div(m, tiling.rows) * ceil_div(n, tiling.columns)
-    _KERNELS[tiling][grid, tiling.threads](*call.arrays, result, tiling, is_whole)
+    steps, processors = ceil_div(k, tiling.depth), multiprocessors(call.device)
+    shares = 1
+    if tiling == _SMALL and 0 < grid <= processors:
+        shares = even_shares(steps, _BLOCKS_FOR_PROCESSOR * processors // grid, _LEAST_STEPS)
+    if shares == 1:
+        _KERNELS[tiling][grid, tiling.threads](*call.arrays, result, tiling, is_whole)
+    else:
+        sums, each = px.empty((shares, m, n), px.f32), ceil_div(steps, shares)
+        _multiply_share[(grid, shares), tiling.threads](*call.arrays, sums, each, is_whole)
+        add_shares(sums, result)
     return call.finish(result)

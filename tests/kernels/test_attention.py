@@ -43,6 +43,14 @@ def test_attention(generation, batch, queries, keys, head, dtype, offset):
     check(*(normal(*batch, n, head, dtype=dtype, seed=i) for i, n in lengths), offset)
 
 
+def test_logarithms_of_the_sums(generation):
+    q, k, v = (normal(2, 130, 64, dtype=px.f16, seed=i) for i in range(3))
+    lse = px.full((2, 131), 7, px.f32)
+    assert_right(kernels.attention(q, k, v, causal=True, lse=lse[:, :130]), q, k, v, 0)
+    weights = np.tril(np.exp(q.astype(float) @ k.astype(float).mT / 8))
+    np.testing.assert_allclose(lse.numpy(), np.c_[np.log(weights.sum(-1)), [7, 7]], atol=1e-4)
+
+
 def test_shared_heads_large_scores_and_interleaved_heads(generation):
     q, k, v = (normal(2, n, 140, 64, dtype=px.f16, seed=i) for i, n in enumerate((4, 2, 2)))
     check(q, k, v, 0, 3.0, lambda x: px.asarray(x.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3))

@@ -19,7 +19,17 @@ def assert_product(result, a, b):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 1), (64, 128, 32), (130, 67, 45), (700, 8, 20), (5, 3, 0), (0, 4, 4)]
+    "shape",
+    [
+        (1, 1, 1),
+        (64, 128, 32),
+        (130, 67, 45),
+        (700, 8, 20),
+        (9, 70, 1030),
+        costly((64, 64, 1040)),
+        (5, 3, 0),
+        (0, 4, 4),
+    ],
 )
 def test_sgemm(either_plan, shape):
     m, n, k = shape

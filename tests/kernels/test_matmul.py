@@ -31,6 +31,9 @@ def stored(array, transposed):
         ((129, 67, 33), px.bf16, (False, False)),
         costly((1, 1, 1), px.f16, (True, True)),
         costly((24, 1, 16), px.f16, (False, False)),
+        ((20, 72, 2100), px.bf16, (True, False)),  # blocks share the depth
+        costly((128, 128, 2112), px.f16, (False, True)),
+        costly((128, 128, 4096), px.f16, (False, False)),
         ((5, 8, 0), px.f16, (False, False)),
         ((0, 8, 8), px.f16, (False, False)),
     ],
@@ -41,6 +44,14 @@ def test_shapes_and_transposes(generation, shape, dtype, transposed):
     check(kernels.matmul(*map(stored, (a, b), transposed), whole[:m, :n]), a, b)
     assert (whole.numpy()[m] == 7).all()
     assert (whole.numpy()[:, n:] == 7).all()
+
+
+def test_an_epilogue_gets_the_whole_of_a_long_sum(generation):
+    a, b, bias = normal(9, 2500, dtype=px.f16), normal(2500, 40, dtype=px.f16), normal(40)
+    settings = {"epilogue": lambda x, index, bias: abs(x) + bias[index[1]], "args": (bias,)}
+    first, again = (kernels.matmul(a, b, dtype=px.f32, **settings) for _ in range(2))
+    check(first, a, b, then=lambda x: abs(x) + bias)
+    np.testing.assert_array_equal(first, again)
 
 
 def test_batches_broadcast(generation):
