@@ -8,7 +8,7 @@ import numpy as np
 
 import pyptx as px
 from pyptx import tile
-from pyptx.nn import machine, products
+from pyptx.nn import machine, nibbles, products
 from pyptx.nn.support import (
     FACTORS,
     Checks,
@@ -28,6 +28,7 @@ _COLUMNS = 64  # of the result, for a block
 _MOST_ROWS = 64  # with more, it pays to expand the weight once
 _LEAST_STEPS = 8  # groups that a block takes, if the inputs are split among several
 _BLOCKS_FOR_PROCESSOR = 4
+_NIBBLE_SUMS = 512  # that a warp keeps
 
 
 class Quantized(NamedTuple):
@@ -104,12 +105,17 @@ def quantize(weight: Tensor, bits: int = 4, group: int = 128) -> Quantized:
     return _quantize(weight, bits, group)
 
 
-def _integers(values: px.Array, row: int, number: int, rows: int, group: int) -> list[Tile]:
-    """Those of one group, in one or two parts."""
+def _integers(
+    values: px.Array, row: int, number: int, rows: int, group: int, dtype: DType
+) -> list[Tile]:
+    """Those of one group, in one or two parts, as f16 or bf16."""
     if values.dtype == px.i8:
-        return [tile.load(values, (row, number * group), (rows, group))]
-    pairs = tile.load(values, (row, number * (group // 2)), (rows, group // 2))
-    return [(pairs & 15).astype(px.i8) - 8, (pairs >> 4).astype(px.i8) - 8]
+        return [tile.load(values, (row, number * group), (rows, group)).astype(dtype)]
+    pairs = tile.load(values, (row, number * (group // 2)), (rows, group // 2)).astype(px.u16)
+    # Conversions are slow. But from `base` on, a float's last bits count in ones.
+    base = dtype(1024 if dtype == px.f16 else 128)
+    bits = px.bitcast(base, px.u16)
+    return [px.bitcast(x | bits, dtype) - (base + 8) for x in (pairs & 15, pairs >> 4)]
 
 
 @px.kernel(max_threads=_THREADS)
@@ -117,7 +123,7 @@ def _expand(weight: Quantized, out: px.Array, group: px.Const[int]) -> None:
     rows = 16
     number, place = divmod(px.block_idx.x, weight.scales.shape[1])
     scales = tile.load(weight.scales, (number * rows, place), (rows, 1)).astype(px.f32)
-    parts = _integers(weight.values, number * rows, place, rows, group)
+    parts = _integers(weight.values, number * rows, place, rows, group, px.f16)
     for i, part in px.unroll(enumerate(parts)):
         tile.store(out, (number * rows, place * group + i * part.shape[1]), part * scales)
 
@@ -153,11 +159,11 @@ def _multiply(
     groups, total = weight.scales.shape[1], tile.full((_COLUMNS, rows), 0, px.f32)
     for number in range(share * groups // len(sums), (share + 1) * groups // len(sums)):
         product = tile.full((_COLUMNS, rows), 0, px.f32)
-        parts = _integers(weight.values, first, number, _COLUMNS, group)
+        parts = _integers(weight.values, first, number, _COLUMNS, group, x.dtype)
         for i, part in px.unroll(enumerate(parts)):
             depth = part.shape[1]
             inputs = tile.load(x, (0, number * group + i * depth), (rows, depth))
-            product += part.astype(x.dtype) @ inputs.T
+            product += part @ inputs.T
         total += product * tile.load(weight.scales, (first, number), (_COLUMNS, 1))
     tile.store(sums[share].T, (first, 0), total)
 
@@ -167,6 +173,22 @@ def _add_shares(sums: px.Array, bias: px.Array | None, y: px.Array) -> None:
     row, column = px.global_idx.y, px.global_idx.x
     if row < y.shape[0] and column < y.shape[1]:
         y[row, column] = sums[:, row, column].sum() + (0 if bias is None else bias[column])
+
+
+def _nibble_sums(x: px.Array, weight: Quantized, group: int) -> px.Array:
+    (outputs, groups), rows = weight.scales.shape, _rows_for(x)
+    for_warp = max(_NIBBLE_SUMS // rows, 16)
+    blocks = ceil_div(outputs, for_warp * nibbles.THREADS // 32)
+    wanted = _BLOCKS_FOR_PROCESSOR * machine.current().processors // blocks
+    sums = px.empty((max(min(wanted, groups // _LEAST_STEPS), 1), x.shape[0], outputs), px.f32)
+    words = (with_vectors(array).view(px.u32) for array in (x, weight.values))
+    launch = nibbles.multiply[(blocks, sums.shape[0]), nibbles.THREADS]
+    launch(*words, weight.scales, sums, x.dtype, (for_warp, rows, group))
+    return sums
+
+
+def _rows_for(x: px.Array) -> int:
+    return next(n for n in (16, 32, _MOST_ROWS) if x.shape[0] <= n)
 
 
 @px.op
@@ -179,11 +201,13 @@ def _quantized_linear(x: px.Array, weight: Quantized, bias: px.Array | None) -> 
     matrix, result = as_rows(x), as_rows(y)
     if matrix.shape[0] > _MOST_ROWS or not about.has_tensor_cores_for(x):
         products.multiply(matrix, _expanded(weight, group, x.dtype).T, result, bias)
+    elif y.size and groups and weight.values.dtype == px.u8:
+        _add_shares.over(result.shape[::-1])(_nibble_sums(matrix, weight, group), bias, result)
     elif y.size:
         blocks = ceil_div(outputs, _COLUMNS)
         wanted = _BLOCKS_FOR_PROCESSOR * about.processors // blocks
         sums = px.empty((max(min(wanted, groups // _LEAST_STEPS), 1), *result.shape), px.f32)
-        rows = next(n for n in (16, 32, _MOST_ROWS) if matrix.shape[0] <= n)
+        rows = _rows_for(matrix)
         _multiply[(blocks, sums.shape[0]), _THREADS](
             with_vectors(matrix), weight, sums, rows, group
         )
@@ -201,5 +225,4 @@ def _(dy: px.Array, y: px.Array, x: px.Array, weight: Quantized, bias: px.Array 
 
 def quantized_linear(input: Tensor, weight: Quantized, bias: Tensor = None) -> Tensor:
     """`linear` with the weight that `quantize` gave, which has no gradient."""
-    (x,) = autocast(input)
-    return _quantized_linear(x, weight, bias)
+    return _quantized_linear(autocast(input), weight, bias)

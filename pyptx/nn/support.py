@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -53,10 +54,13 @@ class Checks(NamedTuple):
             self.require(not flag, f"`{name}` is not supported", "leave it at its default")
 
 
-@px.op(autocast=True)
-def autocast(*arrays: Tensor) -> tuple[Tensor, ...]:
-    """For a layer that converts only some of its arguments."""
-    return arrays
+def autocast(array: Tensor) -> Tensor:
+    """As PyTorch's would, for a layer that converts only some of its arguments."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor) and torch.is_autocast_enabled(array.device.type):
+        is_converted = array.is_floating_point() and array.dtype != torch.float64
+        return array.to(torch.get_autocast_dtype(array.device.type)) if is_converted else array
+    return array
 
 
 def type_from(spelling: object) -> DType:

@@ -76,6 +76,21 @@ def same_document(b, h, i, j, slopes, table, documents):
     return documents[b, i] == documents[b, j] and documents[b, i] >= 0
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(("head", "settings"), [(64, {"causal": True, "offset": 9}), (128, {})])
+def test_plain_attention_and_its_logarithms(any_generation, head, settings):
+    make = partial(randn, where=any_generation, dtype=torch.bfloat16)
+    i, j = (torch.arange(n, device=any_generation) for n in (140, 170))
+    hidden = (j > i[:, None] + 9) & bool(settings)
+
+    def theirs(q, k, v):
+        scores = (q @ k.mT * head**-0.5).masked_fill(hidden, -torch.inf)
+        return scores.softmax(-1) @ v, scores.logsumexp(-1)
+
+    ours = partial(nn.attention, return_lse=True, **settings)
+    compare(ours, theirs, make(1, 2, 140, head), make(1, 1, 170, head), make(1, 1, 170, head))
+
+
 def test_score_and_mask_functions(any_generation):
     where = any_generation
     (i, j), documents = (

@@ -189,7 +189,9 @@ def test_grouped_linear(any_generation):
             px.synchronize()
 
 
-@pytest.mark.parametrize(("bits", "group"), [(4, 64), costly(8, 32)])
+@pytest.mark.parametrize(
+    ("bits", "group"), [(4, 64), costly(4, 32), costly(4, 128), costly(4, 256), costly(8, 32)]
+)
 def test_quantized_weights(any_generation, bits, group):
     make = partial(randn, where=any_generation, dtype=BF16)
     weight = make(70, 1024).detach()
@@ -216,6 +218,8 @@ def test_autocast(where):
     x, weight = randn(5, 40, where=where), randn(72, 40, where=where)
     with torch.autocast(where.partition(":")[0], BF16):
         y = nn.linear(x, weight, weight[:, 0].contiguous())
+        packed = nn.quantize(randn(8, 32, where=where), group=32)
+        assert nn.quantized_linear(x[:, :32], packed).dtype == BF16
     assert y.dtype == BF16
     (found,) = torch.autograd.grad(y, x, torch.ones_like(y))
     assert_near(found, weight.sum(0).expand(5, 40), 2e-2)

@@ -175,7 +175,7 @@ def attention(
     """
     options = Options(causal, offset, window, scale, score, mask, dropout)
     args = args if isinstance(args, tuple) else (args,)
-    q, k, v = autocast(q, k, v)
+    q, k, v = autocast(q), autocast(k), autocast(v)
     out, lse = _attention(q, k, v, args, options, starts, seed)
     return (out, lse) if return_lse else out
 

@@ -122,7 +122,8 @@ def _tiling_for(q: px.Array, widths: Widths) -> Tiling:
         return Tiling(plain_side(widths), plain_side(widths), 128, True)
     if about.shared_bytes < LARGE_SHARED:
         return Tiling(64, 32, 128, True) if is_narrow else Tiling(32, 16, 128, True)
-    return Tiling(128, 64, 256, True) if is_narrow else Tiling(64, 32, 256, True)
+    queries = 64 if max(widths) <= 64 else 32  # with more, registers spill
+    return Tiling(128 if is_narrow else 64, queries, 256, True)
 
 
 def _like(array: px.Array, dtype: object = None) -> px.Array:

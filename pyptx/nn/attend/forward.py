@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 import pyptx as px
-from pyptx import tile
+from pyptx import kernels, tile
 from pyptx.nn import machine
 from pyptx.nn.attend.rules import Rules
 from pyptx.nn.attend.softmax import RunningSoftmax
@@ -17,6 +17,7 @@ from pyptx.nn.support import ceil_div, round_up
 Widths = tuple[int, int]  # of the tiles of keys and of values
 
 MOST_THREADS = 256
+_LARGEST_SCALE = 1e30
 LARGE_SHARED = 200 << 10  # bytes, as on Hopper
 
 
@@ -81,9 +82,27 @@ def _attend(
     tile.store(lse[b, h], top, logs)
 
 
+def _suits_the_library(q: px.Array, v: px.Array, rules: Rules) -> bool:
+    """Whether `kernels.attention` can do it. Its steps are scheduled by hand, and overlap more."""
+    extras = rules.window, rules.sequences, rules.score, rules.mask, rules.dropout
+    return (
+        all(x is None for x in extras)
+        and machine.current().has_tensor_cores_for(q)
+        and q.shape[3] == v.shape[3]
+        and q.shape[3] in (64, 128)
+        and min(rules.query_count, rules.key_count) > 64
+        and (rules.offset is None or rules.offset >= 0)
+        and rules.scale < _LARGEST_SCALE
+    )
+
+
 def launch(
     q: px.Array, k: px.Array, v: px.Array, out: px.Array, lse: px.Array, rules: Rules
 ) -> None:
+    if _suits_the_library(q, v, rules):
+        causal, offset = rules.offset is not None, rules.offset or 0
+        kernels.attention(q, k, v, out, causal=causal, offset=offset, scale=rules.scale, lse=lse)
+        return
     (batch, heads, length, _), widths = q.shape, widths_of(k, v)
     tiling = _tiling_for(q, widths, rules)
     lists, grid = (
