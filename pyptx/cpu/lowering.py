@@ -18,6 +18,7 @@ from pyptx.ir.types import F16, F32, F64, I64, NARROW_FLOATS
 from pyptx.llvm import arithmetic, memory
 from pyptx.llvm.emitter import Emitter, Rule
 
+_MOST_UNROLLED_OPS = 12_000
 AXES = "xyz"
 BLOCK_REGISTERS = [
     *(f"{name}.{axis}" for name in ("block_idx", "block_dim", "grid_dim") for axis in AXES),
@@ -266,6 +267,14 @@ class CpuEmitter(Emitter):
         self.cluster = module.cluster if is_joint else (1, 1, 1)
         self.wait_sites: list[Wait] = []
         self._places_to_look = places_to_look(module)
+
+    def unrolling(self, loop: Op) -> int | str | None:
+        """LLVM prints a warning if it is told to unroll more than it is willing to."""
+        hint = super().unrolling(loop)
+        if hint != "full":
+            return hint
+        size = sum(1 for _ in loop.regions[0].walk()) * loop.attrs["copies"]
+        return hint if size <= _MOST_UNROLLED_OPS else None
 
     def field(self, name: str, warp: str = "%warp") -> str:
         return f"ptr {self.let(f'getelementptr i8, ptr {warp}, i32 {WARP[name]}')}"

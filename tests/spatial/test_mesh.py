@@ -341,3 +341,14 @@ def test_refusals(cpu):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_a_short_loop_does_not_copy_its_search(cpu):
+    @px.kernel
+    def bounce(mesh, out, turns: px.Const[int]):
+        for _ in range(turns):
+            out[0] += mesh.closest(out[1:4], out[4:7]).t
+
+    mesh = spatial.Mesh(np.eye(3, dtype=np.float32), np.array([[0, 1, 2]]))
+    few, more = (bounce.compile(mesh, px.zeros(99), n, arch="sm_90").ptx for n in (2, 6))
+    assert len(more) < 1.2 * len(few)

@@ -147,7 +147,8 @@ def _rolled(
         op.attrs["unroll"], op.attrs["copies"], op.attrs["turns"] = by, by, known
         is_short = known is not None and known <= _MAX_SHORT_LOOP
         if not by and is_short and cx.loops.local_accesses > accesses:
-            if _size(op.regions[0]) * (known or 0) <= _MAX_REGISTER_LOOP_OPS:
+            is_small = _size(op.regions[0]) * (known or 0) <= _MAX_REGISTER_LOOP_OPS
+            if is_small and not _has_own_stack(op.regions[0]):
                 op.attrs["unroll"], op.attrs["copies"] = "full", known
 
     if is_a(iterable, "range"):
@@ -167,6 +168,13 @@ def _rolled(
         return Number(cx.b.apply(add, counter.ir, stride), weak=True)
 
     until_finished(cx, step, Number(start, weak=True), site, unroll)
+
+
+def _has_own_stack(region: ir.Region) -> bool:
+    """As a search of a tree has. No unrolling would get that array into registers."""
+    inside = list(region.walk())
+    is_open_ended = any(op.spec is ops.LOOP and "turns" not in op.attrs for op in inside)
+    return is_open_ended and any(op.spec is ops.LOCAL for op in inside)
 
 
 def _size(region: ir.Region) -> int:
