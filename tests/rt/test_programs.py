@@ -301,6 +301,7 @@ def test_throws_asserts_and_prints(tracer, capsys):
         px.synchronize()
 
 
+@pytest.mark.webgpu_needs("long loops")  # old lavapipe spins here, in lanes that have returned
 def test_stop_ends_the_search(tracer):
     def first(hit, count, _):
         count[0] += 1
