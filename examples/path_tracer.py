@@ -20,8 +20,8 @@ import pyptx as px
 from pyptx import rt
 
 BOUNCES, GAP = 8, 1e-3  # a new ray starts that far along, to get clear of its own surface
-EYE, TARGET, ZOOM = np.float32([0, 2.2, 7.5]), np.float32([0, 0.8, 0]), 1.9
-SUN = np.float32([-0.6, 0.64, 0.48])
+EYE, TARGET, ZOOM = np.array([0, 2.2, 7.5], "f4"), np.array([0, 0.8, 0], "f4"), 1.9
+SUN = np.array([-0.6, 0.64, 0.48], "f4")
 
 
 class Material(NamedTuple):
@@ -126,7 +126,7 @@ def read_obj(path):
 
 def make_scene(model):
     def of(program, colour, roughness=0.0):
-        return {"closest_hit": program, "data": Material(np.float32(colour), roughness)}
+        return {"closest_hit": program, "data": Material(np.array(colour, "f4"), roughness)}
 
     ground = [[-900, 0, -900], [0, 0, 900], [900, 0, -900]]
     clay, clear = of(diffuse, [0.8, 0.3, 0.2]), of(glass, [1, 1, 1])

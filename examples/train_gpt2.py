@@ -8,7 +8,6 @@ Needs: torch, tensor cores.
 """
 
 import argparse
-import copy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +29,8 @@ class Size(NamedTuple):
 class Layers:
     """What the model needs. `norm` first adds a layer's result to the stream."""
 
-    linear, gelu, embedding = map(staticmethod, (nn.linear, nn.gelu, nn.embedding))
+    linear, gelu = staticmethod(nn.linear), staticmethod(nn.gelu)
+    embedding = staticmethod(nn.embedding)
     attention = staticmethod(nn.scaled_dot_product_attention)
     loss = staticmethod(nn.linear_cross_entropy)
 
@@ -41,7 +41,8 @@ class Layers:
 
 
 class TorchLayers:
-    linear, gelu, embedding = map(staticmethod, (F.linear, F.gelu, F.embedding))
+    linear, gelu = staticmethod(F.linear), staticmethod(F.gelu)
+    embedding = staticmethod(F.embedding)
     attention = staticmethod(F.scaled_dot_product_attention)
 
     @staticmethod
@@ -73,7 +74,7 @@ class Block(torch.nn.Module):
 
 
 class Gpt2(torch.nn.Module):
-    def __init__(self, size, layers=Layers):
+    def __init__(self, size, layers: type = Layers):
         super().__init__()
         self.layers = layers
         self.words = torch.nn.Parameter(0.02 * torch.randn(size.words, size.width))
@@ -96,13 +97,14 @@ class AdamW:
 
     def __init__(self, parameters, lr):
         self.parameters, self.lr, self.steps = list(parameters), lr, 0
-        self.state = [[torch.zeros_like(x) for x in self.parameters] for _ in range(2)]
+        self.means = [torch.zeros_like(x) for x in self.parameters]
+        self.squares = [torch.zeros_like(x) for x in self.parameters]
 
     @torch.no_grad()
     def step(self):
         self.steps += 1
         gradients = [x.grad for x in self.parameters]
-        nn.adamw(self.parameters, gradients, *self.state, self.steps, lr=self.lr)
+        nn.adamw(self.parameters, gradients, self.means, self.squares, self.steps, lr=self.lr)
 
 
 def train_step(model, optimizer, batch):
@@ -126,8 +128,8 @@ def main():
         parser.error(f"the text needs more than {size.length} bytes")
     torch.manual_seed(0)
     ours = Gpt2(size).to(where)
-    theirs, lr = copy.deepcopy(ours), 3e-3 if is_small else 1e-4
-    theirs.layers = TorchLayers
+    theirs, lr = Gpt2(size, TorchLayers).to(where), 3e-3 if is_small else 1e-4
+    theirs.load_state_dict(ours.state_dict())
     runs = (
         (ours, AdamW(ours.parameters(), lr)),
         (theirs, torch.optim.AdamW(theirs.parameters(), lr)),

@@ -145,14 +145,17 @@ def usage_of(action):
     return " VALUE" if action.default is None else f" VALUE (default {action.default})"
 
 
+PINNED_LINES = [line.split(" ", 1) for line in PINNED.read_text("utf-8").splitlines()]
+RELEASED = sorted({first for first, _ in PINNED_LINES} - {COMMAND})
+
+
 def pinned(first_word):
-    lines = (line.split(" ", 1) for line in PINNED.read_text("utf-8").splitlines())
-    found = [rest for first, rest in lines if first == first_word]
+    found = [rest for first, rest in PINNED_LINES if first == first_word]
     assert found
     return found
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", RELEASED)
 def test_a_module_keeps_its_promises(name):
     if name.startswith("pyptx.interop."):
         pytest.importorskip(name.rpartition(".")[2])
