@@ -136,9 +136,7 @@ def device(request, monkeypatch):
             assemble(obtain(for_a_gpu, other).binary.texts["ptx"], arch)
         return found
 
-    # To save time, a fixed half of the tests go through ptxas only with --thorough.
-    is_chosen = request.config.getoption("thorough") or zlib.crc32(request.node.nodeid.encode()) % 2
-    if request.param == "cpu" and not px.is_available() and (is_chosen or marker):
+    if request.param == "cpu" and not px.is_available():
         monkeypatch.setattr(cache, "obtain", obtain_and_assemble)
     with px.Device(request.param) as chosen:
         yield chosen
