@@ -57,7 +57,9 @@ class Checks(NamedTuple):
 def autocast(array: Tensor) -> Tensor:
     """As PyTorch's would, for a layer that converts only some of its arguments."""
     torch = sys.modules.get("torch")
-    if torch and isinstance(array, torch.Tensor) and torch.is_autocast_enabled(array.device.type):
+    if not (torch and isinstance(array, torch.Tensor)) or array.is_meta:
+        return array
+    if torch.is_autocast_enabled(array.device.type):
         is_converted = array.is_floating_point() and array.dtype != torch.float64
         return array.to(torch.get_autocast_dtype(array.device.type)) if is_converted else array
     return array

@@ -218,3 +218,9 @@ X = torch.ones(1, 2, 4, 8)
 def test_refusals(cpu, call, text):
     with pytest.raises(px.LaunchError, match=text):
         call()
+
+
+def test_meta_tensors(cpu):
+    q = torch.empty(1, 2, 8, 32, device="meta")
+    found = nn.attention(q, q, q)
+    assert found.is_meta and found.shape == q.shape
