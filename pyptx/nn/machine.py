@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyptx as px
 
-AMPERE, HOPPER = 80, 90
+AMPERE = 80
 _ASSUMED_PROCESSORS = 4  # of a device that is no CUDA GPU
 
 

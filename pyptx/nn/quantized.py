@@ -175,42 +175,41 @@ def _add_shares(sums: px.Array, bias: px.Array | None, y: px.Array) -> None:
         y[row, column] = sums[:, row, column].sum() + (0 if bias is None else bias[column])
 
 
-def _nibble_sums(x: px.Array, weight: Quantized, group: int) -> px.Array:
-    (outputs, groups), rows = weight.scales.shape, _rows_for(x)
-    for_warp = max(_NIBBLE_SUMS // rows, 16)
-    blocks = ceil_div(outputs, for_warp * nibbles.THREADS // 32)
+def _empty_shares(x: px.Array, weight: Quantized, blocks: int) -> px.Array:
+    """With enough of them that `blocks` for each fill the GPU."""
+    outputs, groups = weight.scales.shape
     wanted = _BLOCKS_FOR_PROCESSOR * machine.current().processors // blocks
-    sums = px.empty((max(min(wanted, groups // _LEAST_STEPS), 1), x.shape[0], outputs), px.f32)
-    words = (with_vectors(array).view(px.u32) for array in (x, weight.values))
-    launch = nibbles.multiply[(blocks, sums.shape[0]), nibbles.THREADS]
-    launch(*words, weight.scales, sums, x.dtype, (for_warp, rows, group))
+    return px.empty((max(min(wanted, groups // _LEAST_STEPS), 1), x.shape[0], outputs), px.f32)
+
+
+def _shares_of_product(x: px.Array, weight: Quantized, group: int) -> px.Array:
+    (outputs, groups), x = weight.scales.shape, with_vectors(x)
+    rows = next(n for n in (16, 32, _MOST_ROWS) if x.shape[0] <= n)
+    if groups and weight.values.dtype == px.u8:
+        for_warp = max(_NIBBLE_SUMS // rows, 16)
+        blocks = ceil_div(outputs, for_warp * nibbles.THREADS // 32)
+        sums = _empty_shares(x, weight, blocks)
+        words = x.view(px.u32), with_vectors(weight.values).view(px.u32)
+        launch = nibbles.multiply[(blocks, sums.shape[0]), nibbles.THREADS]
+        launch(*words, weight.scales, sums, x.dtype, (for_warp, rows, group))
+    else:
+        sums = _empty_shares(x, weight, blocks := ceil_div(outputs, _COLUMNS))
+        _multiply[(blocks, sums.shape[0]), _THREADS](x, weight, sums, rows, group)
     return sums
-
-
-def _rows_for(x: px.Array) -> int:
-    return next(n for n in (16, 32, _MOST_ROWS) if x.shape[0] <= n)
 
 
 @px.op
 def _quantized_linear(x: px.Array, weight: Quantized, bias: px.Array | None) -> px.Array:
     check, about = Checks("quantized_linear"), machine.current()
     check.types(FACTORS, input=x, bias=bias)
-    group, (outputs, groups) = _group_size(check, weight), weight.scales.shape
+    group, outputs = _group_size(check, weight), weight.scales.shape[0]
     products.check_factors(check, x, (outputs, _inputs(weight.values)), bias)
     y = px.empty((*x.shape[:-1], outputs), x.dtype)
     matrix, result = as_rows(x), as_rows(y)
     if matrix.shape[0] > _MOST_ROWS or not about.has_tensor_cores_for(x):
         products.multiply(matrix, _expanded(weight, group, x.dtype).T, result, bias)
-    elif y.size and groups and weight.values.dtype == px.u8:
-        _add_shares.over(result.shape[::-1])(_nibble_sums(matrix, weight, group), bias, result)
     elif y.size:
-        blocks = ceil_div(outputs, _COLUMNS)
-        wanted = _BLOCKS_FOR_PROCESSOR * about.processors // blocks
-        sums = px.empty((max(min(wanted, groups // _LEAST_STEPS), 1), *result.shape), px.f32)
-        rows = _rows_for(matrix)
-        _multiply[(blocks, sums.shape[0]), _THREADS](
-            with_vectors(matrix), weight, sums, rows, group
-        )
+        sums = _shares_of_product(matrix, weight, group)
         _add_shares.over(result.shape[::-1])(sums, bias, result)
     return y
 
