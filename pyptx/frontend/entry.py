@@ -124,6 +124,8 @@ def _attempt(cx: Context, function: FunctionType, returns: bool) -> Translation:
     entry.body.params += [*log, *grid] if has_log else grid
     programs = [program.function for program in module.programs]
     module.functions = list(dict.fromkeys([entry, *_callees(cx), *programs]))
+    if cx.kernel.has_derivatives:
+        derived.limit_tapes(cx, module)
     module.tensor_maps = len(cx.kernel.tensor_maps) if cx.target.has_ptx else 0
     checking.clear_meeting_words(cx, module)
     return Translation(module, cx.dependencies, cx.kernel, has_log)

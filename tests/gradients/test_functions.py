@@ -359,6 +359,27 @@ def test_a_loop_past_the_limit_is_an_error(device):
     assert out[0] == pytest.approx(expected)
 
 
+@pytest.mark.webgpu_needs("hardware")
+def test_a_loop_with_many_values_keeps_fewer_turns(device):
+    def iterate(x, out, count):
+        def last(y):
+            for _ in range(count):
+                y = np.sin(y)
+            return y.sum()
+
+        out[:] = px.grad(last)(x.copy())
+
+    start, out = np.linspace(0.1, 1, 16), px.zeros(16)  # 1024 turns would take 128 KiB
+    with pytest.raises(px.KernelError, match=r"at most (512|64) turns.*max_turns"):
+        px.kernel(iterate)[1, 1](px.asarray(start), out, 513)
+        px.synchronize()
+    px.kernel(iterate, max_turns=513)[1, 1](px.asarray(start), out, 513)
+    y, expected = start, np.ones(16)
+    for _ in range(513):
+        y, expected = np.sin(y), expected * np.cos(y)
+    np.testing.assert_allclose(out.numpy(), expected, 1e-4)
+
+
 def test_a_sum_needs_no_tape(device):
     @px.kernel(max_turns=1)
     def kernel(x, out):

@@ -12,6 +12,7 @@ import pytest
 import pyptx as px
 from pyptx import rt
 from pyptx.abi.signature import Rays
+from pyptx.driver.optix.pipeline import Pipeline
 
 from . import brute_force as oracle
 
@@ -199,6 +200,24 @@ def test_a_closest_hit_function_traces_again_up_to_a_limit(tracer):
             px.synchronize()
         assert caught.value.block == (2, 0, 0)
         visits[...] = 0
+
+
+@pytest.mark.gpu
+def test_a_stack_overflow_is_an_error(tracer, monkeypatch):
+    """OptiX's stacks are sized for the deepest nesting, so this one is told of less."""
+    if tracer.kind != "cuda":
+        pytest.skip("only a GPU has so little stack")
+    set_stacks = Pipeline._set_stacks
+    monkeypatch.setattr(Pipeline, "_set_stacks", lambda p, x: set_stacks(p, x._replace(depth=1)))
+    deep = rt.raygen(between_mirrors.__wrapped__, max_depth=31)
+    scene = rt.Scene([floor(0, closest_hit=mirror), floor(2, closest_hit=mirror)])
+    visits, lengths = px.zeros(2, px.i32), px.zeros(1, px.f32)
+    with pytest.raises(px.KernelError, match=r"stack|nest more than"):
+        deep.over(1)(scene, px.asarray([1000]), visits, lengths)
+        px.synchronize()
+    assert visits.numpy().sum() <= 31
+    deep.over(1)(scene, px.asarray([0]), visits, lengths)
+    assert lengths[0] == pytest.approx(0.5)
 
 
 def test_nested_traces_fit_the_stack_of_a_gpu_without_optix(cpu, monkeypatch):

@@ -24,6 +24,7 @@ class Decisions:
     real_calls: dict[ast.AST, bool] = field(default_factory=dict)  # by function: not inlined?
     unrolled_loops: set[ast.AST] = field(default_factory=set)  # short ones, which need it
     most_stages: int | None = None  # of a loop's loads, once more have not fitted
+    most_turns: int | None = None  # that a gradient keeps of a loop, once more have been too large
     recursive_traces: set[object] = field(default_factory=set)  # `rays.descend` really calls them
     can_fail: bool = False  # what `internal.can_fail` answers
 
@@ -66,6 +67,7 @@ class Needs:
     needs_stack: bool = False
     uses_log: bool = False
     has_tiles: bool = False
+    has_derivatives: bool = False
     asked_about_failure: bool = False
 
 

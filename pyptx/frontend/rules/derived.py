@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pyptx.abi import questions
 from pyptx.abi.signature import MAX_GRID, SHADOW_COPIES, Derivation
 from pyptx.frontend.core import extents, failures
-from pyptx.frontend.core.context import Context
+from pyptx.frontend.core.context import Context, Restart
 from pyptx.frontend.core.values import Number, View
 from pyptx.frontend.rules import mathematics, threads
 from pyptx.ir import nodes as ir
@@ -23,6 +23,10 @@ from pyptx.lang import block, warp
 if TYPE_CHECKING:
     from pyptx.ir.gradients.task import Argument, Launch, Task
 
+# A GPU reserves this for every thread that it can hold: on an H100, 16 GiB in all.
+_TAPE_BYTES = 64 << 10
+_FEWEST_TURNS = 16
+
 
 def task_for(
     cx: Context,
@@ -33,9 +37,25 @@ def task_for(
 ) -> Task:
     from pyptx.ir.gradients.task import Task
 
+    cx.kernel.has_derivatives = True
     most = cx.options.max_turns or cx.target.usual_turns
     is_last = level == cx.nesting.levels[0] if launch else not cx.nesting.derivatives
-    return Task(region, level, cx.function.hidden["log"], most, is_last, inputs, launch)
+    log, unknown = cx.function.hidden["log"], cx.decisions.most_turns or most
+    return Task(region, level, log, most, unknown, is_last, inputs, launch)
+
+
+def limit_tapes(cx: Context, module: ir.Module) -> None:
+    """Start again with fewer turns if they take too much room, unless the user has chosen."""
+    from pyptx.ir.gradients.tapes import OpenEnded
+
+    turns = cx.decisions.most_turns or cx.target.usual_turns
+    buffers = {op.attrs["buffer"] for op in module.walk() if op.spec is ops.LOCAL}
+    size = sum(x.size for x in buffers if isinstance(x, OpenEnded))
+    if size > _TAPE_BYTES and turns > _FEWEST_TURNS and not cx.options.max_turns:
+        cx.decisions.most_turns = max(
+            turns >> ((size - 1) // _TAPE_BYTES).bit_length(), _FEWEST_TURNS
+        )
+        raise Restart
 
 
 def begin_kernel(cx: Context) -> None:

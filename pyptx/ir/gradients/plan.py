@@ -140,8 +140,8 @@ class Plan:
                 known.update(op.results)
         return loop.attrs.get("turns") if plain.goes in known else None
 
-    def capacity(self, loop: Op, by_lengths: bool = False) -> tuple[int, bool]:
-        """How many turns its tape holds, and whether that is surely enough.
+    def capacity(self, loop: Op, by_lengths: bool = False) -> tuple[int, float]:
+        """How many turns its tape holds, and the most that there can be.
 
         With `by_lengths` the kernel may be specialised on the rough length of an argument.
         """
@@ -150,8 +150,8 @@ class Plan:
             x.attrs.get("turns") or (by_lengths and self._turns_by_length(x)) or math.inf
             for x in nest
         )
-        limit = self._prepared.task.max_turns
-        return int(min(most, limit)), most <= limit
+        task, is_known = self._prepared.task, all(x.attrs.get("turns") for x in nest)
+        return int(min(most, task.max_turns if is_known else task.max_unknown_turns)), most
 
     def _turns_by_length(self, loop: Op) -> int | None:
         """The most, for `range(start, len(argument), step)` with a constant start and step."""

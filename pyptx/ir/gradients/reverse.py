@@ -36,6 +36,8 @@ from pyptx.ir.gradients.together import LANES
 from pyptx.ir.nodes import Op, Region, Value
 from pyptx.ir.types import BOOL
 
+_TURNS_AT_ONCE, _FEW_LOADS, _FEW_OPS = 4, 6, 100
+
 
 def pull_back(task: Task, seeds: Sequence[Value | None]) -> Region:
     """`seeds` are the gradients of the outputs. The region returns those, and then the inputs'."""
@@ -262,9 +264,20 @@ class _Reverse:
             first = self._rotate(op, count, seeds, scope, found)
         elif known is not None:
             attrs = op.attrs
+        elif self._waits_for_memory(op):
+            attrs["unroll"] = _TURNS_AT_ONCE
         results = turns.emit(b, first, count, **attrs)
         for value, param in params:
             self._add(b, found, value, Slope(results[param]))
+
+    def _waits_for_memory(self, loop: Op) -> bool:
+        """ptxas does not unroll it, for its additions; so each turn would wait for its own loads."""
+        launch, code = self._task.launch, self._shared.survey.inside(loop)
+        if not (self._task.is_last and launch and launch.has_real_warps):
+            return False
+        is_plain = not any(x.spec is ops.LOOP or together.is_meeting(x) for x in code)
+        spaces = [self._memories.at(x).space for x in code if x.spec is ops.LOAD]
+        return is_plain and 0 < spaces.count(GIVEN) <= _FEW_LOADS and len(code) <= _FEW_OPS
 
     def _enter_turn(self, op: Op, outer: Scope, inner: Scope, number: Value) -> None:
         tape = self._shared.tapes[op]

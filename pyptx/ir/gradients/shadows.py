@@ -108,8 +108,8 @@ class Shadows:
             return b.offset(start, second_half(b), 1, small=True), _YES
         if op.spec in (ops.SHARED, ops.LOCAL):
             own = op.attrs["buffer"]
-            twin = self._buffers.setdefault(own, Buffer(own.size * ratio, max(own.align, F32.size)))
-            return b.value(op.spec, [], PTR, buffer=twin), _YES
+            twin = type(own)(own.size * ratio, max(own.align, F32.size))
+            return b.value(op.spec, [], PTR, buffer=self._buffers.setdefault(own, twin)), _YES
         sources = [self._twin(b, access, x, ratio, get) for x in op.args if x.type is PTR]
         first, exists = sources[0]
         if op.spec is ops.SELECT:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from pyptx.ir import ops
 from pyptx.ir.builder import Builder
 from pyptx.ir.gradients import marks
@@ -15,13 +17,18 @@ _TOO_LONG = (
 )
 
 
+class OpenEnded(Buffer):
+    """Of a loop whose number of turns is not known. With a lower limit, it is smaller."""
+
+
 def _stored(type: Type) -> Type:
     return U8 if type is BOOL else type
 
 
 class Tape:
-    def __init__(self, needs: Needs, capacity: int, is_enough: bool) -> None:
-        self._needs, self._capacity, self._is_enough = needs, capacity, is_enough
+    def __init__(self, needs: Needs, capacity: int, most_turns: float) -> None:
+        self._needs, self._capacity, self._is_enough = needs, capacity, most_turns <= capacity
+        self._kind = OpenEnded if most_turns == math.inf else Buffer
         self._arrays: dict[Value, Buffer] = {}
         # If the loop runs several times before the way back, each run goes on where the last ended.
         self._end = Buffer(I64.size, I64.size)
@@ -35,7 +42,7 @@ class Tape:
 
     def keep(self, b: Builder, slot: Value, name: Value, value: Value) -> None:
         type = _stored(name.type)
-        array = self._arrays[name] = Buffer(self._capacity * type.size, type.size)
+        array = self._arrays[name] = self._kind(self._capacity * type.size, type.size)
         self._needs.add(array, self)
         self._store(b, array, slot, b.convert(value, type))
 

@@ -45,6 +45,7 @@ class Task(NamedTuple):
     level: int  # which tells nested differentiations apart
     log: Value
     max_turns: int
+    max_unknown_turns: int  # of a loop whose bounds are not constants
     is_last: bool  # no derivative will be taken of this one, so only its values matter
     inputs: Sequence[Value] = ()
     launch: Launch | None = None

@@ -292,8 +292,8 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     `fma=False` forbids fusing a multiply and an add; `fastmath=True` allows approximations.
     `wraparound=False` promises that no run-time index is negative. `max_threads`, `min_blocks` and
     `max_registers` are CUDA's launch bounds. `stages` is how many turns of a loop have their tiles
-    loaded at once. `max_turns` is how many turns of a loop a gradient can keep: by default 1024,
-    or 64 on WebGPU.
+    loaded at once. `max_turns` is how many turns of a loop a gradient can keep: by default up to
+    1024, or 64 on WebGPU.
     """
     _check_options(options)
 
