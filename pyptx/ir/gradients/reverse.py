@@ -271,7 +271,7 @@ class _Reverse:
             self._add(b, found, value, Slope(results[param]))
 
     def _waits_for_memory(self, loop: Op) -> bool:
-        """ptxas does not unroll it, for its additions; so each turn would wait for its own loads."""
+        """ptxas does not unroll it, for its additions; so each turn would wait for its loads."""
         launch, code = self._task.launch, self._shared.survey.inside(loop)
         if not (self._task.is_last and launch and launch.has_real_warps):
             return False
