@@ -235,6 +235,7 @@ def _for_cuda(job: Job, module: Module, program: Program, memo: Memo) -> Program
         texts=texts | {"llvm": ptx.llvm} if job.with_texts else texts,
         files={ptx.libdevice: file_version(ptx.libdevice)} if ptx.libdevice else {},
     )
+    binary.details["starts_early"] = module.starts_early
     if module.programs:
         binary.details["pipeline"] = pipeline_of(module)
     paths = {span.file for _, span in program.ir_lines if span}

@@ -6,6 +6,7 @@ Their `offset` is None without a causal mask. With one, query `i` sees the keys 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pyptx as px
@@ -29,6 +30,20 @@ def count_tiles(shape: Shape) -> int:
     return math.prod(shape[:-2]) * ceil_div(shape[-2], QUERIES)
 
 
+def alternating(turn: int, count: int) -> int:
+    """From both ends. Later queries see more keys, so each two tiles then make equal work."""
+    return turn // 2 if turn % 2 else count - 1 - turn // 2
+
+
+def for_each_tile(count: int, run: px.Const[int], work_on: Callable[[int], None]) -> None:
+    """Those of a resident block, which takes `run` of them in a row."""
+    number = px.block_idx.x * run
+    while number < count:
+        work_on(number)
+        # At the end of a run, skip those of the other blocks.
+        number += 1 if (number + 1) % run else (px.grid_dim.x - 1) * run + 1
+
+
 def locate(
     number: int, q: px.Array, k: px.Array, offset: int | None, step_keys: px.Const[int]
 ) -> Work:
@@ -36,8 +51,7 @@ def locate(
     down = ceil_div(q.shape[-2], QUERIES)
     *batch, position = unravel(number, (*q.shape[:-2], down))
     if offset is not None:
-        # Later queries see more keys. Long and short tiles alternate, so each two make equal work.
-        position = position // 2 if position % 2 else down - 1 - position // 2
+        position = alternating(position, down)
     top = QUERIES * position
     end = k.shape[-2] if offset is None else min(k.shape[-2], top + QUERIES + offset)
     axes = zip(batch, q.shape, k.shape, strict=False)

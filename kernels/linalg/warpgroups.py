@@ -18,14 +18,37 @@ from .factors import Stages
 GROUP_WARPS = 4
 CONSUMERS = 2
 CONSUMER_WARPS = CONSUMERS * GROUP_WARPS
+CONSUMER_THREADS = CONSUMER_WARPS * WARP_SIZE
 THREADS = (1 + CONSUMERS) * GROUP_WARPS * WARP_SIZE
 WGMMA_ROWS = 64  # of one instruction
 STORE_ROWS, STORE_COLUMNS = 16, 64  # that a warp writes at a time
+_REGISTERS = 504  # for one thread of each warpgroup, together
 
 
-def staging_tiles(dtype: DType, count: px.Const[int]) -> Stages:
+def split_roles(
+    group: int,
+    produce: Callable[[], None],
+    consume: Callable[[], None],
+    producer_registers: px.Const[int] = 24,
+) -> None:
+    """The producer gives up what registers it can, because the consumers need many."""
+    cuda.start_next_launch()
+    cuda.wait_for_last_launch()
+    if group == 0:
+        cuda.set_max_registers(producer_registers)
+        if px.warp_id() == 0 and cuda.elect_one():
+            produce()
+    else:
+        cuda.set_max_registers((_REGISTERS - producer_registers) // CONSUMERS)
+        consume()
+        cuda.tma_store_wait()
+
+
+def staging_tiles(
+    dtype: DType, count: px.Const[int], columns: px.Const[int] = STORE_COLUMNS
+) -> Stages:
     """`count` small tiles for each consumer warp, for `store_through`."""
-    return tile.shared((CONSUMER_WARPS * count, STORE_ROWS, STORE_COLUMNS), dtype)
+    return tile.shared((CONSUMER_WARPS * count, STORE_ROWS, columns), dtype)
 
 
 def store_through(

@@ -139,11 +139,15 @@ class Function:
         shared: int = 0,
         cluster: Extent = (1, 1, 1),
         cooperative: bool = False,
+        starts_early: bool = False,
     ) -> None:
-        """Enqueue it. Nothing about the arguments is checked."""
+        """Enqueue it. Nothing about the arguments is checked.
+
+        With `starts_early`, the kernel must itself wait for the last one, by `griddepcontrol`.
+        """
         packed = ParameterBlock(parameters)
         call = self.module.context.call
-        if cluster == (1, 1, 1) and not cooperative:
+        if cluster == (1, 1, 1) and not (cooperative or starts_early):
             call(
                 "cuLaunchKernel_raw",
                 self.handle,
@@ -164,6 +168,9 @@ class Function:
             attributes.append(_launch_attribute("CLUSTER_DIMENSION"))
             size = attributes[1].value.clusterDim
             size.x, size.y, size.z = cluster
+        if starts_early:
+            attributes.append(_launch_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
+            attributes[-1].value.programmaticStreamSerializationAllowed = 1
         settings.attrs, settings.numAttrs = attributes, len(attributes)
         call("cuLaunchKernelEx", settings, self.handle, packed.pointers(self), 0)
 

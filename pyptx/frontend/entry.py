@@ -32,6 +32,7 @@ from pyptx.frontend.rules import (  # noqa: F401 (importing them registers their
     heap,
     inline_ptx,
     iterables,
+    launch_order,
     mathematics,
     methods,
     printing,
@@ -117,6 +118,8 @@ def _attempt(cx: Context, function: FunctionType, returns: bool) -> Translation:
     gradients.refuse_stale_loads(cx, module)
     if cx.kernel.has_tiles:
         _lower_tiles(cx, module)
+    if cx.kernel.launch_waits:
+        launch_order.settle(cx, module)
     if cx.signature.derivations:
         derived.end_kernel(cx, module, parameters.views)
     cx.frames.pop()

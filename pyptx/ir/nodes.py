@@ -160,6 +160,7 @@ class Module:
         self.overlaps: list[tuple[Value, Value]] = []  # array parameters that share memory
         self.span: Span | None = None  # of the kernel's definition
         self.tensor_maps = 0  # how many follow the entry's parameters
+        self.starts_early = False  # it waits for the last launch itself
         self.programs: list[Program] = []  # with the next, only if it runs through OptiX
         self.pipeline: Pipeline | None = None
 

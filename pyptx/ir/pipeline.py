@@ -14,6 +14,7 @@ from pyptx.ir.passes.dead_code import remove_dead_code
 from pyptx.ir.passes.flatten import flatten_branches
 from pyptx.ir.passes.forwarding import forward_aliases
 from pyptx.ir.passes.narrow import narrow
+from pyptx.ir.passes.singles import prefer_singles
 from pyptx.ir.verify import verify
 
 
@@ -27,6 +28,7 @@ PASSES = (
     Pass("frontend", lambda module: None),  # a name for the IR as it arrives
     Pass("dead_code", remove_dead_code, is_optimisation=False),
     Pass("narrow", narrow),
+    Pass("singles", prefer_singles),
     Pass("forward", forward_aliases),
     Pass("tidy", remove_dead_code),
     Pass("flatten", flatten_branches),

@@ -6,9 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 import pyptx as px
-
-AMPERE = 80
-_ASSUMED_PROCESSORS = 4  # of a device that is no CUDA GPU
+from pyptx.nn.parts import hardware
 
 
 class Machine(NamedTuple):
@@ -16,16 +14,18 @@ class Machine(NamedTuple):
     processors: int
     shared_bytes: int  # for a block
 
+    @property
+    def has_wgmma(self) -> bool:
+        return self.capability == hardware.HOPPER
+
     def has_tensor_cores_for(self, array: px.Array) -> bool:
-        return self.capability >= AMPERE and array.itemsize <= 2
+        return self.capability >= hardware.AMPERE and array.itemsize <= 2
 
 
 @cache
 def _machine_of(device: px.Device) -> Machine:
-    if device.kind != "cuda":
-        return Machine(0, _ASSUMED_PROCESSORS, device.max_shared_bytes)
-    processors = device.context.attribute("multiprocessor_count")
-    return Machine(device.context.capability, processors, device.max_shared_bytes)
+    capability = hardware.capability(device) if device.kind == "cuda" else 0
+    return Machine(capability, hardware.multiprocessors(device), device.max_shared_bytes)
 
 
 def current() -> Machine:

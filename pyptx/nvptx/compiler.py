@@ -42,7 +42,7 @@ class Ptx(NamedTuple):
 
 def rearrange(module: Module) -> None:
     """The optimisations that suit only a GPU. They may add a little shared memory."""
-    if module.options.optimize and not module.programs:
+    if module.options.optimize and not (module.programs or module.starts_early):
         start_loads_early(module)
         compute_once_per_block(module)
 

@@ -62,6 +62,7 @@ class Needs:
     pullbacks: list[ir.Region] = field(default_factory=list)  # the code of each call of one
     placeholders: dict[ir.Op, object] = field(default_factory=dict)  # for numbers that OptiX needs
     tables: dict[Hashable, object] = field(default_factory=dict)  # of its callables
+    launch_waits: list[ir.Op] = field(default_factory=list)
     noted_types: list[Any] = field(default_factory=list)
     dynamic_shared_bytes: int = 0  # the least that a launch must ask for
     needs_stack: bool = False

@@ -51,7 +51,9 @@ def _require_architecture(cx: Context, what: str, first: int, last: int | None =
 rule(internal.require_architecture)(
     lambda cx, what, first, last: _require_architecture(cx, what.value, first.value, last.value)
 )
-rule(internal.has_architecture)(lambda cx, first: Const(cx.target.capability >= first.value))
+rule(internal.has_architecture)(
+    lambda cx, first: Const(cx.target.has_ptx and cx.target.capability >= first.value)
+)
 rule(internal.has_ptx)(lambda cx: Const(cx.target.has_ptx))
 rule(internal.is_known)(lambda cx, value: Const(known_number(value) is not None))
 rule(internal.space_of)(lambda cx, value: Const(getattr(value, "space", None)))

@@ -25,9 +25,9 @@ from pyptx.lang.memory import load
 from pyptx.lang.tile.shared import CHUNK, SharedTile
 
 
-def _require_adjacent_items(array: Any) -> None:
+def require_adjacent_items(array: Any, word: Const[str] = "cp_async") -> None:
     is_adjacent = array.strides[-1] == array.itemsize or array.shape[-1] == 1
-    problem = "cp_async needs adjacent items along the last axis"
+    problem = f"{word} needs adjacent items along the last axis"
     if is_known(is_adjacent):
         require(is_adjacent, problem, "transpose with `.T`")
     assert is_adjacent, problem
@@ -59,12 +59,12 @@ def cp_async(
         require(space_of(target_array) == "shared", "the target must be in shared memory", hint)
         parts = index if isinstance(index, tuple) else (index,)
         if width > 1:
-            _require_adjacent_items(target_array)
+            require_adjacent_items(target_array)
         where = shared_address(target_array[(*parts, ...)])
     require(target_array.dtype == dtype, "the two sides' types differ", "cp_async does not convert")
     require(nbytes in (4, 8, 16), f"cp_async cannot move {nbytes} bytes", "move 4, 8 or 16")
     if width > 1:
-        _require_adjacent_items(source)
+        require_adjacent_items(source)
     present = width if count is None else min(max(count, 0), width)
     origin = read_address(source, source_index)
     *outer, first = source_index if isinstance(source_index, tuple) else (source_index,)
@@ -101,10 +101,3 @@ def cp_async_wait(pending: Const[int] = 0) -> None:
     if has_ptx():
         asm("cp.async.wait_group $0;", pending)
     observe("wait", COPIES, pending)
-
-
-def prefetch(array: Any, index: Any) -> None:
-    """Start bringing the line of global memory that holds `array[index]` into the L2 cache."""
-    require(space_of(array) == "global", "prefetch needs an array argument", "pass it in")
-    if has_ptx():
-        asm("prefetch.global.L2 [$0];", read_address(array, index))

@@ -7,31 +7,41 @@ launch passes one. One thread makes the call. The CPU copies at once.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pyptx.abi.types import i32, u16
+from pyptx.abi.types import bf16, f16, f32, f64, i32, u16, u32
 from pyptx.errors import CompileError
+from pyptx.lang import atomic
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.cuda.asm import asm
 from pyptx.lang.cuda.barriers import Mbarrier
+from pyptx.lang.cuda.cp_async import require_adjacent_items
 from pyptx.lang.cuda.exchange import STORES, observe_tile, registers
 from pyptx.lang.internal import (
     has_ptx,
+    is_checked,
     observe,
     peer,
+    read_address,
     require,
     require_architecture,
+    shared_address,
     shared_at,
     space_of,
     tensor_map,
 )
+from pyptx.lang.memory import address
 from pyptx.lang.primitive import evaluated
 from pyptx.lang.threads import cluster_size
 from pyptx.lang.tile.shared import CHUNK, SharedTile, require_tile
 
+if TYPE_CHECKING:
+    from pyptx import Array
+
 _MAX_BOX = 256
 _MAX_STEP = 8
 _ALIGN = 128
+_SUMS = {f16: "noftz.f16", bf16: "noftz.bf16", f32: "f32", f64: "f64", i32: "s32", u32: "u32"}
 
 
 @evaluated
@@ -75,7 +85,7 @@ def _text(ndim: int, is_load: bool, is_multicast: bool) -> str:
 
 
 def _copy(
-    tile: SharedTile, array: Any, index: Any, box: Any, step: Any, barrier: Any, blocks: Any
+    tile: Any, array: Any, index: Any, box: Any, step: Any, barrier: Any, blocks: Any
 ) -> None:
     require_architecture("TMA", 90)
     require_tile(tile, "one side of a TMA copy")
@@ -144,7 +154,7 @@ def _model(
 
 
 def tma_load(
-    tile: SharedTile,
+    tile: SharedTile | Array,
     array: Any,
     index: Any,
     barrier: Mbarrier,
@@ -156,10 +166,16 @@ def tma_load(
 
     `tile.nbytes` then count towards `barrier`. `multicast` has a bit for each block of the cluster
     that gets the tile, on its own barrier. A `box` takes the rows from several axes, and `step`
-    takes every nth of them. A negative index is outside the array.
+    takes every nth of them. A negative index is outside the array. In place of a tile, a shared
+    vector gets a run along the last axis, as for `tma_add`.
     """
     require(isinstance(barrier, Mbarrier), "`barrier` must be one mbarrier", "index the mbarriers")
-    _copy(tile, array, index, box, step, barrier, multicast if cluster_size() > 1 else None)
+    if isinstance(tile, SharedTile) or space_of(tile) != "shared" or tile.ndim != 1:
+        _copy(tile, array, index, box, step, barrier, multicast if cluster_size() > 1 else None)
+        return
+    is_plain = multicast is None and box is None and step is None
+    require(is_plain, "a vector has no `multicast`, `box` or `step`", "use px.tile.shared")
+    _load_vector(tile, array, index, barrier)
 
 
 def tma_store(array: Any, index: Any, tile: SharedTile, box: Const[Any] = None) -> None:
@@ -170,6 +186,61 @@ def tma_store(array: Any, index: Any, tile: SharedTile, box: Const[Any] = None) 
     _copy(tile, array, index, box, None, None, None)
     if has_ptx():
         asm("cp.async.bulk.commit_group;")
+
+
+def _bytes_in(vector: Any) -> Any:
+    return len(vector) * vector.itemsize
+
+
+def _run_for(vector: Any, array: Any, index: Any) -> Any:
+    """The part of `array` that a copy of a shared vector reaches. It needs no tensor map."""
+    require_architecture("TMA", 90)
+    require(space_of(array) == "global", "TMA needs an array argument", "pass it to the kernel")
+    is_vector = space_of(vector) == "shared" and vector.ndim == 1
+    require(is_vector, "this needs a vector in shared memory", "use a row of px.shared")
+    require(array.dtype == vector.dtype, "the two sides' types differ", "TMA does not convert")
+    require_adjacent_items(array, "TMA")
+    require_adjacent_items(vector, "TMA")
+    *outer, first = index if isinstance(index, tuple) else (index,)
+    if is_checked() or not has_ptx():
+        assert 0 <= first <= array.shape[-1] - len(vector), "TMA reaches outside the array"
+        places = read_address(array, index) | shared_address(vector) | u32(_bytes_in(vector))
+        assert places % CHUNK == 0, "TMA needs a vector of whole runs of 16 bytes, aligned to that"
+    return array[(*outer, ...)][first:]
+
+
+def _load_vector(vector: Any, array: Any, index: Any, barrier: Mbarrier) -> None:
+    run, start = _run_for(vector, array, index), shared_address(vector)
+    if has_ptx():
+        name = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+        text = name + " [$0], [$1], $2, [$3];"
+        asm(text, start, read_address(array, index), u32(_bytes_in(vector)), barrier._address)
+        return
+    quiet = shared_at(start, len(vector), vector.dtype, quiet=True)
+    for i in unroll(range(len(vector)), by=1):
+        quiet[i] = run[i]
+    observe("tma_write", quiet, _bytes_in(vector), barrier._words(None))
+    barrier._count(None, 0, _bytes_in(vector))
+
+
+def tma_add(array: Any, index: Any, vector: Any) -> None:
+    """Start adding a shared vector to `array`, along its last axis from `index` on.
+
+    Each element is added atomically. The run must lie inside the array, and be whole aligned runs
+    of 16 bytes. The waits before and after it are those of `tma_store`.
+    """
+    run, start = _run_for(vector, array, index), shared_address(vector)
+    require(array.dtype in _SUMS, "TMA cannot add this type", "use a float, i32 or u32")
+    if has_ptx():
+        name = f"cp.reduce.async.bulk.global.shared::cta.bulk_group.add.{_SUMS[array.dtype]}"
+        text = name + " [$0], [$1], $2; cp.async.bulk.commit_group;"
+        asm(text, address(run), start, u32(_bytes_in(vector)))
+        return
+    quiet = shared_at(start, len(vector), vector.dtype, quiet=True)
+    for i in unroll(range(len(vector)), by=1):
+        atomic.add(run, i, quiet[i])
+    observe("async_read", quiet, _bytes_in(vector), STORES)
+    observe("commit", STORES)
 
 
 def tma_store_wait(pending: Const[int] = 0, written: Const[bool] = False) -> None:

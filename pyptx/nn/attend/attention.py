@@ -135,6 +135,14 @@ def _attention(
     return out, lse
 
 
+def _like(array: px.Array) -> px.Array:
+    """With its heads and its length in the same order in memory."""
+    batch, heads, length, head = array.shape
+    if array.strides[1] > array.strides[2]:
+        return px.empty(array.shape, array.dtype)
+    return px.empty((batch, length, heads, head), array.dtype).transpose(0, 2, 1, 3)
+
+
 @_attention.backward
 def _(
     gradients: tuple[px.Array, px.Array],
@@ -145,8 +153,9 @@ def _(
     *rest: Tensor,
 ) -> Tensor:
     inputs, dout = tuple(with_vectors(x) for x in (q, k, v)), with_vectors(gradients[0])
-    found = backward.launch(inputs, results, (dout, gradients[1]), _rules(q, k, *rest))
-    return *found, None, None, None
+    outs, rules = tuple(map(_like, inputs)), _rules(q, k, *rest)
+    of_args = backward.launch(inputs, results, (dout, gradients[1]), rules, outs)
+    return *outs, of_args, None, None, None
 
 
 def attention(

@@ -10,13 +10,15 @@ import numpy as np
 import pyptx as px
 from pyptx import kernels, tile
 from pyptx.nn import machine
-from pyptx.nn.attend.forward import LARGE_SHARED, MOST_THREADS, Widths, plain_side, widths_of
+from pyptx.nn.attend import fragments, hopper_backward
+from pyptx.nn.attend.forward import MOST_THREADS, Widths, plain_side, widths_of
 from pyptx.nn.attend.rules import Place, Rules
 from pyptx.nn.attend.softmax import exponentials
 from pyptx.nn.attend.walks import Tiling, list_tiles, walk_of
-from pyptx.nn.support import FLOATS, Tensor, Tile, ceil_div
+from pyptx.nn.support import FLOATS, Tensor, Tile, ceil_div, round_up
 
 _PREPARED_ROWS = 32
+_LARGE_SHARED = 200 << 10  # bytes, as on Hopper
 _MOST_PAIRS = 1 << 25  # whose gradients are stored at a time, unless one head has more
 
 
@@ -31,18 +33,22 @@ class Given(NamedTuple):
 
 @px.kernel(max_threads=128)
 def _prepare(
-    out: px.Array, lse: px.Array, dlse: px.Array, given: Given, width: px.Const[int]
+    results: tuple[px.Array, px.Array],
+    gradients: tuple[px.Array, px.Array],
+    notes: px.Array,
+    log_factor: px.f32,
+    width: px.Const[int],
 ) -> None:
-    rest, number = divmod(px.block_idx.x, ceil_div(out.shape[2], _PREPARED_ROWS))
+    """`notes` gets two rows for each head: `Given.lse` times `log_factor`, and the drifts."""
+    (out, lse), (dout, dlse) = results, gradients
+    rest, number = divmod(px.block_idx.x, notes.shape[3] // _PREPARED_ROWS)
     (b, h), top = divmod(rest, out.shape[1]), number * _PREPARED_ROWS
-    means, slopes = (
-        tile.load(x[b, h], (top, 0), (_PREPARED_ROWS, width)) for x in (out, given.dout)
-    )
-    logs, log_slopes = (tile.load(x[b, h], top, _PREPARED_ROWS) for x in (lse, dlse))
+    means, slopes = (tile.load(x[b, h], (top, 0), (_PREPARED_ROWS, width)) for x in (out, dout))
+    logs = tile.load(lse[b, h], top, _PREPARED_ROWS, fill=-math.inf)
     is_blind = logs == -math.inf
-    drifts = (means.astype(px.f32) * slopes).sum(1) - log_slopes
-    tile.store(given.drifts[b, h], top, np.where(is_blind, 0, drifts))
-    tile.store(given.lse[b, h], top, np.where(is_blind, math.inf, logs))
+    drifts = (means.astype(px.f32) * slopes).sum(1) - tile.load(dlse[b, h], top, _PREPARED_ROWS)
+    tile.store(notes[b, h, 0], top, np.where(is_blind, math.inf, logs * log_factor))
+    tile.store(notes[b, h, 1], top, np.where(is_blind, 0, drifts))
 
 
 def _weights_and_slopes(
@@ -120,18 +126,10 @@ def _tiling_for(q: px.Array, widths: Widths) -> Tiling:
     about, is_narrow = machine.current(), max(widths) <= 128
     if not about.has_tensor_cores_for(q):
         return Tiling(plain_side(widths), plain_side(widths), 128, True)
-    if about.shared_bytes < LARGE_SHARED:
+    if about.shared_bytes < _LARGE_SHARED:
         return Tiling(64, 32, 128, True) if is_narrow else Tiling(32, 16, 128, True)
     queries = 64 if max(widths) <= 64 else 32  # with more, registers spill
     return Tiling(128 if is_narrow else 64, queries, 256, True)
-
-
-def _like(array: px.Array, dtype: object = None) -> px.Array:
-    """With its heads and its length in the same order in memory."""
-    batch, heads, length, head = array.shape
-    if array.strides[1] > array.strides[2]:
-        return px.empty(array.shape, dtype or array.dtype)
-    return px.empty((batch, length, heads, head), dtype or array.dtype).transpose(0, 2, 1, 3)
 
 
 def launch(
@@ -139,20 +137,30 @@ def launch(
     results: tuple[px.Array, px.Array],
     gradients: tuple[px.Array, px.Array],
     rules: Rules,
-) -> tuple[px.Array, px.Array, px.Array, tuple[Tensor, ...]]:
-    """The gradients at the queries, the keys, the values and the rules' `args`."""
-    (q, k, v), (out, lse), widths = inputs, results, widths_of(*inputs[1:])
+    outs: tuple[px.Array, ...],
+) -> tuple[Tensor, ...]:
+    """`outs` get the gradients at the queries, keys and values. Gives those at `rules.args`."""
+    (q, k, _), widths = inputs, widths_of(*inputs[1:])
     batch, heads, length, _ = q.shape
-    given = Given(q, k, v, gradients[0], px.empty_like(lse), px.empty_like(lse))
-    grid = batch * heads * ceil_div(length, _PREPARED_ROWS)
-    _prepare[grid, 128](out, lse, gradients[1], given, widths[1])
-    sums, dq, dk, dv = px.zeros_like(q, px.f32), _like(q), _like(k), _like(v)
-    tiling = _tiling_for(q, widths)
-    lists, grid = list_tiles(rules, tiling, batch, heads), math.prod(k.shape[:2])
-    launch = _gradients[grid * ceil_div(k.shape[2], tiling.rows), tiling.threads]
-    launch(given, sums, dk, dv, rules, lists, tiling, widths)
-    dq[...] = sums
-    return dq, dk, dv, _gradients_of_args(given, rules, tiling, widths)
+
+    def notes_with(log_factor: float) -> px.Array:
+        notes = px.empty((batch, heads, 2, round_up(length, hopper_backward.MOST_QUERIES)), px.f32)
+        grid = notes.size // (2 * _PREPARED_ROWS)
+        _prepare[grid, 128](results, gradients, notes, log_factor, widths[1])
+        return notes
+
+    tiling, is_narrow = _tiling_for(q, widths), max(widths) <= hopper_backward.WIDEST
+    on_hopper = is_narrow and fragments.suits_hopper(*inputs, gradients[0])
+    notes = notes_with(hopper_backward.log_factor(rules) if on_hopper else 1.0)
+    given = Given(*inputs, gradients[0], notes[:, :, 0], notes[:, :, 1])
+    if on_hopper:
+        hopper_backward.launch(given[:4], notes, outs, rules)
+    else:
+        sums, lists = px.zeros_like(q, px.f32), list_tiles(rules, tiling, batch, heads)
+        grid = math.prod(k.shape[:2]) * ceil_div(k.shape[2], tiling.rows)
+        _gradients[grid, tiling.threads](given, sums, *outs[1:], rules, lists, tiling, widths)
+        outs[0][...] = sums
+    return _gradients_of_args(given, rules, tiling, widths)
 
 
 # The arrays that `score` reads can be indexed in any way. So for their gradients, those at the

@@ -1,4 +1,4 @@
-"""The kernel for many queries."""
+"""The kernel for many queries, on any device."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 import pyptx as px
 from pyptx import kernels, tile
 from pyptx.nn import machine
+from pyptx.nn.attend import fragments, hopper_forward
 from pyptx.nn.attend.rules import Rules
 from pyptx.nn.attend.softmax import RunningSoftmax
 from pyptx.nn.attend.walks import Tiling, list_tiles, walk_of
@@ -18,7 +19,6 @@ Widths = tuple[int, int]  # of the tiles of keys and of values
 
 MOST_THREADS = 256
 _LARGEST_SCALE = 1e30
-LARGE_SHARED = 200 << 10  # bytes, as on Hopper
 
 
 def widths_of(k: px.Array, v: px.Array) -> Widths:
@@ -31,14 +31,11 @@ def plain_side(widths: Widths) -> int:
     return 32 if sum(widths) * 32 * 4 * 3 <= machine.current().shared_bytes else 8
 
 
-def _tiling_for(q: px.Array, widths: Widths, rules: Rules) -> Tiling:
+def _tiling_for(q: px.Array, widths: Widths) -> Tiling:
     about, widest = machine.current(), max(widths)
     if not about.has_tensor_cores_for(q):
         return Tiling(plain_side(widths), plain_side(widths), 128)
-    if about.shared_bytes < LARGE_SHARED or rules.query_count <= 64:
-        return Tiling(64, 64 if widest <= 128 else 32, 128)
-    is_light = rules.score is None and rules.dropout is None
-    return Tiling(128, 128 if widest <= 128 and is_light else 64, 256)
+    return Tiling(64, 64 if widest <= 128 else 32, 128)
 
 
 @px.kernel(max_threads=MOST_THREADS, fastmath=True)
@@ -103,8 +100,11 @@ def launch(
         causal, offset = rules.offset is not None, rules.offset or 0
         kernels.attention(q, k, v, out, causal=causal, offset=offset, scale=rules.scale, lse=lse)
         return
+    if fragments.suits_hopper(q, k, v) and rules.scale < _LARGEST_SCALE:
+        hopper_forward.launch(q, k, v, out, lse, rules)
+        return
     (batch, heads, length, _), widths = q.shape, widths_of(k, v)
-    tiling = _tiling_for(q, widths, rules)
+    tiling = _tiling_for(q, widths)
     lists, grid = (
         list_tiles(rules, tiling, batch, heads),
         batch * heads * ceil_div(length, tiling.rows),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from pyptx import tile
 from pyptx.nn.support import Tile
 
 Function = Callable[..., float]
-Bits = TypeVar("Bits", int, Tile)  # of u32
 
 
 class Place(NamedTuple):
@@ -78,34 +77,40 @@ class Rules(NamedTuple):
 
     def score_of(self, product: float, batch: int, head: int, i: int, j: int) -> px.f32:
         assert self.score
-        return px.f32(self.score(product * self.scale, batch, head, i, j, *self.args))
+        return px.f32(self.score(product * px.f32(self.scale), batch, head, i, j, *self.args))
 
     def scores(self, products: Tile, at: Place) -> Tile:
         """With a `score` function."""
         return self._of_pairs(self.score_of, at, products)
 
-    def scores_and_slopes(self, products: Tile, at: Place) -> tuple[Tile, Tile]:
-        def of_one(x: float, *index: int) -> object:
-            return px.jvp(lambda x: self.score_of(x, *index), (x,), (px.f32(1),))
+    def score_and_slope(self, product: float, *pair: int) -> tuple[px.f32, px.f32]:
+        """The second is the score's derivative by the product."""
+        if self.score is None:
+            return px.f32(product) * px.f32(self.scale), px.f32(self.scale)
+        score, slope = px.jvp(lambda x: self.score_of(x, *pair), (product,), (px.f32(1),))
+        return score, slope
 
-        scores, slopes = self._of_pairs(of_one, at, products)
+    def scores_and_slopes(self, products: Tile, at: Place) -> tuple[Tile, Tile]:
+        scores, slopes = self._of_pairs(self.score_and_slope, at, products)
         return scores, slopes
 
-    def kept(self, at: Place) -> Tile:
-        """Dropout's factor for each pair. It is a hash, so the backward finds the same ones."""
+    def kept_of(self, batch: int, head: int, i: int, j: int) -> px.f32:
+        """Dropout's factor for a pair. It is a hash, so the backward finds the same one."""
         assert self.dropout is not None
         seed = px.u64(self.seed)
-        stream = _mixed(_mixed(_mixed(px.u32(seed)) + px.u32(seed >> 32)) + at.batch)
-        stream = _mixed(stream + at.head)
-        of_query = _mixed(_mixed(at.queries.astype(px.u32)) + stream)
-        bits = _mixed(of_query ^ _mixed(at.keys.astype(px.u32) + (stream >> 1)))
+        stream = _mixed(_mixed(_mixed(px.u32(seed)) + px.u32(seed >> 32)) + batch)
+        stream = _mixed(stream + head)
+        bits = _mixed(_mixed(_mixed(i) + stream) ^ _mixed(px.u32(j) + (stream >> 1)))
         factor = px.f32(1 / (1 - self.dropout) if self.dropout < 1 else 0)
-        return np.where(bits >= px.u32(self.dropout * 2.0**32), factor, 0)
+        return factor if bits >= px.u32(self.dropout * 2.0**32) else px.f32(0)
+
+    def kept(self, at: Place) -> Tile:
+        return self._of_pairs(self.kept_of, at)
 
 
-def _mixed(x: Bits) -> Bits:
-    """Each bit of the result depends on all those of `x`."""
-    x = (x ^ x >> 16) * 0x85EBCA6B
-    x = (x ^ x >> 13) * 0xC2B2AE35
-    mixed: Bits = x ^ x >> 16
-    return mixed
+def _mixed(number: int) -> px.u32:
+    """Each bit of the result depends on all the low 32 of `number`."""
+    x = px.u32(number)
+    x = px.u32((x ^ x >> 16) * 0x85EBCA6B)
+    x = px.u32((x ^ x >> 13) * 0xC2B2AE35)
+    return px.u32(x ^ x >> 16)

@@ -71,7 +71,10 @@ class CudaBackend:
         stack = function.attribute("local_size_bytes") + 2 * GPU_STACK_BYTES
         if binary.needs_stack and self.gpu.limit("stack_size") < stack:
             self.gpu.set_limit("stack_size", stack)
-        return CudaProgram(function, binary.details["hosted_shared"], binary.tensor_maps)
+        starts_early = binary.details.get("starts_early", False)  # a bundle's kernels never do
+        return CudaProgram(
+            function, binary.details["hosted_shared"], binary.tensor_maps, starts_early
+        )
 
     def new_queue(self, priority: int, non_blocking: bool) -> stream.Stream:
         return stream.Stream(self.gpu, priority, non_blocking)

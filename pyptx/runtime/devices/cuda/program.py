@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyptx.abi.signature import TensorMap
-from pyptx.driver import stream
+from pyptx.driver import api, stream
 from pyptx.driver.graph import Graph
 from pyptx.driver.module import Function
 from pyptx.driver.tensor_map import encode
@@ -14,13 +14,20 @@ from pyptx.errors import LaunchError
 from pyptx.runtime.devices import tensor_maps
 from pyptx.runtime.support.geometry import Geometry
 
+_DRIVER_FOR_OVERLAP = 12030  # older ones cannot capture such a launch in a graph
+
 
 class CudaProgram:
     def __init__(
-        self, function: Function, hosted_shared: int = 0, maps: Sequence[Any] = ()
+        self,
+        function: Function,
+        hosted_shared: int = 0,
+        maps: Sequence[Any] = (),
+        starts_early: bool = False,
     ) -> None:
         self.function = function
         self.hosted_shared = hosted_shared
+        self.starts_early = starts_early and api.version() >= _DRIVER_FOR_OVERLAP
         self.max_threads = function.attribute("max_threads_per_block")
         self._gpu = function.module.context
         self.allowed_shared = function.attribute("max_dynamic_shared_size_bytes")
@@ -79,6 +86,7 @@ class CudaProgram:
             self.allow_shared(shared),
             cluster,
             cooperative,
+            self.starts_early and not cooperative,
         )
 
     def update(self, graph: Graph, node: Any, geometry: Geometry, parameters: bytes) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from pyptx.abi import questions, slots
 from pyptx.abi.signature import (
@@ -36,6 +36,7 @@ from pyptx.runtime.support.tracing import current_tracer
 from pyptx.runtime.symbolic.symbols import example, is_symbol, pinned
 
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2  # among the `extra` words of cuLaunchKernel
+_STARTS_EARLY = struct.pack("i4xi60x", 6, 1)  # a CUlaunchAttribute: programmatic serialization
 
 
 class _Launch(NamedTuple):
@@ -126,12 +127,17 @@ class Launches:
 
     def _array_of(self, numbers: Sequence[Any], size: int) -> Held:
         """The address of a C array."""
-        known = [0 if isinstance(x, Held) else example(x) for x in numbers]
-        offset = self._plan.reserve(b"".join(x.to_bytes(size, "little") for x in known))
-        for i, number in enumerate(numbers):
+        return self._struct_of([(x, size) for x in numbers])
+
+    def _struct_of(self, fields: Sequence[tuple[Any, int]]) -> Held:
+        """The address of numbers, each of so many bytes, with nothing between them."""
+        known = [(0 if isinstance(x, Held) else example(x), size) for x, size in fields]
+        start = at = self._plan.reserve(b"".join(x.to_bytes(size, "little") for x, size in known))
+        for number, size in fields:
             if isinstance(number, Held) or is_symbol(number):
-                self._plan.emit(Operation.store, offset + size * i, number, size)
-        return self._plan.locate(offset)
+                self._plan.emit(Operation.store, at, number, size)
+            at += size
+        return self._plan.locate(start)
 
     def require_surroundings(self, given_stream: Held | None = None) -> None:
         """The last checks. They seldom tell one plan from another, so they come after the rest."""
@@ -168,19 +174,24 @@ class Launches:
         return launch.geometry.shared + (program.hosted_shared if self._is_cuda else 0)
 
     def _launch_on_gpu(self, launch: _Launch, shared_bytes: int) -> None:
-        plan, program = self._plan, launch.request.program
+        plan, program = self._plan, cast(Any, launch.request.program)
         size = plan.locate(plan.reserve(struct.pack("q", launch.size)))
         words = _BUFFER_POINTER, plan.locate(launch.parameters), _BUFFER_SIZE, size, 0
-        status = plan.call_c(
-            Operation.call_c_waiting,
-            api.address_of("cuLaunchKernel"),
-            program.function.handle,  # type: ignore[attr-defined]
-            *launch.geometry.grid,
-            *launch.geometry.block,
-            *(shared_bytes, self._stream, 0, self._array_of(words, WORD)),
-        )
+        sizes = *launch.geometry.grid, *launch.geometry.block, shared_bytes
+        name, args = "cuLaunchKernel", [program.function.handle, *sizes, self._stream]
+        if program.starts_early:
+            name, args = "cuLaunchKernelEx", [self._early_settings(sizes), program.function.handle]
+        extra = self._array_of(words, WORD)
+        status = plan.call_c(Operation.call_c_waiting, api.address_of(name), *args, 0, extra)
         box = python_function("PyLong_FromLongLong")
         plan.emit(Operation.call_unless_zero, status, plan.object(_raise_status), box)
+
+    def _early_settings(self, sizes: Sequence[int]) -> Held:
+        """A CUlaunchConfig: seven u32 and a gap, the stream, the attributes, and their count."""
+        plan = self._plan
+        attribute = plan.locate(plan.reserve(_STARTS_EARLY))
+        fields = [(x, 4) for x in (*sizes, 0)] + [(x, WORD) for x in (self._stream, attribute, 1)]
+        return self._struct_of(fields)
 
     def _launch_on_host(self, launch: _Launch) -> None:
         plan, request, geometry = self._plan, launch.request, launch.geometry
