@@ -12,6 +12,7 @@ ON_GPU = [
     "tiles",
     "gradients",
     "layers",
+    "sweep",
     "rays",
     "launch",
     "ops",

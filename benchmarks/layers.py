@@ -1,14 +1,16 @@
-"""The layers of `pyptx.nn` at the sizes of real models, and a GPT-2 training step."""
+"""The layers of `pyptx.nn` at the sizes of real models, a GPT-2 training step and a Llama token."""
 
 import time
 from functools import partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F  # noqa: N812
 from torch.nn.attention import SDPBackend, flex_attention, sdpa_kernel
 
-from benchmarks.timing import check, compare, on_gpu
-from examples import train_gpt2
+import pyptx as px
+from benchmarks.timing import check, compare, graph_of, on_gpu
+from examples import llama, train_gpt2
 from pyptx import nn
 
 SHAPE, WINDOW = (4, 16, 4096, 128), 1024
@@ -67,14 +69,18 @@ def paged_decode(batch: int = 32, length: int = 8192, page: int = 64) -> None:
     compare("paged decode", cache.nbytes / 1e9, "GB/s", ours, read=cache.view(torch.float32).sum)
 
 
-def int4(rows: int = 16, size: int = 16384) -> None:
-    x, packed = randn(rows, size), nn.quantize(randn(size, size))
-    ours, theirs = (
-        partial(nn.quantized_linear, x, packed),
-        partial(F.linear, x, nn.dequantize(packed)),
-    )
-    check(ours(), theirs(), 1e-2)
-    compare(f"int4, {rows}x{size}x{size}", size**2 / 1e9, "billion weights/s", ours, cuBLAS=theirs)
+def int4() -> None:
+    """In graphs, on four weights in turn, so that none stays in the cache."""
+    for rows, size in (1, 8192), (16, 8192), (16, 16384):
+        x, packed = randn(rows, size), [nn.quantize(randn(size, size)) for _ in range(4)]
+        dense = list(map(nn.dequantize, packed))
+        check(nn.quantized_linear(x, packed[0]), F.linear(x, dense[0]), 1e-2)
+        ours, theirs = (
+            graph_of(lambda f=f, x=x, weights=weights: [f(x, w) for w in weights])
+            for f, weights in ((nn.quantized_linear, packed), (F.linear, dense))
+        )
+        name = f"int4, {rows}x{size}x{size}"
+        compare(name, 4 * size**2 / 1e9, "billion weights/s", ours, cuBLAS=theirs)
 
 
 def training() -> None:
@@ -102,8 +108,25 @@ def training() -> None:
     print(f"a step: {1e3 * ours:.1f} ms; torch.compile {1e3 * theirs:.1f} ({theirs / ours:.3f}x)")
 
 
+def llama_token(cached: int = 512) -> None:
+    """Llama 3.2 1B's sizes. A token must read all weights but the embeddings, and the cache."""
+    llama.generate(*llama.random_model(), range(300), 3)  # which checks its logits
+    noise = np.random.default_rng(0).normal(0, 0.02, 1_000_003).astype(px.bf16)
+    shapes = llama.shapes_of(width=2048, hidden=8192, layers=16, words=128256, key_width=512)
+    weights = {name: np.resize(noise, shape) for name, shape in shapes.items()}
+    model = llama.Llama(llama.Model(weights, 5e5 ** -np.arange(0, 1, 2 / 64), 1e-5))
+    model(list(range(cached)))
+    size = sum(x.nbytes for x in weights.values()) - model.words.nbytes + 16 * cached * 2 * 512 * 2
+    step = partial(model.forward, torch.tensor([7], device="cuda"), cached)
+    eager, replayed, read = on_gpu(step, graph_of(step), randn(size // 2).view(torch.float32).sum)
+    print(
+        f"a Llama 1B token: {1e3 * replayed:.3f} ms in a graph, {1e3 * eager:.3f} without;", end=" "
+    )
+    print(f"a plain read {1e3 * read:.3f} ({read / replayed:.3f}x)", flush=True)
+
+
 def main() -> None:
-    for part in causal, with_functions, paged_decode, int4, training:
+    for part in causal, with_functions, paged_decode, int4, training, llama_token:
         part()
 
 

@@ -11,7 +11,7 @@ from typing import Any
 Work = Callable[[], object]
 
 
-def on_gpu(*rivals: Work, rounds: int = 9, seconds: float = 0.02) -> list[float]:
+def on_gpu(*rivals: Work, rounds: int = 9, seconds: float = 0.02, warmups: int = 20) -> list[float]:
     """GPU seconds for one call of each, from events around a batch on the default stream."""
     import cupy
 
@@ -25,9 +25,19 @@ def on_gpu(*rivals: Work, rounds: int = 9, seconds: float = 0.02) -> list[float]
         stop.synchronize()
         return float(cupy.cuda.get_elapsed_time(start, stop)) / 1e3 / count
 
-    counts = [max(3, int(seconds / min(batch(work, 20) for _ in range(2)))) for work in rivals]
+    counts = [max(3, int(seconds / min(batch(work, warmups) for _ in range(2)))) for work in rivals]
     samples = [[batch(*pair) for pair in zip(rivals, counts, strict=True)] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def graph_of(work: Work) -> Work:
+    """The same launches, replayed by PyTorch."""
+    import torch
+
+    work()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        work()
+    return graph.replay
 
 
 def on_host(

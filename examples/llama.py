@@ -1,4 +1,4 @@
-"""A Llama-family decoder on pyptx.kernels: bf16 factors, f32 sums, and a cache of keys and values.
+"""A Llama-family decoder on pyptx's library: bf16 factors, f32 sums, a cache of keys and values.
 
     python examples/llama.py
     python examples/llama.py --model HuggingFaceTB/SmolLM2-135M-Instruct --count 20
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pyptx as px
-from pyptx import kernels
+from pyptx import cuda, kernels, nn
 
 
 class Model(NamedTuple):
@@ -26,27 +26,10 @@ class Model(NamedTuple):
 
 
 @px.kernel
-def embed(tokens, words, x):
-    i, j = px.global_idx.y, px.global_idx.x
-    if i < x.shape[0] and j < x.shape[1]:
-        x[i, j] = words[tokens[i], j]
-
-
-@px.kernel
-def normalize(x, weight, eps, out):
-    """An RMS norm that also rounds to the type of the next product. A block has one row."""
-    row, columns = px.block_idx.x, range(px.thread_idx.x, x.shape[1], px.block_dim.x)
-    squares = px.f32(0)
-    for j in columns:
-        squares += x[row, j] * x[row, j]
-    scale = 1 / math.sqrt(px.block.sum(squares) / x.shape[1] + eps)
-    for j in columns:
-        out[row, j] = x[row, j] * scale * weight[j]
-
-
-@px.kernel
 def rotate(heads, turns, rotated: int, out):
     """Turn the first `rotated` heads of each token, its queries and keys, and copy its values."""
+    cuda.start_next_launch()  # whose weights can be on their way meanwhile
+    cuda.wait_for_last_launch()
     token, head, j, half = px.block_idx.y, px.block_idx.x, px.thread_idx.x, px.block_dim.x
     first, second = heads[token, head, j], heads[token, head, j + half]
     if head < rotated:
@@ -102,27 +85,23 @@ class Llama:
         return logits.numpy()[0]
 
     def norm(self, x, weight):
-        out = px.empty(x.shape, px.bf16)
-        normalize[len(x), 64](x, weight, self.eps, out)
-        return out
+        return nn.rms_norm(x, weight.shape, weight, self.eps, dtype=px.bf16)
 
     def attend(self, qkv, cache, start):
         count, (heads, head) = len(qkv), cache.shape[1:]
         end, turns = start + count, self.turns[start:]
         qkv = qkv.reshape(count, heads, head)
         rotate[(heads, count), head // 2](qkv, turns, self.first_value, cache[start:end])
-        by_head = cache[:end].transpose(1, 0, 2)
-        q = by_head[: self.query_heads, start:]
-        k, v = by_head[self.query_heads : self.first_value], by_head[self.first_value :]
-        out = px.empty((count, self.query_heads, head), px.bf16)
-        kernels.attention(q, k, v, out.transpose(1, 0, 2), causal=True, offset=start)
-        return out.reshape(count, -1)
+        by_head = cache[None, :end].transpose(0, 2, 1, 3)
+        q = by_head[:, : self.query_heads, start:]
+        k, v = by_head[:, self.query_heads : self.first_value], by_head[:, self.first_value :]
+        out = nn.attention(q, k, v, causal=True, offset=start)
+        return out.transpose(0, 2, 1, 3).reshape(count, -1)
 
     @px.op
     def forward(self, tokens, start):
         """As one op, all its launches are made without Python, however long the text grows."""
-        x = px.empty((len(tokens), self.words.shape[1]), px.f32)
-        embed.over(x.shape[::-1])(tokens, self.words, x)
+        x = px.asarray(nn.embedding(tokens, self.words), px.f32)
         for layer, cache in zip(self.layers, self.cache, strict=True):
             h = self.norm(x, layer["first_norm"])
             h = self.attend(kernels.matmul(h, layer["qkv"].T, dtype=px.f32), cache, start)
@@ -134,9 +113,8 @@ class Llama:
         return kernels.matmul(self.norm(x[-1:], self.last_norm), self.unembedding.T, dtype=px.f32)
 
 
-def random_model(width=256, hidden=384, layers=2, words=1000, head=64, key_heads=2):
-    """The model, and a function that gives its logits in f64."""
-    square, narrow, wide = (width, width), (key_heads * head, width), (hidden, width)
+def shapes_of(width, hidden, layers, words, key_width):
+    square, narrow, wide = (width, width), (key_width, width), (hidden, width)
     shapes = {"input_layernorm": (width,), "post_attention_layernorm": (width,)}
     shapes |= {f"self_attn.{x}_proj": narrow if x in "kv" else square for x in "qkvo"}
     shapes |= {"mlp.gate_proj": wide, "mlp.up_proj": wide, "mlp.down_proj": wide[::-1]}
@@ -146,8 +124,14 @@ def random_model(width=256, hidden=384, layers=2, words=1000, head=64, key_heads
         "model.norm": (width,),
         "lm_head": (words, width),
     }
+    return {f"{name}.weight": shape for name, shape in parts.items()}
+
+
+def random_model(width=256, hidden=384, layers=2, words=1000, head=64, key_heads=2):
+    """The model, and a function that gives its logits in f64."""
+    shapes = shapes_of(width, hidden, layers, words, key_heads * head)
     normal = np.random.default_rng(0).standard_normal
-    w = {f"{name}.weight": normal(x) / x[-1] ** 0.5 + (len(x) == 1) for name, x in parts.items()}
+    w = {name: normal(x) / x[-1] ** 0.5 + (len(x) == 1) for name, x in shapes.items()}
     model = Model(w, 1e4 ** -np.arange(0, 1, 2 / head), 1e-5)
 
     def linear(name, x):

@@ -31,8 +31,11 @@ class Layers:
 
     linear, gelu = staticmethod(nn.linear), staticmethod(nn.gelu)
     embedding = staticmethod(nn.embedding)
-    attention = staticmethod(nn.scaled_dot_product_attention)
     loss = staticmethod(nn.linear_cross_entropy)
+
+    @staticmethod
+    def attention(qkv, heads):
+        return nn.self_attention(qkv, heads, causal=True)
 
     @staticmethod
     def norm(x, stream, module):
@@ -43,7 +46,11 @@ class Layers:
 class TorchLayers:
     linear, gelu = staticmethod(F.linear), staticmethod(F.gelu)
     embedding = staticmethod(F.embedding)
-    attention = staticmethod(F.scaled_dot_product_attention)
+
+    @staticmethod
+    def attention(qkv, heads):
+        q, k, v = (y.transpose(1, 2) for y in qkv.unflatten(2, (3, heads, -1)).unbind(2))
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
 
     @staticmethod
     def loss(x, weight, targets):
@@ -64,9 +71,7 @@ class Block(torch.nn.Module):
 
     def forward(self, layers, x, stream):
         x, stream = layers.norm(x, stream, self.first_norm)
-        x = layers.linear(x, self.qkv.weight, self.qkv.bias)
-        q, k, v = (y.transpose(1, 2) for y in x.unflatten(2, (3, self.heads, -1)).unbind(2))
-        x = layers.attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        x = layers.attention(layers.linear(x, self.qkv.weight, self.qkv.bias), self.heads)
         x = layers.linear(x, self.mix.weight, self.mix.bias)
         x, stream = layers.norm(x, stream, self.second_norm)
         x = layers.gelu(layers.linear(x, self.up.weight, self.up.bias), approximate="tanh")

@@ -170,8 +170,6 @@ def attend(
             def store(source: tile.SharedTile, row: int, column: int = columns * j) -> None:
                 cuda.tma_store(out, (*work.batch, top + row, column), source)
 
-            if plan.value_width // columns % 2 and j == 0:
-                cuda.tma_store_wait()  # the last tile ended with the same one of the two buffers
             store_through(staging, j, result.part((WGMMA_ROWS, columns), 0, j), store)
 
     def consume() -> None:

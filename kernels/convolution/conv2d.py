@@ -6,7 +6,7 @@ from typing import Any
 
 import pyptx as px
 
-from ..support.arguments import Call
+from ..support.arguments import Call, is_integer
 from ..support.dtypes import FLOATS, HALVES
 from ..support.hardware import AMPERE, HOPPER, capability, is_cpu, multiprocessors
 from ..support.indexing import ceil_div
@@ -15,7 +15,7 @@ from ..support.layouts import (
     is_aligned,
 )
 from ..support.types import ArrayLike
-from . import conv2d_cpu, conv2d_mma, conv2d_wgmma
+from . import conv2d_cpu, conv2d_direct, conv2d_mma, conv2d_wgmma, folding
 from .channels_last import TO_NCHW, empty_channels_last, is_channels_last
 from .conv2d_tiles import RUN_CHANNELS
 from .windows import Setting, window_for
@@ -38,12 +38,14 @@ def _is_writable(array: px.Array) -> bool:
     return is_channels_last(array) and is_aligned(array)
 
 
-def _check(call: Call) -> None:
+def _check(call: Call, groups: int) -> None:
     images, filters, bias = call.arrays
+    call.require(is_integer(groups, 1, 1 << 16), "`groups` cannot be {!r}", "use 1 or more", groups)
     call.require_type(*HALVES)
     call.require(filters.dtype is images.dtype, "the types differ", "convert the filters")
-    fits = images.ndim == filters.ndim == 4 and images.shape[1] == filters.shape[1]
-    call.require(fits, "the shapes must be (N, C, H, W) and (K, C, R, S)", "there are no groups")
+    fits = images.ndim == filters.ndim == 4 and images.shape[1] == filters.shape[1] * groups
+    problem = "the shapes must be (N, C, H, W) and (K, C / groups, R, S)"
+    call.require(fits and filters.shape[0] % groups == 0, problem, "`groups` must divide C and K")
     fits = bias is None or (bias.shape == filters.shape[:1] and bias.dtype in FLOATS)
     call.require(fits, "the bias must be a float for each filter", "flatten it")
 
@@ -58,13 +60,15 @@ def conv2d(
     stride: Setting = 1,
     padding: Setting = 0,
     dilation: Setting = 1,
+    groups: int = 1,
 ) -> Any:
     """The cross-correlation of f16 or bf16 images `(N, C, H, W)` with filters `(K, C, R, S)`.
 
     It works with the channels last in memory, and returns them so; other layouts cost a copy.
+    With `groups`, each run of K / groups filters sees only its own C / groups channels.
     """
     call = Call("conv2d", x, weight, bias, out=out)
-    _check(call)
+    _check(call, groups)
     images, filters, biases = call.arrays
     window, lengths = window_for(call, filters.shape[2:], stride, padding, dilation)
     shape = (images.shape[0], filters.shape[0], *lengths)
@@ -75,11 +79,17 @@ def conv2d(
     if not result.size:
         return call.finish(result)
 
-    images, filters = _readable(images), _readable(filters)
+    are_runs = filters.shape[1] % RUN_CHANNELS == 0 and shape[1] // groups % RUN_CHANNELS == 0
+    if groups > 1 and not (are_runs and filters.size):
+        conv2d_direct.launch(_readable(images), filters, biases, result, window, groups)
+        return call.finish(result)
+    if groups == 1 and folding.pays(images, window):
+        images, filters, window = folding.fold(images, filters, window)
+    given = _readable(images), _readable(filters), biases, result, window, groups
     if is_cpu(call.device):
-        conv2d_cpu.launch(images, filters, biases, result, window)
+        conv2d_cpu.launch(*given)
     elif generation == HOPPER and conv2d_wgmma.can_compute(shape, window):
-        conv2d_wgmma.launch(images, filters, biases, result, window, multiprocessors(call.device))
+        conv2d_wgmma.launch(*given, multiprocessors(call.device))
     else:
-        conv2d_mma.launch(images, filters, biases, result, window)
+        conv2d_mma.launch(*given)
     return call.finish(result)

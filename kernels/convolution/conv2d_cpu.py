@@ -8,6 +8,7 @@ from ..linalg.panels import SIZE, THREADS, fill, fill_from, multiply
 from ..support.indexing import ceil_div, unravel
 from ..support.types import Scalar, Shape
 from .channels_last import TO_NHWC
+from .conv2d_tiles import own_group
 from .windows import Window
 
 
@@ -24,6 +25,7 @@ def _by_panels(
 
     Each step along the depth is some channels of one tap of the filters.
     """
+    x, weight, bias, y = own_group(x, weight, bias, y)
     tile_row, tile_column = divmod(px.block_idx.x, ceil_div(y.shape[1], SIZE))
     top, first_filter = tile_row * SIZE, tile_column * SIZE
 
@@ -51,9 +53,9 @@ def _by_panels(
 
 
 def launch(
-    x: px.Array, weight: px.Array, bias: px.Array | None, y: px.Array, window: Window
+    x: px.Array, weight: px.Array, bias: px.Array | None, y: px.Array, window: Window, groups: int
 ) -> None:
     batch, filters, height, width = y.shape
     pixels = y.transpose(TO_NHWC).reshape(-1, filters)
-    grid = ceil_div(len(pixels), SIZE) * ceil_div(filters, SIZE)
+    grid = ceil_div(len(pixels), SIZE) * ceil_div(filters // groups, SIZE), groups
     _by_panels[grid, THREADS](x, weight, bias, pixels, window, (batch, height, width))

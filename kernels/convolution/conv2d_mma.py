@@ -13,6 +13,7 @@ from .conv2d_tiles import (
     RUN_CHANNELS,
     STEP_CHANNELS,
     count_steps,
+    own_group,
     shared_factors,
     tap_at,
     with_bias,
@@ -37,6 +38,7 @@ def _by_mma(
     and at each step copies 16 bytes of their channels by `cp.async`. For a tap in the padding it
     copies no bytes, which fills in zeros.
     """
+    x, weight, bias, y = own_group(x, weight, bias, y)
     images = x.transpose(*TO_NHWC)
     tile_row, tile_column = divmod(px.block_idx.x, ceil_div(y.shape[1], SIZE))
     top = tile_row * SIZE
@@ -63,13 +65,13 @@ def _by_mma(
         corner = top + row, first_filter + column
         tile.store(y, corner, with_bias(sums, bias, first_filter + column))
 
-    multiply(shared_factors(x, STAGES, SIZE, SIZE), count_steps(x, window), load, finish)
+    multiply(shared_factors(x, STAGES, SIZE, SIZE), count_steps(x.shape[1], window), load, finish)
 
 
 def launch(
-    x: px.Array, weight: px.Array, bias: px.Array | None, y: px.Array, window: Window
+    x: px.Array, weight: px.Array, bias: px.Array | None, y: px.Array, window: Window, groups: int
 ) -> None:
     batch, filters, height, width = y.shape
     rows = y.transpose(TO_NHWC).reshape(-1, filters)
-    grid = ceil_div(len(rows), SIZE) * ceil_div(filters, SIZE)
+    grid = ceil_div(len(rows), SIZE) * ceil_div(filters // groups, SIZE), groups
     _by_mma[grid, THREADS](x, weight, bias, rows, window, (batch, height, width))

@@ -28,14 +28,24 @@ def shared_factors(
     return Factors(lefts, rights)
 
 
-def count_steps(x: px.Array, window: px.Const[Window]) -> int:
-    return ceil_div(x.shape[1], STEP_CHANNELS) * window.size[0] * window.size[1]
+def count_steps(channels: int, window: px.Const[Window]) -> int:
+    return ceil_div(channels, STEP_CHANNELS) * window.size[0] * window.size[1]
 
 
 def tap_at(step: int, window: px.Const[Window]) -> tuple[int, int, int]:
     """A step's first channel, and its row and column in the filters."""
     chunk, row, column = unravel(step, (1, *window.size))  # the first length is not used
     return chunk * STEP_CHANNELS, row, column
+
+
+def own_group(
+    x: px.Array, weight: px.Array, bias: px.Array | None, y: px.Array
+) -> tuple[px.Array, px.Array, px.Array | None, px.Array]:
+    """The parts for this block, in a grid that has a row for each group."""
+    group, channels, count = px.block_idx.y, weight.shape[1], len(weight) // px.grid_dim.y
+    filters = slice(group * count, (group + 1) * count)
+    own_bias = None if bias is None else bias[filters]
+    return x[:, group * channels : (group + 1) * channels], weight[filters], own_bias, y[:, filters]
 
 
 def with_bias(sums: tile.Accumulator, bias: px.Array | None, first_filter: int) -> tile.Accumulator:

@@ -12,6 +12,7 @@ from pyptx import cuda, tile
 from ..linalg.hopper import Tiling, load_shared_factor, multiply
 from ..linalg.warpgroups import STORE_COLUMNS, STORE_ROWS, THREADS, staging_tiles, store_through
 from ..support.indexing import ceil_div, unravel
+from ..support.layouts import contiguous
 from ..support.types import Index, Shape
 from .channels_last import TO_NHWC
 from .conv2d_tiles import (
@@ -35,10 +36,10 @@ Box: TypeAlias = tuple[int, int, int]  # how many images, rows and columns
 
 @px.kernel(max_threads=THREADS, min_blocks=1)
 def _by_wgmma(
-    x: px.Array,
-    weight: px.Array,
+    images: px.Array,
+    filters: px.Array,
     bias: px.Array | None,
-    y: px.Array,
+    results: px.Array,
     count: int,
     window: px.Const[Window],
     tiling: px.Const[Tiling],
@@ -49,21 +50,23 @@ def _by_wgmma(
     So the left factor of a step is that box of the images, shifted by the tap, and one TMA copy
     brings it into shared memory. TMA also takes the stride, and its zeros outside the images are
     the padding. No thread computes an address for a pixel.
+
+    `images` and `results` are (N, H, W, groups, channels), and `filters` (K, R, S, channels).
     """
-    images, filters, results = (array.transpose(*TO_NHWC) for array in (x, weight, y))
-    staging = staging_tiles(y.dtype, tiling.staging_count)
+    groups, group_filters = results.shape[3:]
+    staging = staging_tiles(results.dtype, tiling.staging_count)
     # The part of the box that a warp stores at a time.
     across = min(box[2], STORE_ROWS)
     down = min(box[1], STORE_ROWS // across)
-    warp_box = STORE_ROWS // (across * down), down, across, STORE_COLUMNS
+    warp_box = STORE_ROWS // (across * down), down, across, 1, STORE_COLUMNS
 
     def locate(number: int) -> Index:
-        """The tile's first image, row, column and filter."""
-        turn, column = divmod(number, ceil_div(y.shape[1], tiling.columns))
+        """The tile's first image, row and column, its group, and its first filter in that."""
+        turn, group, column = unravel(number, (1, groups, ceil_div(group_filters, tiling.columns)))
         boxes = [ceil_div(length, size) for length, size in zip(results.shape, box, strict=False)]
         box_index = unravel(turn * tiling.cluster + px.cluster_rank(), boxes)
         corner = [i * size for i, size in zip(box_index, box, strict=True)]
-        return (*corner, column * tiling.columns)
+        return (*corner, group, column * tiling.columns)
 
     def load(
         left: tile.SharedTile,
@@ -72,30 +75,30 @@ def _by_wgmma(
         step: int,
         barrier: cuda.Mbarrier,
     ) -> None:
-        image, top, first_column, first_filter = place
+        image, top, first_column, group, first_filter = place
         channel, i, j = tap_at(step, window)
 
-        def load_part(part: tile.SharedTile, column: int, receivers: int) -> None:
-            index = first_filter + column, i, j, channel
+        def load_part(part: tile.SharedTile, row: int, column: int, receivers: int) -> None:
+            index = group * group_filters + first_filter + column, i, j, channel
             shape = part.shape[1], 1, 1, STEP_CHANNELS
             cuda.tma_load(part.T, filters, index, barrier, receivers, box=shape)
 
-        index = image, window.source(0, top, i), window.source(1, first_column, j), channel
-        strides = (1, *window.stride, 1)
-        cuda.tma_load(left, images, index, barrier, box=(*box, STEP_CHANNELS), step=strides)
+        index = image, window.source(0, top, i), window.source(1, first_column, j), group, channel
+        strides = (1, *window.stride, 1, 1)
+        cuda.tma_load(left, images, index, barrier, box=(*box, 1, STEP_CHANNELS), step=strides)
         load_shared_factor(right, load_part)
 
     def finish(sums: tile.Accumulator, place: Index, row: int, column: px.Const[int]) -> None:
         def store(source: tile.SharedTile, first_row: int) -> None:
-            shifts = (*unravel(row + first_row, box), column)
+            shifts = (*unravel(row + first_row, box), 0, column)
             index = tuple([start + shift for start, shift in zip(place, shifts, strict=True)])
             cuda.tma_store(results, index, source, box=warp_box)
 
-        sums = with_bias(sums, bias, place[-1] + column)
+        sums = with_bias(sums, bias, place[3] * group_filters + place[4] + column)
         store_through(staging, column // STORE_COLUMNS, sums, store)
 
-    factors = shared_factors(x, tiling.stages, tiling.rows, tiling.columns)
-    multiply(tiling, factors, count, count_steps(x, window), locate, load, finish)
+    factors = shared_factors(images, tiling.stages, tiling.rows, tiling.columns)
+    multiply(tiling, factors, count, count_steps(images.shape[4], window), locate, load, finish)
 
 
 class _Option(NamedTuple):
@@ -112,7 +115,7 @@ class _Option(NamedTuple):
 
 
 @lru_cache(1024)
-def _choose(shape: Shape, stride: Pair, processors: int) -> tuple[Tiling, Box, int]:
+def _choose(shape: Shape, groups: int, stride: Pair, processors: int) -> tuple[Tiling, Box, int]:
     """The best tiling and box for a result of `shape`, and the kernel's `count`."""
     batch, filters, height, width = shape
     options = []
@@ -123,7 +126,7 @@ def _choose(shape: Shape, stride: Pair, processors: int) -> tuple[Tiling, Box, i
             images = rows // (down * across)
             boxes = ceil_div(batch, images) * ceil_div(height, down) * ceil_div(width, across)
             tiling = Tiling(rows, columns, cluster=2 if boxes > 1 else 1)
-            turns = ceil_div(boxes, tiling.cluster) * ceil_div(filters, columns)
+            turns = ceil_div(boxes, tiling.cluster) * groups * ceil_div(filters // groups, columns)
             time = ceil_div(turns * tiling.cluster, processors) * cost
             options.append(_Option(time, boxes, (images, down, across), tiling, turns))
     best = min(options, key=_Option.rank)
@@ -135,15 +138,32 @@ def can_compute(shape: Shape, window: Window) -> bool:
     return max(window.stride) <= _MAX_TMA_STEP and shape[1] % RUN_CHANNELS == 0
 
 
+def _by_groups(array: px.Array, groups: int) -> px.Array:
+    pixels = array.transpose(TO_NHWC)
+    if groups == 1:
+        return pixels[:, :, :, None]  # type: ignore[no-any-return]
+    return contiguous(pixels).reshape(*pixels.shape[:3], groups, -1)
+
+
 def launch(
     x: px.Array,
     weight: px.Array,
     bias: px.Array | None,
     y: px.Array,
     window: Window,
+    groups: int,
     processors: int,
 ) -> None:
-    tiling, box, count = _choose(y.shape, window.stride, processors)
-    args = x, weight, bias, y, count, window, tiling, box
+    tiling, box, count = _choose(y.shape, groups, window.stride, processors)
+    args = (
+        _by_groups(x, groups),
+        weight.transpose(TO_NHWC),
+        bias,
+        _by_groups(y, groups),
+        count,
+        window,
+        tiling,
+        box,
+    )
     grid = tiling.grid(count, processors)
     _by_wgmma.launch(*args, grid=grid, block=THREADS, cluster=tiling.cluster)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import pyptx as px
 from pyptx import cuda, tile
 
-from .factors import Factors
+from .factors import Factors, sum_type
 
 THREADS = 256
 SIZE = 128  # of a tile, both ways
@@ -32,7 +32,7 @@ def multiply(
     warp_row, warp_column = divmod(px.warp_id(), SIZE // _WARP_COLUMNS)
     depth = _MMA_DEPTH_BYTES // lefts[0].dtype.itemsize
     px.assume(steps > 0)
-    sums = tile.zeros((_WARP_ROWS, _WARP_COLUMNS))
+    sums = tile.zeros((_WARP_ROWS, _WARP_COLUMNS), dtype=sum_type(lefts[0].dtype))
 
     def fetch(step: int, stage: int) -> None:
         if step < steps:

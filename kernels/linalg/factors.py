@@ -26,6 +26,11 @@ class Factors(NamedTuple):
     rights: Stages
 
 
+def sum_type(dtype: object) -> DType:
+    """In which tensor cores add such products."""
+    return px.i32 if dtype == px.i8 else px.f32
+
+
 def factor_tiles(
     stages: px.Const[int],
     shape: px.Const[tuple[int, int]],

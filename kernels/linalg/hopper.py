@@ -13,15 +13,22 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import pyptx as px
 from pyptx import cuda, tile
 
-from .factors import DEPTH_BYTES, Factors
-from .warpgroups import CONSUMER_WARPS, CONSUMERS, GROUP_WARPS, STORE_COLUMNS, WGMMA_ROWS
+from .factors import DEPTH_BYTES, Factors, sum_type
+from .warpgroups import (
+    CONSUMER_WARPS,
+    CONSUMERS,
+    GROUP_WARPS,
+    STORE_COLUMNS,
+    WGMMA_ROWS,
+    split_roles,
+)
 
 Place = TypeVar("Place")  # where a tile lies, in whatever form suits the caller
 TilePair: TypeAlias = tuple[tile.SharedTile, tile.SharedTile]
 
 _RING_BYTES = 192 * 1024
-_PRODUCER_REGISTERS = 40  # it gives up what it can, because the sums need many
-_CONSUMER_REGISTERS = 232
+_PRODUCER_REGISTERS = 40
+SKEW = 0
 _PROMOTED_COLUMNS = 128  # of the partial sums, which need registers beside the full ones
 _MAX_STAGING_TILES = 2  # for a warp
 
@@ -47,15 +54,17 @@ class Tiling(NamedTuple):
 
 
 def load_shared_factor(
-    target: tile.SharedTile, load: Callable[[tile.SharedTile, int, int], None]
+    target: tile.SharedTile,
+    load: Callable[[tile.SharedTile, int, int, int], None],
+    by_depth: px.Const[bool] = False,
 ) -> None:
-    """Have `load(part, first column, receivers)` fetch this block's share of the right factor."""
-    blocks = px.cluster_dim.x
+    """Have `load(part, row, column, receivers)` fetch this block's share of the right factor."""
+    blocks, rank = px.cluster_dim.x, px.cluster_rank()
     depth, columns = target.shape
-    share = columns // blocks
+    shape = (depth // blocks, columns) if by_depth else (depth, columns // blocks)
+    i, j = (rank, 0) if by_depth else (0, rank)
     every_block = (1 << blocks) - 1  # a bit for each
-    part = target.part((depth, share), 0, px.cluster_rank())
-    load(part, px.cluster_rank() * share, every_block)
+    load(target.part(shape, i, j), i * shape[0], j * shape[1], every_block)
 
 
 def multiply(
@@ -77,36 +86,36 @@ def multiply(
     numbers = range(px.cluster_idx.x, count, px.grid_dim.x // px.cluster_dim.x)
     lefts, rights = factors
     group = cuda.warpgroup_id()
-    if group == 0:
-        cuda.set_max_registers(_PRODUCER_REGISTERS)
-        if px.warp_id() == 0 and cuda.elect_one():
-            for number in px.unroll(numbers, by=1):
-                place = locate(number)
-                for step in px.unroll(range(steps), by=1):
-                    stage, barrier = pipe.acquire(lefts[0].nbytes + rights[0].nbytes)
-                    load(lefts[stage], rights[stage], place, step, barrier)
-            pipe.drain()
-        return
-
-    cuda.set_max_registers(_CONSUMER_REGISTERS)
     height = tiling.rows // CONSUMERS
+
+    def produce() -> None:
+        for number in px.unroll(numbers, by=1):
+            place = locate(number)
+            for step in px.unroll(range(steps), by=1):
+                stage, barrier = pipe.acquire(lefts[0].nbytes + rights[0].nbytes)
+                load(lefts[stage], rights[stage], place, step, barrier)
+        pipe.drain()
 
     def next_factors() -> TilePair:
         stage = pipe.wait()
         return lefts[stage].part((height, lefts[0].shape[1]), group - 1), rights[stage]
 
-    for number in px.unroll(numbers, by=1):
-        place = locate(number)
-        sums = tile.zeros((height, tiling.columns), warps=GROUP_WARPS)
-        if tiling.promotes:
-            _add_promoted(sums, steps, next_factors, pipe)
-        else:
-            _add(sums, steps, next_factors, pipe)
-        for i in px.unroll(range(height // WGMMA_ROWS)):
-            for j in px.unroll(range(tiling.columns // STORE_COLUMNS)):
-                part = sums.part((WGMMA_ROWS, STORE_COLUMNS), i, j)
-                finish(part, place, (group - 1) * height + WGMMA_ROWS * i, STORE_COLUMNS * j)
-    cuda.tma_store_wait()
+    def consume() -> None:
+        if SKEW and group == 2:
+            px.nanosleep(SKEW)
+        for number in px.unroll(numbers, by=1):
+            place = locate(number)
+            sums = tile.zeros((height, tiling.columns), GROUP_WARPS, sum_type(lefts[0].dtype))
+            if tiling.promotes:
+                _add_promoted(sums, steps, next_factors, pipe)
+            else:
+                _add(sums, steps, next_factors, pipe)
+            for i in px.unroll(range(height // WGMMA_ROWS)):
+                for j in px.unroll(range(tiling.columns // STORE_COLUMNS)):
+                    part = sums.part((WGMMA_ROWS, STORE_COLUMNS), i, j)
+                    finish(part, place, (group - 1) * height + WGMMA_ROWS * i, STORE_COLUMNS * j)
+
+    split_roles(group, produce, consume, _PRODUCER_REGISTERS)
 
 
 def _add(
@@ -127,7 +136,7 @@ def _add_promoted(
 ) -> None:
     """Each step's product is added to the sums in f32, while the other warpgroup multiplies."""
     rows = sums.shape[0]
-    columns = min(sums.shape[1], _PROMOTED_COLUMNS)
+    columns = STORE_COLUMNS if sums.shape[1] % _PROMOTED_COLUMNS else _PROMOTED_COLUMNS
     parts = sums.shape[1] // columns
     for _ in px.unroll(range(steps), by=1):
         left, right = next_factors()

@@ -24,13 +24,12 @@ from ..support.layouts import (
     with_vectors,
 )
 from ..support.types import ArrayLike, DTypeLike, Shape
-from . import matmul_cpu, matmul_mma, matmul_wgmma
-from .factors import DEPTH_BYTES
+from . import matmul_cpu, matmul_mma, matmul_rows, matmul_wgmma
+from .factors import DEPTH_BYTES, sum_type
 from .matmul_tiles import Epilogue, EpilogueArgs
-from .splitting import add_shares, tensor_core_shares
+from .splitting import add_shares, choose
 
 _FP8 = (px.f8e4m3, px.f8e5m2)
-_RESULT_TYPES = frozenset({*HALVES, px.f32})
 _MAX_RANK = 5  # TMA's limit
 _MAX_LENGTH = (1 << 31) - 1024  # so that an index in the last tile still fits in 32 bits
 
@@ -38,7 +37,7 @@ _MAX_LENGTH = (1 << 31) - 1024  # so that an index in the last tile still fits i
 def _readable(array: px.Array, depth_axis: int) -> px.Array:
     """`array`, or a copy that the kernels can read.
 
-    Either axis of a matrix may be the adjacent one; but for fp8, only the depth.
+    Either axis of a matrix may be the adjacent one; but unless items have 16 bits, only the depth.
     """
     axes = (-1, -2) if array.dtype in HALVES else (depth_axis,)
     if any(has_vectors(array, axis) for axis in axes):
@@ -68,30 +67,35 @@ def matmul(
     epilogue: Epilogue | None = None,
     args: EpilogueArgs = (),
     fast_fp8: bool = False,
+    tf32: bool = False,
 ) -> Any:
     """`a @ b` for f16, bf16 or fp8, added up in f32. Leading axes are batches, and broadcast.
 
     The result is f16, bf16 or f32: `dtype`, or `out`'s, or the factors' (for fp8, bf16). Each
     element is `epilogue(sum, index, *args)`, which may be called more than once. `fast_fp8` leaves
     all the adding to Hopper's tensor cores, which keep only about 14 bits.
+
+    Factors of i8 add up in i32, which is also their result's usual type. With `tf32`, factors may
+    be f32, of which tensor cores take 11 bits.
     """
     if not isinstance(args, tuple):
         args = (args,)
     call = Call("matmul", a, b, *[x if isinstance(x, px.Array) else None for x in args], out=out)
     left, right, *_ = call.arrays
     is_fp8 = left.dtype in _FP8 and right.dtype in _FP8
-    is_typed = is_fp8 or (left.dtype is right.dtype and left.dtype in HALVES)
-    call.require(is_typed, "both factors must be f16, bf16 or fp8", "for f32, use sgemm")
+    allowed = (*HALVES, px.i8, px.f32) if tf32 else (*HALVES, px.i8)
+    is_typed = is_fp8 or (left.dtype is right.dtype and left.dtype in allowed)
+    hint = "for f32, use sgemm or pass tf32=True"
+    call.require(is_typed, "both factors must be f16, bf16 or fp8, or i8", hint)
     shape = _result_shape(call, left, right)
     generation = capability(call.device)
     hint = "it needs sm_80, and sm_89 for fp8"
     call.require(generation >= (ADA if is_fp8 else AMPERE), "this GPU lacks the instructions", hint)
     if not dtype and out is None:
-        dtype = px.bf16 if is_fp8 else left.dtype
+        dtype = px.bf16 if is_fp8 else px.i32 if left.dtype == px.i8 else left.dtype
     result = call.output(shape, type_from(dtype) if dtype else None)
-    call.require(
-        result.dtype in _RESULT_TYPES, "the result must be f16, bf16 or f32", "set `dtype`"
-    )
+    is_typed = result.dtype in (*HALVES, px.f32, sum_type(left.dtype))
+    call.require(is_typed, "the result must be f16, bf16 or f32; or for i8, i32", "set `dtype`")
     call.require(max(*shape, left.shape[-1]) < _MAX_LENGTH, "an axis is too long", "split it")
     if not result.size:
         return call.finish(result)
@@ -108,17 +112,23 @@ def matmul(
         )
     factors, processors = (_readable(left, -1), _readable(right, -2)), multiprocessors(call.device)
 
+    if matmul_rows.can_compute(*factors, processors):
+        matmul_rows.launch(*factors, result, epilogue, args, processors)
+        return call.finish(result)
+    steps = ceil_div(left.shape[-1] * left.itemsize, DEPTH_BYTES)
+    step_ns = matmul_wgmma.STEP_NS if generation == HOPPER else matmul_mma.STEP_NS
+    columns, shares = choose(shape, steps, step_ns, processors)
+
     def multiply(c: px.Array, epilogue: Epilogue | None, args: EpilogueArgs) -> None:
         if generation == HOPPER:
-            matmul_wgmma.launch(*factors, c, epilogue, args, processors, is_fp8 and not fast_fp8)
+            promotes = is_fp8 and not fast_fp8
+            matmul_wgmma.launch(*factors, c, epilogue, args, processors, columns, promotes)
         else:
             matmul_mma.launch(*factors, c, epilogue, args)
 
-    steps = ceil_div(left.shape[-1] * left.itemsize, DEPTH_BYTES)
-    shares = tensor_core_shares(shape[0], shape[1], steps, processors) if len(shape) == 2 else 1
     if shares == 1:
         multiply(result, epilogue, args)
     else:
-        multiply(sums := px.empty((shares, *shape), px.f32), None, ())
+        multiply(sums := px.empty((shares, *shape), sum_type(left.dtype)), None, ())
         add_shares(sums, result, epilogue, args)
     return call.finish(result)

@@ -8,6 +8,7 @@ import pyptx as px
 
 from ..support.indexing import broadcast_index, ceil_div, unravel
 from ..support.types import Index, Scalar
+from .factors import sum_type
 from .matmul_tiles import Epilogue, EpilogueArgs, Transposed, tile_corner
 from .panels import SIZE, THREADS, fill_from, multiply
 
@@ -50,10 +51,11 @@ def _by_panels(
     multiply(shape, ceil_div(a.shape[-1], SIZE), load, finish)
 
 
-def _add_products(totals: list[px.f32], vector: px.Array, columns: list[px.Array], k: int) -> None:
-    factor = px.f32(vector[k])
+def _add_products(totals: list[Scalar], vector: px.Array, columns: list[px.Array], k: int) -> None:
+    wide = sum_type(vector.dtype)
+    factor = wide(vector[k])
     for j, column in px.unroll(enumerate(columns)):
-        totals[j] += factor * px.f32(column[k])
+        totals[j] += factor * wide(column[k])
 
 
 @px.kernel(max_threads=THREADS)
@@ -70,13 +72,14 @@ def _by_dots(
     batch, first, me = tuple(outer), part * THREADS, px.thread_idx.x
     vector = a[broadcast_index(batch, a.shape[:-2])][row]
     matrix = b[broadcast_index(batch, b.shape[:-2])]
-    shares = px.shared((THREADS, THREADS), px.f32)  # for each column, each thread's
+    wide = sum_type(a.dtype)
+    shares = px.shared((THREADS, THREADS), wide)  # for each column, each thread's
     whole = len(vector) // THREADS * THREADS
 
     for start in px.unroll(range(_STREAM_COLUMNS), by=1):
         places = [start + j for j in range(0, THREADS, _STREAM_COLUMNS)]
         chosen = [matrix[:, min(first + place, columns - 1)] for place in places]
-        totals = [px.f32(0)] * len(places)
+        totals = [wide(0)] * len(places)
         for k in px.unroll(range(0, whole, THREADS), by=1):
             _add_products(totals, vector, chosen, k + me)
         if whole + me < len(vector):
@@ -85,7 +88,7 @@ def _by_dots(
             shares[place, me] = total
     px.sync_threads()
     if first + me < columns:
-        total = sum(px.load(shares, (me, 0), THREADS), px.f32(0))
+        total = sum(px.load(shares, (me, 0), THREADS), wide(0))
         _store(c, (*batch, row, first + me), total, epilogue, args)
 
 
@@ -98,7 +101,7 @@ def launch(
 ) -> None:
     *batch, m, n = c.shape
     transposed = bool(_is_transposed(a)), bool(_is_transposed(b))
-    if transposed[1] and m <= _MAX_DOT_ROWS:
+    if (transposed[1] and m <= _MAX_DOT_ROWS) or a.dtype == px.i8:  # panels hold f32
         _by_dots[math.prod(batch) * m * ceil_div(n, THREADS), THREADS](a, b, c, epilogue, args)
     else:
         grid = math.prod(batch) * ceil_div(m, SIZE) * ceil_div(n, SIZE)

@@ -23,8 +23,8 @@ Transposed: TypeAlias = tuple[bool, bool]  # for each factor, whether its column
 
 
 def transposed_factors(a: px.Array, b: px.Array) -> Transposed:
-    """On the host. fp8 is always adjacent along the depth."""
-    return not has_vectors(a), b.itemsize == 1 or not has_vectors(b)
+    """On the host. Unless they have 16 bits, items are always adjacent along the depth."""
+    return not has_vectors(a), b.itemsize != 2 or not has_vectors(b)
 
 
 def shared_factors(

@@ -31,8 +31,8 @@ from .matmul_tiles import (
 from .warpgroups import STORE_COLUMNS, THREADS, staging_tiles, store_through
 
 _ROWS = 128  # of a tile
-# By its columns, the time for one tile in units of a column: narrow tiles wait for shared memory.
-_COSTS = {256: 256, 128: 150, 64: 110}
+# By a tile's columns, the nanoseconds that a step takes: narrow tiles wait for their factors.
+STEP_NS = {256: 720, 192: 560, 128: 410, 64: 290}
 _MIN_PAIRED_COLUMNS = 128  # of tiles whose blocks work in pairs
 _FEW_TILES_DOWN = 32  # with more, it matters little if the last pair is half empty
 
@@ -83,12 +83,15 @@ def _by_wgmma(
         if is_split(a, b, c):
             step += batch[0] * steps
 
-        def load_part(part: tile.SharedTile, column: int, receivers: int) -> None:
-            index = (*broadcast_index(batch, b.shape[:-2]), step * depth, first_column + column)
-            cuda.tma_load(part, b, index, barrier, receivers)
+        def load_part(part: tile.SharedTile, row: int, column: int, receivers: int) -> None:
+            corner = step * depth + row, first_column + column
+            cuda.tma_load(
+                part, b, (*broadcast_index(batch, b.shape[:-2]), *corner), barrier, receivers
+            )
 
         cuda.tma_load(left, a, (*broadcast_index(batch, a.shape[:-2]), top, step * depth), barrier)
-        load_shared_factor(right, load_part)
+        # Half of three panels would be no whole number.
+        load_shared_factor(right, load_part, not plan.transposed[1] and tiling.columns % 128 > 0)
 
     def finish(sums: tile.Accumulator, place: Place, row: int, column: px.Const[int]) -> None:
         batch, top, left = place
@@ -107,18 +110,6 @@ def _by_wgmma(
     multiply(tiling, factors, count, steps, locate, load, finish)
 
 
-def _choose_tiling(batch: int, m: int, n: int, processors: int, promotes: bool) -> Tiling:
-    down = ceil_div(m, _ROWS)
-
-    def cost(columns: int) -> int:
-        waves = ceil_div(batch * down * ceil_div(n, columns), processors)
-        return waves * _COSTS[columns]
-
-    columns = min(_COSTS, key=cost)
-    is_paired = columns >= _MIN_PAIRED_COLUMNS and (down % 2 == 0 or down > _FEW_TILES_DOWN)
-    return Tiling(_ROWS, columns, 2 if is_paired else 1, promotes)
-
-
 def launch(
     a: px.Array,
     b: px.Array,
@@ -126,10 +117,13 @@ def launch(
     epilogue: Epilogue | None,
     args: EpilogueArgs,
     processors: int,
+    columns: int,
     promotes: bool,
 ) -> None:
     *batch, m, n = c.shape
-    tiling = _choose_tiling(math.prod(batch), m, n, processors, promotes)
+    down = ceil_div(m, _ROWS)
+    is_paired = columns >= _MIN_PAIRED_COLUMNS and (down % 2 == 0 or down > _FEW_TILES_DOWN)
+    tiling = Tiling(_ROWS, columns, 2 if is_paired else 1, promotes)
     cluster_rows = tiling.rows * tiling.cluster
     count = math.prod(batch) * ceil_div(m, cluster_rows) * ceil_div(n, tiling.columns)
     is_whole = m % cluster_rows == 0 and n % tiling.columns == 0

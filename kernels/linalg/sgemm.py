@@ -191,7 +191,7 @@ def sgemm(a: ArrayLike, b: ArrayLike, out: ArrayLike | None = None) -> Any:
     grid = ceil_div(m, tiling.rows) * ceil_div(n, tiling.columns)
     steps, processors = ceil_div(k, tiling.depth), multiprocessors(call.device)
     shares = 1
-    if tiling == _SMALL and 0 < grid <= processors:
+    if tiling == _SMALL and 0 < grid <= processors and steps:
         shares = even_shares(steps, _BLOCKS_FOR_PROCESSOR * processors // grid, _LEAST_STEPS)
     if shares == 1:
         _KERNELS[tiling][grid, tiling.threads](*call.arrays, result, tiling, is_whole)

@@ -64,7 +64,7 @@ def store_through(
     count = len(staging) // CONSUMER_WARPS
     warp = px.warp_id() % CONSUMER_WARPS
     mine = staging[warp * count + turn % count]
-    cuda.tma_store_wait(pending=count - 1)
+    cuda.tma_store_wait(pending=count - 1 if turn else 0)  # any may have had the last turn
     px.sync_warp()
     cuda.stmatrix(mine, sums)
     cuda.fence_async()

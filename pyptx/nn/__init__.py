@@ -5,7 +5,7 @@ arrays of any framework, and gives that framework's.
 """
 
 from pyptx.nn.activations import gelu, silu, softmax, swiglu
-from pyptx.nn.attend.attention import attention, scaled_dot_product_attention
+from pyptx.nn.attend.attention import attention, scaled_dot_product_attention, self_attention
 from pyptx.nn.attend.decoding import paged_attention
 from pyptx.nn.embeddings import embedding
 from pyptx.nn.grouped import grouped_linear
@@ -34,6 +34,7 @@ __all__ = [
     "rms_norm",
     "rope",
     "scaled_dot_product_attention",
+    "self_attention",
     "silu",
     "softmax",
     "swiglu",

@@ -22,10 +22,12 @@ from pyptx.nn.support import (
     empty_with_vectors,
 )
 
-_MOST_THREADS = 512
+_MOST_THREADS, _LONGEST = 512, 16384  # of a block, and of its tile
 _REDUCTIONS = "mean", "sum", "none"
-_MOST_LOGITS = 1 << 28  # that `linear_cross_entropy` holds at a time
+_MOST_LOGITS = 1 << 29  # that `linear_cross_entropy` holds at a time
 _LOWEST = float(np.finfo(np.float32).min)
+
+Norms = tuple[px.f32, px.f32, px.f32]  # a row's peak, the log of its sum, and its classes' weight
 
 
 class Targets(NamedTuple):
@@ -50,6 +52,20 @@ class Targets(NamedTuple):
         return tile.load(self.weights, start, width).astype(px.f32)
 
 
+class Slopes(NamedTuple):
+    """Each row's loss has the gradient `given / divisor`. `out` may be the logits themselves."""
+
+    given: px.Array | None
+    divisor: px.Array | None
+    out: px.Array
+
+    def of_row(self, i: int) -> px.f32:
+        slope = px.f32(
+            1 if self.given is None else self.given[i] if self.given.ndim else self.given
+        )
+        return slope if self.divisor is None else px.f32(slope / self.divisor)
+
+
 def _exp(x: Tile) -> Tile:
     """In one instruction. `fastmath` would also regroup sums, and lose large logits' digits."""
     result: Tile = tile.map(cuda.approx_exp2, x * math.log2(math.e))
@@ -60,63 +76,81 @@ def _block_for(logits: px.Array) -> tuple[int, int]:
     """Its threads, and the width of its tile."""
     classes = logits.shape[1]
     return (
-        (32, 128) if classes <= 512 else (128, 1024) if classes <= 8192 else (_MOST_THREADS, 8192)
+        (32, 256)
+        if classes <= 512
+        else (128, 1024)
+        if classes <= 8192
+        else (_MOST_THREADS, _LONGEST)
     )
 
 
-@px.kernel(max_threads=_MOST_THREADS)
-def _row_losses(
-    logits: px.Array, targets: Targets, losses: px.Array, norms: px.Array, width: px.Const[int]
-) -> None:
-    """A block reads one row, once. It rescales its sum of exponentials whenever the peak grows."""
-    i, classes = px.block_idx.x, logits.shape[1]
-    label = int(targets.labels[i])
+def _norms_and_loss(row: px.Array, i: int, targets: Targets, width: int) -> tuple[Norms, px.f32]:
+    """A block reads row `i`, once. It rescales its sum of exponentials whenever the peak grows."""
+    label, classes = int(targets.labels[i]), len(row)
     peak, total, spread, mass = px.f32(_LOWEST), px.f32(0), px.f32(0), px.f32(0)
     for start in range(0, 0 if label == targets.ignored else classes, width):
-        part = tile.load(logits[i], start, width, fill=-math.inf).astype(px.f32)
+        part = tile.load(row, start, width, fill=-math.inf).astype(px.f32)
         higher = max(peak, part.max())
         peak, total = higher, total * math.exp(peak - higher) + _exp(part - higher).sum()
         if targets.smoothing is not None:
             weights = targets.weights_from(start, width, classes)
             spread += np.where(tile.arange(width) + start < classes, weights * part, 0).sum()
             mass += weights.sum()
+    log_total, loss = px.f32(math.log(total)), px.f32(0)
+    if px.thread_idx.x == 0 and label != targets.ignored:
+        assert 0 <= label < classes, f"cross_entropy: there is no class {label} among {classes}"
+        loss = targets.weight_of(i, classes) * (peak - row[label] + log_total)
+        if targets.smoothing is not None:
+            uniform = (mass * (peak + log_total) - spread) / classes
+            loss += targets.smoothing * (uniform - loss)
+    return (peak, log_total, mass), loss
+
+
+def _store_gradients(
+    row: px.Array, i: int, targets: Targets, norms: Norms, slopes: Slopes, width: int
+) -> None:
+    (peak, log_total, mass), label, classes = norms, int(targets.labels[i]), len(row)
+    slope = slopes.of_row(i)
+    smoothing = 0 if targets.smoothing is None else targets.smoothing
+    own = slope * (1 - smoothing) * targets.weight_of(i, classes)
+    shared = slope * smoothing / classes
+    # From the end, which the cache is likeliest to have still.
+    for start in range((classes - 1) // width * width, -1, -width):
+        shares = _exp(tile.load(row, start, width).astype(px.f32) - peak - log_total)
+        is_label = tile.arange(width).astype(px.i32) == px.i32(min(max(label - start, -1), width))
+        result = shares * (own + shared * mass) - np.where(is_label, own, 0)
+        if targets.smoothing is not None:
+            result -= shared * targets.weights_from(start, width, classes)
+        tile.store(slopes.out[i], start, np.where(label == targets.ignored, 0, result))
+
+
+@px.kernel(max_threads=_MOST_THREADS)
+def _row_losses(
+    logits: px.Array,
+    targets: Targets,
+    losses: px.Array,
+    norms: px.Array | None,
+    slopes: Slopes | None,
+    width: px.Const[int],
+) -> None:
+    """A block takes one row. It keeps what the gradients need in `norms`, or finds them at once."""
+    i = px.block_idx.x
+    found, loss = _norms_and_loss(logits[i], i, targets, width)
     if px.thread_idx.x == 0:
-        losses[i], norms[i] = 0, (peak, math.log(total), mass)
-        if label != targets.ignored:
-            assert 0 <= label < classes, f"cross_entropy: there is no class {label} among {classes}"
-            loss = targets.weight_of(i, classes) * (peak - logits[i, label] + math.log(total))
-            if targets.smoothing is not None:
-                uniform = (mass * (peak + math.log(total)) - spread) / classes
-                loss += targets.smoothing * (uniform - loss)
-            losses[i] = loss
+        losses[i] = loss
+        if norms is not None:
+            norms[i] = found
+    if slopes is not None:
+        px.sync_threads()  # the label's logit has been read
+        _store_gradients(logits[i], i, targets, found, slopes, width)
 
 
 @px.kernel(max_threads=_MOST_THREADS)
 def _row_gradients(
-    logits: px.Array,
-    targets: Targets,
-    norms: px.Array,
-    slopes: px.Array | None,
-    count: px.Array | None,
-    out: px.Array,
-    width: px.Const[int],
+    logits: px.Array, targets: Targets, norms: px.Array, slopes: Slopes, width: px.Const[int]
 ) -> None:
-    """Each row's loss has the gradient `slopes / count`. `out` may be `logits` itself."""
-    i, classes = px.block_idx.x, logits.shape[1]
-    label, peak, log_total, mass = int(targets.labels[i]), norms[i, 0], norms[i, 1], norms[i, 2]
-    slope = px.f32(1 if slopes is None else slopes[i] if slopes.ndim else slopes)
-    slope = slope if count is None else slope / count
-    smoothing = 0 if targets.smoothing is None else targets.smoothing
-    own = slope * (1 - smoothing) * targets.weight_of(i, classes)
-    shared = slope * smoothing / classes
-    for start in range(0, classes, width):
-        shares = _exp(tile.load(logits[i], start, width).astype(px.f32) - peak - log_total)
-        result = shares * (own + shared * mass) - np.where(
-            tile.arange(width) + start == label, own, 0
-        )
-        if targets.smoothing is not None:
-            result -= shared * targets.weights_from(start, width, classes)
-        tile.store(out[i], start, np.where(label == targets.ignored, 0, result))
+    i = px.block_idx.x
+    _store_gradients(logits[i], i, targets, (norms[i, 0], norms[i, 1], norms[i, 2]), slopes, width)
 
 
 @px.kernel(max_threads=_MOST_THREADS)
@@ -142,16 +176,9 @@ def _count(targets: Targets, classes: int, reduction: str) -> px.Array | None:
     return count
 
 
-def _find_losses(logits: px.Array, targets: Targets, losses: px.Array) -> px.Array:
-    """Gives what `_find_gradients` needs to know of each row."""
-    (threads, width), norms = _block_for(logits), px.empty((logits.shape[0], 3), px.f32)
-    _row_losses[logits.shape[0], threads](logits, targets, losses, norms, width)
-    return norms
-
-
-def _find_gradients(logits: px.Array, *rest: Tensor) -> None:
+def _launch(kernel: px.Kernel, logits: px.Array, *rest: Tensor) -> None:
     threads, width = _block_for(logits)
-    _row_gradients[logits.shape[0], threads](logits, *rest, width)
+    kernel[logits.shape[0], threads](logits, *rest, width)
 
 
 def _reduced(losses: px.Array, count: px.Array | None, reduction: str) -> px.Array:
@@ -198,7 +225,8 @@ def _cross_entropy(logits: px.Array, given: Targets, reduction: str) -> tuple[px
     *shape, classes = _classes_last(logits).shape
     _check_targets(check, given, tuple(shape), classes, reduction)
     targets, losses = given._replace(labels=_flat(given.labels)), px.empty(tuple(shape), px.f32)
-    norms = _find_losses(as_rows(_classes_last(logits)), targets, _flat(losses))
+    norms = px.empty((losses.size, 3), px.f32)
+    _launch(_row_losses, as_rows(_classes_last(logits)), targets, _flat(losses), norms, None)
     loss = _reduced(losses, _count(targets, classes, reduction), reduction)
     return loss, px.stop_gradient(norms)
 
@@ -214,7 +242,9 @@ def _(
     targets, ordered = given._replace(labels=_flat(given.labels)), _classes_last(logits)
     out, slopes = px.empty_like(ordered), _flat_slopes(gradients[0], reduction)
     count = _count(targets, ordered.shape[-1], reduction)
-    _find_gradients(as_rows(ordered), targets, results[1], slopes, count, as_rows(out))
+    _launch(
+        _row_gradients, as_rows(ordered), targets, results[1], Slopes(slopes, count, as_rows(out))
+    )
     return out if out.ndim <= 2 else out.transpose(0, -1, *range(1, out.ndim - 1)), None, None
 
 
@@ -256,10 +286,11 @@ def _through_logits(
     for rows in _parts_of(matrix, classes):
         inputs, own = matrix[rows], targets.part(rows)
         logits = empty_with_vectors((inputs.shape[0], classes), x.dtype)
-        norms = _find_losses(products.multiply(inputs, weight.T, logits), own, _flat(losses)[rows])
+        products.multiply(inputs, weight.T, logits)
+        own_slopes = slopes[rows] if slopes is not None and slopes.ndim else slopes
+        in_place = None if dx is None else Slopes(own_slopes, count, logits)
+        _launch(_row_losses, logits, own, _flat(losses)[rows], None, in_place)
         if dx is not None:
-            own_slopes = slopes[rows] if slopes is not None and slopes.ndim else slopes
-            _find_gradients(logits, own, norms, own_slopes, count, logits)
             products.multiply(logits, weight, as_rows(dx)[rows])
             dweight = products.multiply(logits.T, inputs, px.empty_like(weight, px.f32), dweight)
     return _reduced(losses, count, reduction), dx, dweight

@@ -18,6 +18,14 @@ class Machine(NamedTuple):
     def has_wgmma(self) -> bool:
         return self.capability == hardware.HOPPER
 
+    @property
+    def is_cpu(self) -> bool:
+        return not self.capability and hardware.is_cpu(px.Device())
+
+    def has_library_for(self, array: px.Array) -> bool:
+        """Whether `kernels.matmul` and `kernels.attention` take it."""
+        return array.itemsize == 2 and (self.is_cpu or self.capability >= hardware.AMPERE)
+
     def has_tensor_cores_for(self, array: px.Array) -> bool:
         return self.capability >= hardware.AMPERE and array.itemsize <= 2
 

@@ -1,25 +1,35 @@
 """A few rows times weights of 4 bits, which go from memory straight into `mma`'s registers.
 
-A sum may take its terms in any order. So each lane loads adjacent bytes of the weights, and the
-inputs that belong to those, wherever the instruction's own layout would have put them.
+A sum may take its terms in any order. So each lane loads adjacent bytes of the weights, wherever
+the instruction's own layout would have put them, and a first launch arranges the inputs to match.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import pyptx as px
 from pyptx import cuda, tile
-from pyptx.nn.support import DType
+from pyptx.nn.support import DType, ceil_div
 
-THREADS = 128
+WARPS, _LANES = 4, 32
 _SIDE = 16  # of the matrices that `mma` takes; a lane has parts of two rows, half as far apart
 _LOW_NIBBLES = 0x000F_000F
+_RUN = 4  # words that a lane loads at once
+_SUMS = 512  # that a warp keeps
+_EARLY_BYTES = 16 << 20  # of the weights, asked for while the inputs are being arranged
+TURN = 256
 
 
-def _load_words(words: px.Array, row: int, first: int, count: int) -> list[px.u32]:
-    """Past the last row, it gives that again; those results are dropped."""
-    row, width = min(row, len(words) - 1), min(count, 4)
-    starts = px.unroll(range(0, count, width))
-    return [x for i in starts for x in px.load(words, (row, first + i), width, aligned=True)]
+class Plan(NamedTuple):
+    rows: int  # 8, or a multiple of 16
+    group: int
+    dtype: DType
+
+    @property
+    def outputs(self) -> int:
+        """For a warp."""
+        return max(_SUMS // max(self.rows, _SIDE), _SIDE)
 
 
 def _as_pair(word: int, dtype: DType) -> px.u32:
@@ -29,53 +39,115 @@ def _as_pair(word: int, dtype: DType) -> px.u32:
     return (biased - cuda.pack(dtype, base + 8, base + 8)).bits
 
 
-def _weights(upper: list[px.u32], lower: list[px.u32], dtype: DType) -> tile.Operand:
+def _weights(upper: tuple[px.u32, ...], lower: tuple[px.u32, ...], dtype: DType) -> tile.Operand:
     words = [
         _as_pair(word >> shift, dtype)
-        for half in (0, 4)
         for pair in zip(upper, lower, strict=True)
+        for half in (0, 4)
         for shift in (half, half + 8)
         for word in pair
     ]
     return tile.Operand((_SIDE, 4 * len(words)), dtype, "a", 1, tuple(words))
 
 
-def _inputs(x: px.Array, first: int, rows: int, group: int, dtype: DType) -> tile.Operand:
-    """In the order of `_weights`: of each four, the even two and then the odd two."""
-    row, place = divmod(px.lane_id(), 4)
-    count, words = group // 16, []
-    for top in px.unroll(range(0, rows, _SIDE)):
-        for half in px.unroll((0, group // 4)):
-            start = first + half + place * count
-            both = [_load_words(x, top + row + i, start, count) for i in (0, _SIDE // 2)]
-            for k in px.unroll(range(0, count, 2)):
-                for own in px.unroll(both):
-                    words.append(px.u32(own[k] & 0xFFFF | own[k + 1] << 16))
-                    words.append(px.u32(own[k] >> 16 | own[k + 1] & 0xFFFF_0000))
-    return tile.Operand((group, rows), dtype, "b", 1, tuple(words))
+@px.kernel(wraparound=False)
+def _arrange(x: px.Array, out: px.Array, group: px.Const[int]) -> None:
+    """`out` is (groups, eights of rows, a lane's words of weights, lanes, 8).
+
+    A lane's eight inputs are those of one word, in the order of `_weights`.
+    """
+    cuda.start_next_launch()
+    cuda.wait_for_last_launch()
+    number, (eight, word) = px.block_idx.x, divmod(px.block_idx.y, out.shape[2])
+    row, place = divmod(px.thread_idx.x, 4)
+    first = number * group + 4 * (place * out.shape[2] + word)
+    own = x[min(8 * eight + row, len(x) - 1), first:]
+    inputs = [own[half + k] for half in (0, group // 2) for k in (0, 2, 1, 3)]
+    px.store(out, (number, eight, word, px.thread_idx.x, 0), tuple(inputs), aligned=True)
 
 
-@px.kernel(max_threads=THREADS, wraparound=False)
-def multiply(
-    x: px.Array,
+def _inputs(arranged: px.Array, number: int, plan: Plan) -> tile.Operand:
+    def words_of(eight: int, word: int) -> tuple[px.u32, ...]:
+        index = number, min(eight, plan.rows // 8 - 1), word, px.lane_id(), 0
+        found: tuple[px.u32, ...] = px.load(arranged, index, _RUN, aligned=True)
+        return found
+
+    words = [
+        own[k + i]
+        for eight in range(0, plan.rows // 8, 2)
+        for word in range(plan.group // 32)
+        for both in [(words_of(eight, word), words_of(eight + 1, word))]
+        for k in (0, 2)
+        for own in both
+        for i in (0, 1)
+    ]
+    return tile.Operand((plan.group, plan.rows), plan.dtype, "b", 1, tuple(words))
+
+
+def _load_words(values: px.Array, row: int, first: int, count: int) -> tuple[px.u32, ...]:
+    if count < _RUN:
+        return tuple(px.load(values, (row, first), count, aligned=True))
+    starts = px.unroll(range(0, count, _RUN))
+    return tuple([x for i in starts for x in cuda.load_once(values, (row, first + i))])
+
+
+@px.kernel(max_threads=WARPS * _LANES, min_blocks=4, wraparound=False)
+def _multiply(
+    arranged: px.Array,
     values: px.Array,
     scales: px.Array,
     sums: px.Array,
-    dtype: px.Const[DType],
-    shape: px.Const[tuple[int, int, int]],
+    early: int,
+    plan: px.Const[Plan],
 ) -> None:
-    """A warp computes a transposed tile of `sums[share]`. `x` and `values` are seen as words."""
-    (outputs, rows, group), share, groups = shape, px.block_idx.y, scales.shape[1]
-    first = (px.block_idx.x * (THREADS // 32) + px.warp_id()) * outputs
+    """A warp computes a transposed tile of `sums[share]`. Both factors are seen as words."""
+    share, groups, count = px.block_idx.y, scales.shape[1], plan.group // 32
+    first = (px.block_idx.x * WARPS + px.warp_id()) * plan.outputs
+    start, end = share * groups // px.grid_dim.y, (share + 1) * groups // px.grid_dim.y
+    if px.lane_id() < min(plan.outputs, len(values) - first):
+        words = min(early, 4 * count * (end - start))
+        cuda.prefetch(values, (first + px.lane_id(), 4 * count * start), words)
+        cuda.prefetch(scales, (first + px.lane_id(), start))
+    cuda.wait_for_last_launch()
+
     row, place = divmod(px.lane_id(), 4)
-    count, tops = group // 32, [first + row + i for i in range(0, outputs, _SIDE // 2)]
-    total, each = tile.zeros((outputs, rows)), -(-groups // len(sums))
-    for number in range(share * each, min((share + 1) * each, groups)):
-        words = [_load_words(values, top, (4 * number + place) * count, count) for top in tops]
-        steps = [px.f32(scales[min(top, len(scales) - 1), number]) for top in tops]
-        inputs = _inputs(x, number * (group // 2), rows, group, dtype)
-        for i in px.unroll(range(0, len(tops), 2)):
-            product = tile.zeros((_SIDE, rows))
-            cuda.mma(product, _weights(words[i], words[i + 1], dtype), inputs)
-            total.add_part(product.map_rows(lambda a, b: a * b, steps[i : i + 2]), i // 2)
+    # Past the last row, that is taken again; those results are dropped.
+    tops = [min(first + row + i, len(values) - 1) for i in range(0, plan.outputs, _SIDE // 2)]
+    total = tile.zeros((plan.outputs, plan.rows))
+
+    def take(numbers: list[int]) -> None:
+        """All their loads come first."""
+        words = [
+            [_load_words(values, i, (4 * k + place) * count, count) for k in numbers] for i in tops
+        ]
+        steps = [[px.f32(scales[i, k]) for i in tops] for k in numbers]
+        for k in px.unroll(range(len(numbers))):
+            inputs = _inputs(arranged, numbers[k], plan)
+            for i in px.unroll(range(0, len(tops), 2)):
+                product = tile.zeros((_SIDE, plan.rows))
+                cuda.mma(product, _weights(words[i][k], words[i + 1][k], plan.dtype), inputs)
+                total.add_part(product.map_rows(lambda a, b: a * b, steps[k][i : i + 2]), i // 2)
+
+    at_once = max(TURN // plan.group, 1)
+    whole = start + (end - start) // at_once * at_once
+    for number in px.unroll(range(start, whole, at_once), by=1):
+        take([number + k for k in range(at_once)])
+    for number in px.unroll(range(whole, end), by=1):
+        take([number])
+    cuda.start_next_launch()
     tile.store(sums[share].T, (first, 0), total)
+
+
+def blocks_for(outputs: int, plan: Plan) -> int:
+    return ceil_div(outputs, WARPS * plan.outputs)
+
+
+def launch(x: px.Array, values: px.Array, scales: px.Array, sums: px.Array, plan: Plan) -> None:
+    """`sums` is (shares, rows, outputs). The rows of `values` start at 16 bytes."""
+    shares, _, outputs = sums.shape
+    shape = scales.shape[1], plan.rows // 8, plan.group // 32
+    arranged = px.empty((*shape, _LANES, 8), x.dtype)
+    _arrange[(shape[0], shape[1] * shape[2]), _LANES](x, arranged, plan.group)
+    early = _EARLY_BYTES // (4 * outputs * shares)
+    launch = _multiply[(blocks_for(outputs, plan), shares), WARPS * _LANES]
+    launch(arranged.view(px.u32), values.view(px.u32), scales, sums, early, plan)

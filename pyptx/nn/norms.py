@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pyptx as px
-from pyptx import kernels, tile
+from pyptx import cuda, kernels, tile
 from pyptx.nn import machine, products
 from pyptx.nn.support import (
     FLOATS,
@@ -24,8 +24,9 @@ from pyptx.nn.support import (
 
 _LONGEST_FUSED = 8192  # of a row, which a block holds in its registers
 _MOST_THREADS = 512
-_RESIDENT_THREADS = 1024  # on a multiprocessor, in the backward
+_RESIDENT_THREADS = 512  # on a multiprocessor, in the backward
 _RUN = 8  # elements that a thread loads at once
+_RUNS = 3  # that a thread holds of a row
 
 
 class Norm(NamedTuple):
@@ -46,7 +47,7 @@ def _fused_plan(x: px.Array, y: px.Array, norm: Norm, has_residual: bool) -> Pla
     is_plain = x.dtype == y.dtype and not has_residual
     if is_plain or px.f64 in (x.dtype, y.dtype) or not 0 < length <= _LONGEST_FUSED:
         return None
-    threads = min(round_up(-(-length // (2 * _RUN)), 32), _MOST_THREADS)
+    threads = min(round_up(-(-length // (_RUNS * _RUN)), 32), _MOST_THREADS)
     return Plan(round_up(length, _RUN * threads), threads, norm.is_centred)
 
 
@@ -70,6 +71,8 @@ def _add_and_normalize(
     plan: px.Const[Plan],
 ) -> None:
     """A block takes one row. It normalises the sum as that was rounded, as two calls would."""
+    cuda.start_next_launch()
+    cuda.wait_for_last_launch()
     i, width = px.block_idx.x, plan.width
     row = tile.load(x[i], 0, width).astype(px.f32)
     if residual is not None and total is not None:
@@ -98,23 +101,27 @@ def _fused_gradients(
 
     The gradient at the sum is that of both its terms, so it goes to each of `outs`.
     """
+    cuda.start_next_launch()
+    cuda.wait_for_last_launch()
     length, width = total.shape[1], plan.width
     factors = 1 if weight is None else tile.load(weight, 0, width).astype(px.f32)
     for_weight, for_bias = tile.full(width, 0.0), tile.full(width, 0.0)
     for i in range(px.block_idx.x, len(total), px.grid_dim.x):
         slopes = tile.load(dy[i], 0, width).astype(px.f32)
-        units, scale = _units(tile.load(total[i], 0, width).astype(px.f32), length, eps, plan)
+        row = tile.load(total[i], 0, width).astype(px.f32)
+        passed = None if dtotal is None else tile.load(dtotal[i], 0, width)  # before any waiting
+        units, scale = _units(row, length, eps, plan)
         inner = slopes * factors
         undone = units * (units * inner).sum() + (inner.sum() if plan.is_centred else 0)
         result = (inner - undone / length) * scale
-        if dtotal is not None:
-            result += tile.load(dtotal[i], 0, width)
+        if passed is not None:
+            result += passed
         for out in outs:
             tile.store(out[i], 0, result)
         for_weight += slopes * units
         for_bias += slopes
-    tile.store(partial[0, px.block_idx.x], 0, for_weight)
-    tile.store(partial[1, px.block_idx.x], 0, for_bias)
+    tile.store(partial[px.block_idx.x, 0], 0, for_weight)
+    tile.store(partial[px.block_idx.x, 1], 0, for_bias)
 
 
 def _flat(vector: px.Array | None) -> px.Array | None:
@@ -195,10 +202,11 @@ def _(
         blocks = min(
             total.shape[0], machine.current().processors * _RESIDENT_THREADS // plan.threads
         )
-        partial = px.empty((2, blocks, total.shape[1]), px.f32)
+        partial = px.empty((blocks, 2, total.shape[1]), px.f32)
         launch = _fused_gradients[blocks, plan.threads]
         launch(dy, dtotal, total, _flat(weight), tuple(outs), partial, norm.eps, plan)
-        sums = [products.column_sums(partial[i], px.f32) for i in range(1 + is_centred)]
+        both = products.column_sums(partial.reshape(blocks, 2 * total.shape[1]), px.f32)
+        sums = [both[: total.shape[1]], both[total.shape[1] :]]
     else:
         function = kernels.layer_norm_backward if is_centred else kernels.rms_norm_backward
         dx, *sums = function(converted(dy, total.dtype), total, _flat(weight), eps=norm.eps)

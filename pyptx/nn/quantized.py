@@ -9,6 +9,7 @@ import numpy as np
 import pyptx as px
 from pyptx import tile
 from pyptx.nn import machine, nibbles, products
+from pyptx.nn.parts import splitting
 from pyptx.nn.support import (
     FACTORS,
     Checks,
@@ -26,9 +27,8 @@ _GROUPS = 32, 64, 128, 256
 _THREADS = 128
 _COLUMNS = 64  # of the result, for a block
 _MOST_ROWS = 64  # with more, it pays to expand the weight once
-_LEAST_STEPS = 8  # groups that a block takes, if the inputs are split among several
+_LEAST_STEPS = 4  # groups that a block takes, if the inputs are split among several
 _BLOCKS_FOR_PROCESSOR = 4
-_NIBBLE_SUMS = 512  # that a warp keeps
 
 
 class Quantized(NamedTuple):
@@ -150,29 +150,18 @@ def dequantize(weight: Quantized, dtype: object = None) -> Tensor:
 def _multiply(
     x: px.Array, weight: Quantized, sums: px.Array, rows: px.Const[int], group: px.Const[int]
 ) -> None:
-    """A block takes some outputs, and its share of the groups. It computes the transposed result.
+    """For 8 bits. A block takes some outputs, and its share of the groups, transposed.
 
-    So the weights, which threads unpack, are the left factor and can stay in registers. Integers
+    So the weights, which threads convert, are the left factor and can stay in registers. Integers
     are exact in every factor's type, and each group's product is scaled in f32.
     """
     first, share = px.block_idx.x * _COLUMNS, px.block_idx.y
     groups, total = weight.scales.shape[1], tile.full((_COLUMNS, rows), 0, px.f32)
     for number in range(share * groups // len(sums), (share + 1) * groups // len(sums)):
-        product = tile.full((_COLUMNS, rows), 0, px.f32)
-        parts = _integers(weight.values, first, number, _COLUMNS, group, x.dtype)
-        for i, part in px.unroll(enumerate(parts)):
-            depth = part.shape[1]
-            inputs = tile.load(x, (0, number * group + i * depth), (rows, depth))
-            product += part @ inputs.T
+        integers = tile.load(weight.values, (first, number * group), (_COLUMNS, group))
+        product = integers.astype(x.dtype) @ tile.load(x, (0, number * group), (rows, group)).T
         total += product * tile.load(weight.scales, (first, number), (_COLUMNS, 1))
     tile.store(sums[share].T, (first, 0), total)
-
-
-@px.kernel
-def _add_shares(sums: px.Array, bias: px.Array | None, y: px.Array) -> None:
-    row, column = px.global_idx.y, px.global_idx.x
-    if row < y.shape[0] and column < y.shape[1]:
-        y[row, column] = sums[:, row, column].sum() + (0 if bias is None else bias[column])
 
 
 def _empty_shares(x: px.Array, weight: Quantized, blocks: int) -> px.Array:
@@ -183,18 +172,15 @@ def _empty_shares(x: px.Array, weight: Quantized, blocks: int) -> px.Array:
 
 
 def _shares_of_product(x: px.Array, weight: Quantized, group: int) -> px.Array:
-    (outputs, groups), x = weight.scales.shape, with_vectors(x)
-    rows = next(n for n in (16, 32, _MOST_ROWS) if x.shape[0] <= n)
-    if groups and weight.values.dtype == px.u8:
-        for_warp = max(_NIBBLE_SUMS // rows, 16)
-        blocks = ceil_div(outputs, for_warp * nibbles.THREADS // 32)
-        sums = _empty_shares(x, weight, blocks)
-        words = x.view(px.u32), with_vectors(weight.values).view(px.u32)
-        launch = nibbles.multiply[(blocks, sums.shape[0]), nibbles.THREADS]
-        launch(*words, weight.scales, sums, x.dtype, (for_warp, rows, group))
+    (values, scales), outputs = weight, weight.scales.shape[0]
+    rows = next(n for n in (8, 16, 32, _MOST_ROWS) if x.shape[0] <= n)
+    if values.dtype == px.u8:
+        plan = nibbles.Plan(rows, group, x.dtype)
+        sums = _empty_shares(x, weight, nibbles.blocks_for(outputs, plan))
+        nibbles.launch(x, with_vectors(values), scales, sums, plan)
     else:
         sums = _empty_shares(x, weight, blocks := ceil_div(outputs, _COLUMNS))
-        _multiply[(blocks, sums.shape[0]), _THREADS](x, weight, sums, rows, group)
+        _multiply[(blocks, sums.shape[0]), _THREADS](with_vectors(x), weight, sums, rows, group)
     return sums
 
 
@@ -206,11 +192,11 @@ def _quantized_linear(x: px.Array, weight: Quantized, bias: px.Array | None) -> 
     products.check_factors(check, x, (outputs, _inputs(weight.values)), bias)
     y = px.empty((*x.shape[:-1], outputs), x.dtype)
     matrix, result = as_rows(x), as_rows(y)
-    if matrix.shape[0] > _MOST_ROWS or not about.has_tensor_cores_for(x):
+    if matrix.shape[0] > _MOST_ROWS or not (x.size and about.has_tensor_cores_for(x)):
         products.multiply(matrix, _expanded(weight, group, x.dtype).T, result, bias)
     elif y.size:
         sums = _shares_of_product(matrix, weight, group)
-        _add_shares.over(result.shape[::-1])(sums, bias, result)
+        splitting.add_shares(sums, result, *products.epilogue_for(bias))
     return y
 
 

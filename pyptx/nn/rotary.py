@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pyptx as px
-from pyptx import tile
+from pyptx import cuda, tile
 from pyptx.nn.support import FLOATS, INTEGERS, Checks, Tensor, ceil_div
 
 _THREADS = 128
@@ -23,6 +23,8 @@ def _rotate(
     shape: px.Const[tuple[int, int]],
 ) -> None:
     """A block takes some heads of one token, which share their angles."""
+    cuda.start_next_launch()
+    cuda.wait_for_last_launch()
     b, i = divmod(px.block_idx.x, x[0].shape[2])
     place = (
         i if positions is None else int(positions[i] if positions.ndim == 1 else positions[b, i])

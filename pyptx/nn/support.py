@@ -54,15 +54,21 @@ class Checks(NamedTuple):
             self.require(not flag, f"`{name}` is not supported", "leave it at its default")
 
 
-def autocast(array: Tensor) -> Tensor:
-    """As PyTorch's would, for a layer that converts only some of its arguments."""
+def autocast_type(array: Tensor) -> DType | None:
+    """What PyTorch's autocast would convert it to."""
     torch = sys.modules.get("torch")
     if not (torch and isinstance(array, torch.Tensor)) or array.is_meta:
-        return array
-    if torch.is_autocast_enabled(array.device.type):
-        is_converted = array.is_floating_point() and array.dtype != torch.float64
-        return array.to(torch.get_autocast_dtype(array.device.type)) if is_converted else array
-    return array
+        return None
+    is_converted = array.is_floating_point() and array.dtype != torch.float64
+    if is_converted and torch.is_autocast_enabled(array.device.type):
+        return torch.get_autocast_dtype(array.device.type)
+    return None
+
+
+def autocast(array: Tensor) -> Tensor:
+    """For a layer that converts only some of its arguments."""
+    dtype = autocast_type(array)
+    return array if dtype is None else array.to(dtype)
 
 
 def type_from(spelling: object) -> DType:

@@ -27,6 +27,8 @@ def windows(x, size, stride, padding, dilation=1, fill=0):
         costly((5, 64, 14, 14), (64, 3, 3), 1, 1, 1, channels_last),
         ((3, 72, 13, 9), (264, 3, 3), 2, 1, 1, channels_last),
         ((2, 3, 20, 33), (24, 5, 2), (1, 3), (2, 0), (1, 2), px.asarray),
+        costly((2, 3, 23, 30), (16, 7, 7), 2, 3, 1, channels_last),
+        costly((2, 3, 32, 48), (8, 16, 16), 16, 0, 1, px.asarray),
         costly((2, 16, 7, 7), (13, 1, 1), 1, 0, 1, channels_last),
         costly((1, 1, 1, 1), (8, 1, 1), 1, 0, 1, px.asarray),
         ((0, 8, 4, 4), (8, 3, 3), 1, 0, 1, px.asarray),
@@ -44,6 +46,26 @@ def test_conv2d(generation, images, filters, stride, padding, dilation, layout):
         for f in (np.positive, abs)
     )
     assert_rounded(result, exact, 2.0**-23 * weight[0].size ** 0.5 * size)
+
+
+@pytest.mark.parametrize(
+    ("groups", "channels", "filters", "stride"),
+    [(16, 1, 1, 1), costly(6, 4, 4, 2), (3, 8, 24, 2), costly(5, 1, 3, 1), costly(2, 5, 7, 1)],
+)
+def test_conv2d_in_groups(generation, groups, channels, filters, stride):
+    x, bias = normal(2, groups, channels, 9, 11, dtype=px.f16), normal(groups * filters)
+    x[0, 0, 0, 0, 0] = np.nan  # which must stay in its group
+    weight = normal(groups, filters, channels, 3, 3, dtype=px.f16, seed=1)
+    images, settings = x.reshape(2, -1, 9, 11), {"stride": stride, "padding": 1}
+    result = kernels.conv2d(
+        images, weight.reshape(-1, channels, 3, 3), bias, groups=groups, **settings
+    )
+    parts = [
+        np.einsum("ncpqrs,kcrs->nkpq", windows(x[:, g], 3, stride, 1), weight[g].astype(float))
+        for g in range(groups)
+    ]
+    exact = np.concatenate(parts, 1) + bias[:, None, None]
+    np.testing.assert_allclose(result.numpy(), exact, 1e-3, 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,11 @@ def stored(array, transposed):
         ((20, 72, 2100), px.bf16, (True, False)),  # blocks share the depth
         costly((128, 128, 2112), px.f16, (False, True)),
         costly((128, 128, 4096), px.f16, (False, False)),
+        ((256, 380, 136), px.bf16, (False, False)),  # tiles of 192 columns
+        costly((256, 380, 136), px.f16, (True, True)),
+        ((3, 70, 1160), px.bf16, (False, True)),  # few rows
+        costly((13, 9, 4104), px.f16, (False, True)),
+        costly((1, 300, 8), px.f16, (False, True)),
         ((5, 8, 0), px.f16, (False, False)),
         ((0, 8, 8), px.f16, (False, False)),
     ],
@@ -83,6 +88,23 @@ def test_fp8(generation, shape, fast):
     m, n, k = shape
     a, b = normal(m, k, dtype=px.f8e4m3), normal(k, n, dtype=px.f8e5m2)
     check(kernels.matmul(a, stored(b, not fast), fast_fp8=fast), a, b, bits=15)
+
+
+@pytest.mark.parametrize("shape", [(70, 41, 150), costly((20, 24, 5000))])
+def test_int8_is_exact(generation, shape):
+    (m, n, k), rng = shape, np.random.default_rng(0)
+    a, b = (rng.integers(90, 128, size, dtype=np.int8) for size in ((m, k), (k, n)))
+    a[::2] *= -1
+    exact = a.astype(np.int64) @ b
+    np.testing.assert_array_equal(kernels.matmul(a, b).numpy(), exact.astype(np.int32), strict=True)
+    halved = kernels.matmul(a, b, dtype=px.f32, epilogue=lambda total, _: px.f32(total) / 2)
+    np.testing.assert_array_equal(halved.numpy(), exact.astype(np.float32) / 2)
+
+
+@pytest.mark.thorough
+def test_tf32(generation):
+    a, b = normal(140, 75), normal(75, 200, seed=1)
+    check(kernels.matmul(a, b, tf32=True), a, b, bits=12)
 
 
 def test_infinities_stay_in_their_rows(generation):

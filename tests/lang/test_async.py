@@ -112,6 +112,31 @@ def test_tma_store_is_clipped(device):
     np.testing.assert_array_equal(whole.numpy(), expected)
 
 
+def add_rows(source, sums, first):
+    own, barrier = px.shared(24, source.dtype), cuda.mbarriers(1)[0]
+    if px.thread_idx.x == 0:
+        barrier.arrive(24 * source.itemsize)
+        cuda.tma_load(own, source, (px.block_idx.x, 8), barrier)
+        barrier.wait(0)
+        cuda.tma_add(sums, first, own)
+        cuda.tma_store_wait()
+
+
+@pytest.mark.needs(90)
+@pytest.mark.parametrize("dtype", [px.f32, px.f16, px.i32])
+def test_tma_loads_and_adds_vectors(device, dtype):
+    source, sums = numbered((7, 40), dtype), px.full(48, 1, dtype)
+    px.kernel(add_rows, check=dtype is px.f32)[7, 32](source, sums, 16)
+    np.testing.assert_array_equal(sums.numpy(), 1 + np.pad(source[:, 8:32].sum(0), (16, 8)))
+
+
+@pytest.mark.parametrize(("first", "text"), [(32, "outside"), (3, "16 bytes")])
+def test_vectors_that_tma_cannot_add(cpu, first, text):
+    with pytest.raises(px.KernelError, match=text):
+        px.kernel(add_rows)[1, 32](px.zeros((1, 40), px.f32), px.zeros(48, px.f32), first)
+        px.synchronize()
+
+
 @pytest.mark.needs(90)
 def test_tma_in_a_graph_follows_an_update(device):
     first, second = px.zeros((32, 160), px.f16), px.zeros((24, 136), px.f16)

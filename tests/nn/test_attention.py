@@ -68,6 +68,30 @@ def test_head_sizes(any_generation, head, value_head, dtype):
     compare(partial(nn.attention, return_lse=True), by_hand, *given)
 
 
+@pytest.mark.thorough
+def test_self_attention(any_generation):
+    def theirs(qkv):
+        q, k, v = qkv.unflatten(2, (8, 32)).transpose(1, 2).split([4, 2, 2], 1)
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+        return mixed.transpose(1, 2).flatten(2)
+
+    ours = partial(nn.self_attention, heads=4, key_heads=2, causal=True)
+    compare(ours, theirs, randn(2, 140, 8 * 32, where=any_generation, dtype=BF16))
+
+
+@pytest.mark.thorough
+def test_functions_on_whole_tiles(any_generation):
+    i, j = indices(any_generation, 256, 384)
+    ours = partial(
+        nn.attention,
+        score=lambda value, b, h, i, j: value + (j - i) * (h + 1) * 0.01,
+        mask=lambda b, h, i, j: (j <= i - 130) & (i - j < 200),
+    )
+    bias = (j - i) * torch.arange(1, 5, device=any_generation)[:, None, None] * 0.01
+    theirs = partial(by_hand, seen=(j <= i - 130) & (i - j < 200), change=lambda x: x + bias)
+    compare(ours, lambda *x: theirs(*x)[0], *inputs(any_generation, 256, 384, 128, batch=1))
+
+
 def capped_with_bias(value, b, h, i, j, slopes, table, documents):
     return 5 * math.tanh(value / 5) - slopes[h] * abs(i - j) + table[(i - j) % len(table)]
 

@@ -7,9 +7,10 @@ import sys
 from typing import NamedTuple
 
 import pyptx as px
+from pyptx.nn import machine
 from pyptx.nn.attend import backward, decoding, forward
 from pyptx.nn.attend.rules import Function, Rules
-from pyptx.nn.support import INTEGERS, Checks, Tensor, autocast, with_vectors
+from pyptx.nn.support import FACTORS, INTEGERS, Checks, Tensor, autocast, with_vectors
 
 _LONGEST = 1 << 30  # so that sums of lengths fit in 32 bits
 _LEAST_SPLIT_KEYS = 256
@@ -101,9 +102,13 @@ def _rules(
 
 
 def _as_cache(q: px.Array, k: px.Array, v: px.Array, rules: Rules) -> decoding.Cache | None:
-    """If it is a step of decoding."""
+    """If it is a step of decoding, and there are many processors to share it."""
     others = rules.window, rules.sequences, rules.score, rules.mask, rules.dropout
-    if any(x is not None for x in others) or rules.key_count < _LEAST_SPLIT_KEYS:
+    if (
+        any(x is not None for x in others)
+        or rules.key_count < _LEAST_SPLIT_KEYS
+        or machine.current().is_cpu
+    ):
         return None
     if q.shape[1] // k.shape[1] * rules.query_count > decoding.MOST_ROWS:
         return None
@@ -114,6 +119,18 @@ def _as_cache(q: px.Array, k: px.Array, v: px.Array, rules: Rules) -> decoding.C
 
 @px.op
 def _attention(
+    q: px.Array,
+    k: px.Array,
+    v: px.Array,
+    args: tuple[Tensor, ...],
+    options: Options,
+    starts: Tensor,
+    seed: Tensor,
+) -> tuple[px.Array, px.Array]:
+    return _forward(q, k, v, args, options, starts, seed)
+
+
+def _forward(
     q: px.Array,
     k: px.Array,
     v: px.Array,
@@ -135,6 +152,19 @@ def _attention(
     return out, lse
 
 
+def _backward(
+    gradients: tuple[px.Array, px.Array],
+    results: tuple[px.Array, px.Array],
+    inputs: tuple[px.Array, ...],
+    outs: tuple[px.Array, ...],
+    *rest: Tensor,
+) -> tuple[Tensor, ...]:
+    """It fills `outs`, and gives the gradients at all but the inputs."""
+    rules, dout = _rules(inputs[0], inputs[1], *rest), with_vectors(gradients[0])
+    readable = tuple(with_vectors(x) for x in inputs)
+    return backward.launch(readable, results, (dout, gradients[1]), rules, outs), None, None, None
+
+
 def _like(array: px.Array) -> px.Array:
     """With its heads and its length in the same order in memory."""
     batch, heads, length, head = array.shape
@@ -152,10 +182,49 @@ def _(
     v: px.Array,
     *rest: Tensor,
 ) -> Tensor:
-    inputs, dout = tuple(with_vectors(x) for x in (q, k, v)), with_vectors(gradients[0])
-    outs, rules = tuple(map(_like, inputs)), _rules(q, k, *rest)
-    of_args = backward.launch(inputs, results, (dout, gradients[1]), rules, outs)
-    return *outs, of_args, None, None, None
+    outs = _like(q), _like(k), _like(v)
+    return *outs, *_backward(gradients, results, (q, k, v), outs, *rest)
+
+
+def _split_heads(qkv: px.Array, heads: tuple[int, int]) -> tuple[px.Array, ...]:
+    (own, shared), (batch, length, width) = heads, qkv.shape
+    count = own + 2 * shared
+    by_head = (qkv if qkv.is_contiguous else qkv.copy()).reshape(
+        batch, length, count, width // count
+    )
+    by_head = by_head.transpose(0, 2, 1, 3)
+    return by_head[:, :own], by_head[:, own : own + shared], by_head[:, own + shared :]
+
+
+@px.op
+def _self_attention(
+    qkv: px.Array,
+    heads: tuple[int, int],
+    args: tuple[Tensor, ...],
+    options: Options,
+    starts: Tensor,
+    seed: Tensor,
+) -> tuple[px.Array, px.Array]:
+    check = Checks("self_attention")
+    check.types(FACTORS, qkv=qkv)
+    fits = qkv.ndim == 3 and min(heads) > 0 and qkv.shape[2] % (heads[0] + 2 * heads[1]) == 0
+    problem = "the shape must be (batch, length, (heads + 2 * key_heads) * head)"
+    check.require(fits, problem, "check the numbers of heads", qkv)
+    q, k, v = _split_heads(qkv, heads)
+    return _forward(q, k, v, args, options, starts, seed)
+
+
+@_self_attention.backward
+def _(
+    gradients: tuple[px.Array, px.Array],
+    results: tuple[px.Array, px.Array],
+    qkv: px.Array,
+    heads: tuple[int, int],
+    *rest: Tensor,
+) -> Tensor:
+    out = px.empty(qkv.shape, qkv.dtype)
+    parts = _split_heads(qkv, heads), _split_heads(out, heads)
+    return out, None, *_backward(gradients, results, *parts, *rest)
 
 
 def attention(
@@ -187,6 +256,35 @@ def attention(
     q, k, v = autocast(q), autocast(k), autocast(v)
     out, lse = _attention(q, k, v, args, options, starts, seed)
     return (out, lse) if return_lse else out
+
+
+def self_attention(
+    qkv: Tensor,
+    heads: int,
+    key_heads: int | None = None,
+    *,
+    causal: bool = False,
+    window: int | None = None,
+    scale: float | None = None,
+    score: Function | None = None,
+    mask: Function | None = None,
+    args: tuple[Tensor, ...] = (),
+    starts: Tensor = None,
+    dropout: float = 0.0,
+    seed: Tensor = None,
+) -> Tensor:
+    """`attention` from one projection, whose last axis has the queries, then keys, then values.
+
+    It takes (batch, length, width) and gives (batch, length, heads * head). The gradient is written
+    in one piece, which saves joining three.
+    """
+    options = Options(causal, 0, window, scale, score, mask, dropout)
+    args = args if isinstance(args, tuple) else (args,)
+    counts = heads, heads if key_heads is None else key_heads
+    out, _ = _self_attention(autocast(qkv), counts, args, options, starts, seed)
+    batch, _, length, head = out.shape
+    joined = out.transpose(0, 2, 1, 3) if isinstance(out, px.Array) else out.swapaxes(1, 2)
+    return joined.reshape(batch, length, heads * head)
 
 
 def _element(array: px.Array, index: tuple[int, ...]) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pyptx as px
-from pyptx import kernels, tile
+from pyptx import cuda, kernels, tile
 from pyptx.nn import machine
 from pyptx.nn.attend import fragments, hopper_backward
 from pyptx.nn.attend.forward import MOST_THREADS, Widths, plain_side, widths_of
@@ -40,6 +40,8 @@ def _prepare(
     width: px.Const[int],
 ) -> None:
     """`notes` gets two rows for each head: `Given.lse` times `log_factor`, and the drifts."""
+    cuda.start_next_launch()
+    cuda.wait_for_last_launch()
     (out, lse), (dout, dlse) = results, gradients
     rest, number = divmod(px.block_idx.x, notes.shape[3] // _PREPARED_ROWS)
     (b, h), top = divmod(rest, out.shape[1]), number * _PREPARED_ROWS
@@ -140,7 +142,7 @@ def launch(
     outs: tuple[px.Array, ...],
 ) -> tuple[Tensor, ...]:
     """`outs` get the gradients at the queries, keys and values. Gives those at `rules.args`."""
-    (q, k, _), widths = inputs, widths_of(*inputs[1:])
+    (q, k, v), widths = inputs, widths_of(*inputs[1:])
     batch, heads, length, _ = q.shape
 
     def notes_with(log_factor: float) -> px.Array:
@@ -152,7 +154,7 @@ def launch(
     tiling, is_narrow = _tiling_for(q, widths), max(widths) <= hopper_backward.WIDEST
     on_hopper = is_narrow and fragments.suits_hopper(*inputs, gradients[0])
     notes = notes_with(hopper_backward.log_factor(rules) if on_hopper else 1.0)
-    given = Given(*inputs, gradients[0], notes[:, :, 0], notes[:, :, 1])
+    given = Given(q, k, v, gradients[0], notes[:, :, 0], notes[:, :, 1])
     if on_hopper:
         hopper_backward.launch(given[:4], notes, outs, rules)
     else:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pyptx as px
-from pyptx import tile
+from pyptx import cuda, tile
 from pyptx.nn import machine
 from pyptx.nn.attend.forward import Widths, plain_side, widths_of
 from pyptx.nn.attend.softmax import RunningSoftmax
@@ -18,7 +18,7 @@ MOST_ROWS = 64  # queries that share their keys, in one block
 MOST_HEAD = 256
 _THREADS = 128
 _BLOCKS_FOR_PROCESSOR = 4
-_LEAST_STEPS = 2  # for a block, if the cache is full
+_MERGED_SHARES = 32  # at a time
 
 
 class Cache(NamedTuple):
@@ -56,6 +56,8 @@ def _attend(
 
     The results have shape (batch, key heads, shares, rows, ...). A page is taken in whole steps.
     """
+    cuda.start_next_launch()
+    cuda.wait_for_last_launch()
     m, n, (key_width, value_width) = plan
     _, heads, shares, rows, _ = means.shape
     rest, share = divmod(px.block_idx.x, shares)
@@ -85,9 +87,10 @@ def _attend(
         weights = softmax.weigh(np.where(is_seen, scores, -math.inf), scale).astype(q.dtype)
         softmax.sums = softmax.sums + weights @ tile.load(values, (start, 0), (n, value_width))
 
-    for step in range(share * whole_steps // shares, (share + 1) * whole_steps // shares):
+    steps = whole_steps + (rest % n > 0)
+    for step in range(share * steps // shares, min((share + 1) * steps // shares, whole_steps)):
         take(step, False)
-    if share == 0 and rest % n:
+    if share == shares - 1 and rest % n:
         take(whole_steps, True)
     found = softmax.result()
     tile.store(means[b, h, share], (number * m, 0), found[0])
@@ -95,21 +98,29 @@ def _attend(
 
 
 @px.kernel(max_threads=_THREADS)
-def _merge(means: px.Array, logs: px.Array, cache: Cache, out: px.Array, lse: px.Array) -> None:
+def _merge(
+    means: px.Array,
+    logs: px.Array,
+    cache: Cache,
+    out: px.Array,
+    lse: px.Array,
+    width: px.Const[int],
+) -> None:
     """A block weighs the shares of one query by their sums of exponentials."""
+    cuda.start_next_launch()
+    cuda.wait_for_last_launch()
     rest, row = divmod(px.block_idx.x, means.shape[3])
     (b, h), tokens = divmod(rest, means.shape[1]), out.shape[2]
     head, token = h * (means.shape[3] // tokens) + row // tokens, row % tokens
-    own = logs[b, h, :, row]
-    peak = np.fmax(own.max(), np.finfo(np.float32).min)
-    total = sum((math.exp(x - peak) for x in own), px.f32(0))
-    for j in range(px.thread_idx.x, out.shape[3], _THREADS):
-        mean = px.f32(0)
-        for share in range(len(own)):
-            mean += math.exp(own[share] - peak) * means[b, h, share, row, j]
-        out[b, head, token, j] = mean / total if total else 0
-    if px.thread_idx.x == 0:
-        lse[b, head, token] = peak + math.log(total)
+    softmax = RunningSoftmax.start(1, width)
+    for first in range(0, logs.shape[2], _MERGED_SHARES):
+        own = tile.load(logs[b, h, :, row], first, _MERGED_SHARES, fill=-math.inf)
+        parts = tile.load(means[b, h, :, row], (first, 0), (_MERGED_SHARES, width))
+        weights = softmax.weigh(own[None], None)
+        softmax.sums = softmax.sums + (weights.T * parts).sum(0, keepdims=True)
+    mean, log = softmax.result()
+    tile.store(out[b, head], (token, 0), mean)
+    tile.store(lse[b, head], token, log)
     if h == 0 and row == 0:
         _check_sequence(cache, b)
 
@@ -143,11 +154,11 @@ def launch(q: px.Array, cache: Cache, scale: float, out: px.Array, lse: px.Array
     plan = _plan_for(q, cache, rows)
     blocks = batch * key_heads * ceil_div(rows, plan.rows)
     wanted = _BLOCKS_FOR_PROCESSOR * machine.current().processors // blocks
-    shares = max(min(wanted, cache.capacity // (_LEAST_STEPS * plan.columns)), 1)
+    shares = max(min(wanted, ceil_div(cache.capacity, plan.columns)), 1)
     logs = px.empty((batch, key_heads, shares, rows), px.f32)
     means = px.empty((*logs.shape, out.shape[3]), px.f32)
     _attend[blocks * shares, _THREADS](q, cache, scale, means, logs, plan)
-    _merge[batch * key_heads * rows, _THREADS](means, logs, cache, out, lse)
+    _merge[batch * key_heads * rows, _THREADS](means, logs, cache, out, lse, plan.widths[1])
 
 
 def check_heads(check: Checks, q: px.Array, k: px.Array, v: px.Array) -> None:

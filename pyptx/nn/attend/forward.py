@@ -80,14 +80,14 @@ def _attend(
 
 
 def _suits_the_library(q: px.Array, v: px.Array, rules: Rules) -> bool:
-    """Whether `kernels.attention` can do it. Its steps are scheduled by hand, and overlap more."""
+    """Whether `kernels.attention` can do it. Its kernels are written for each kind of machine."""
     extras = rules.window, rules.sequences, rules.score, rules.mask, rules.dropout
     return (
         all(x is None for x in extras)
-        and machine.current().has_tensor_cores_for(q)
+        and machine.current().has_library_for(q)
         and q.shape[3] == v.shape[3]
         and q.shape[3] in (64, 128)
-        and min(rules.query_count, rules.key_count) > 64
+        and rules.key_count > 0
         and (rules.offset is None or rules.offset >= 0)
         and rules.scale < _LARGEST_SCALE
     )
