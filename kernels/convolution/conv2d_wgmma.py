@@ -14,7 +14,7 @@ from ..linalg.warpgroups import STORE_COLUMNS, STORE_ROWS, THREADS, staging_tile
 from ..support.indexing import ceil_div, unravel
 from ..support.layouts import contiguous
 from ..support.types import Index, Shape
-from .channels_last import TO_NHWC
+from .channels_last import TO_NCHW, TO_NHWC, is_channels_last
 from .conv2d_tiles import (
     RUN_CHANNELS,
     STEP_CHANNELS,
@@ -23,7 +23,7 @@ from .conv2d_tiles import (
     tap_at,
     with_bias,
 )
-from .windows import Pair, Window
+from .windows import ONE_TAP, Pair, Window
 
 _MAX_TMA_STEP = 8
 _MAX_TMA_REACH = 256  # elements that a box may span along one axis
@@ -115,17 +115,21 @@ class _Option(NamedTuple):
 
 
 @lru_cache(1024)
-def _choose(shape: Shape, groups: int, stride: Pair, processors: int) -> tuple[Tiling, Box, int]:
+def _choose(
+    shape: Shape, groups: int, blocks: int, stride: Pair, processors: int
+) -> tuple[Tiling, Box, int]:
     """The best tiling and box for a result of `shape`, and the kernel's `count`."""
     batch, filters, height, width = shape
     options = []
     for (rows, columns), cost in _COSTS.items():
+        if blocks > 1 and columns != STEP_CHANNELS:
+            continue
         for down, across in itertools.product(_BOX_LENGTHS, repeat=2):
             if down * across > rows or max(down * stride[0], across * stride[1]) > _MAX_TMA_REACH:
                 continue
             images = rows // (down * across)
             boxes = ceil_div(batch, images) * ceil_div(height, down) * ceil_div(width, across)
-            tiling = Tiling(rows, columns, cluster=2 if boxes > 1 else 1)
+            tiling = Tiling(rows, columns, cluster=2 if boxes > 1 else 1, blocks=blocks)
             turns = ceil_div(boxes, tiling.cluster) * groups * ceil_div(filters // groups, columns)
             time = ceil_div(turns * tiling.cluster, processors) * cost
             options.append(_Option(time, boxes, (images, down, across), tiling, turns))
@@ -154,7 +158,19 @@ def launch(
     groups: int,
     processors: int,
 ) -> None:
-    tiling, box, count = _choose(y.shape, groups, window.stride, processors)
+    if (
+        window == ONE_TAP and is_channels_last(x) and y.size // y.shape[1] < 1 << 30
+    ):  # no box is ragged
+        x, y = (
+            array.transpose(TO_NHWC).reshape(1, 1, -1, array.shape[1]).transpose(TO_NCHW)
+            for array in (x, y)
+        )
+    # Narrow groups share a tile, as blocks on its diagonal.
+    width = weight.shape[1]
+    is_narrow = groups > 1 and width in (16, 32) and x.shape[1] == y.shape[1]
+    blocks = int(STEP_CHANNELS // width) if is_narrow and x.shape[1] % STEP_CHANNELS == 0 else 1
+    groups //= blocks
+    tiling, box, count = _choose(y.shape, groups, blocks, window.stride, processors)
     args = (
         _by_groups(x, groups),
         weight.transpose(TO_NHWC),

@@ -11,7 +11,7 @@ from pyptx import cuda
 from ..support.indexing import ceil_div, unravel
 from .channels_last import TO_NCHW
 from .conv2d_tiles import RUN_CHANNELS, STEP_CHANNELS
-from .windows import Window
+from .windows import ONE_TAP, Window
 
 
 @px.kernel(wraparound=False)
@@ -54,10 +54,10 @@ def pays(x: px.Array, window: Window) -> bool:
 
 def fold(x: px.Array, weight: px.Array, window: Window) -> tuple[px.Array, px.Array, Window]:
     """The same convolution, with a window of one column; or of one tap, if that copies little."""
-    (rows, columns), plain = window.size, Window((1, 1), (1, 1), (0, 0), (1, 1))
+    rows, columns = window.size
     if rows * columns * x.shape[1] <= STEP_CHANNELS or rows <= min(window.stride[0], 64):
-        taken, left = window, plain
+        taken, left = window, ONE_TAP
     else:
-        taken = Window(*((a[0], b[1]) for a, b in zip(plain, window, strict=True)))
-        left = Window(*((a[0], b[1]) for a, b in zip(window, plain, strict=True)))
-    return _folded(x, taken), _folded(weight, plain._replace(size=taken.size)), left
+        taken = Window(*((a[0], b[1]) for a, b in zip(ONE_TAP, window, strict=True)))
+        left = Window(*((a[0], b[1]) for a, b in zip(window, ONE_TAP, strict=True)))
+    return _folded(x, taken), _folded(weight, ONE_TAP._replace(size=taken.size)), left

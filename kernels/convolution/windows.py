@@ -29,6 +29,9 @@ class Window(NamedTuple):
         return (length + 2 * self.padding[axis] - extent) // self.stride[axis] + 1
 
 
+ONE_TAP = Window((1, 1), (1, 1), (0, 0), (1, 1))
+
+
 def window_for(
     call: Call, size: Setting, stride: Setting, padding: Setting, dilation: Setting
 ) -> tuple[Window, Pair]:

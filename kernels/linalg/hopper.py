@@ -28,7 +28,6 @@ TilePair: TypeAlias = tuple[tile.SharedTile, tile.SharedTile]
 
 _RING_BYTES = 192 * 1024
 _PRODUCER_REGISTERS = 40
-SKEW = 0
 _PROMOTED_COLUMNS = 128  # of the partial sums, which need registers beside the full ones
 _MAX_STAGING_TILES = 2  # for a warp
 
@@ -38,6 +37,7 @@ class Tiling(NamedTuple):
     columns: int
     cluster: int = 1
     promotes: bool = False  # tensor cores add fp8 products in fewer bits than f32 has
+    blocks: int = 1  # with more, the right factor is the diagonal of that many, side by side
 
     @property
     def stages(self) -> int:
@@ -101,13 +101,13 @@ def multiply(
         return lefts[stage].part((height, lefts[0].shape[1]), group - 1), rights[stage]
 
     def consume() -> None:
-        if SKEW and group == 2:
-            px.nanosleep(SKEW)
         for number in px.unroll(numbers, by=1):
             place = locate(number)
             sums = tile.zeros((height, tiling.columns), GROUP_WARPS, sum_type(lefts[0].dtype))
             if tiling.promotes:
                 _add_promoted(sums, steps, next_factors, pipe)
+            elif tiling.blocks > 1:
+                sums = _diagonal_sums(sums, tiling.blocks, steps, next_factors, pipe)
             else:
                 _add(sums, steps, next_factors, pipe)
             for i in px.unroll(range(height // WGMMA_ROWS)):
@@ -129,6 +129,29 @@ def _add(
             pipe.release()  # the stage of the step before
     cuda.wgmma_wait(sums)
     pipe.release()
+
+
+def _diagonal_sums(
+    model: tile.Accumulator,
+    count: px.Const[int],
+    steps: int,
+    next_factors: Callable[[], TilePair],
+    pipe: tile.Pipeline,
+) -> tile.Accumulator:
+    """Each of `count` runs of columns takes only its own run of the depth."""
+    rows, side = model.shape[0], model.shape[1] // count
+    parts = [tile.zeros((rows, side), warps=GROUP_WARPS) for _ in range(count)]
+    for step in px.unroll(range(steps), by=1):
+        left, right = next_factors()
+        for j in px.unroll(range(count)):
+            cuda.wgmma(parts[j], left.part((rows, side), 0, j), right.part((side, side), 0, j))
+        cuda.wgmma_wait(pending=count)
+        if step > 0:
+            pipe.release()
+    cuda.wgmma_wait(*parts)
+    pipe.release()
+    shape, tops = (WGMMA_ROWS, side), range(rows // WGMMA_ROWS)
+    return model.like([x for i in tops for part in parts for x in part.part(shape, i, 0).values])
 
 
 def _add_promoted(

@@ -25,9 +25,10 @@ from ..support.layouts import (
 )
 from ..support.types import ArrayLike, DTypeLike, Shape
 from . import matmul_cpu, matmul_mma, matmul_rows, matmul_wgmma
+from .choices import ON_HOPPER, ON_OTHERS, choose
 from .factors import DEPTH_BYTES, sum_type
 from .matmul_tiles import Epilogue, EpilogueArgs
-from .splitting import add_shares, choose
+from .splitting import add_shares
 
 _FP8 = (px.f8e4m3, px.f8e5m2)
 _MAX_RANK = 5  # TMA's limit
@@ -116,19 +117,18 @@ def matmul(
         matmul_rows.launch(*factors, result, epilogue, args, processors)
         return call.finish(result)
     steps = ceil_div(left.shape[-1] * left.itemsize, DEPTH_BYTES)
-    step_ns = matmul_wgmma.STEP_NS if generation == HOPPER else matmul_mma.STEP_NS
-    columns, shares = choose(shape, steps, step_ns, processors)
+    choice = choose(shape, steps, ON_HOPPER if generation == HOPPER else ON_OTHERS, processors)
 
     def multiply(c: px.Array, epilogue: Epilogue | None, args: EpilogueArgs) -> None:
         if generation == HOPPER:
             promotes = is_fp8 and not fast_fp8
-            matmul_wgmma.launch(*factors, c, epilogue, args, processors, columns, promotes)
+            matmul_wgmma.launch(*factors, c, epilogue, args, processors, choice, promotes)
         else:
             matmul_mma.launch(*factors, c, epilogue, args)
 
-    if shares == 1:
+    if choice.shares == 1:
         multiply(result, epilogue, args)
     else:
-        multiply(sums := px.empty((shares, *shape), sum_type(left.dtype)), None, ())
+        multiply(sums := px.empty((choice.shares, *shape), sum_type(left.dtype)), None, ())
         add_shares(sums, result, epilogue, args)
     return call.finish(result)

@@ -23,8 +23,6 @@ from .matmul_tiles import (
     with_epilogue,
 )
 
-STEP_NS = {SIZE: 800}  # as for `splitting.choose`
-
 
 class Plan(NamedTuple):
     transposed: Transposed

@@ -54,7 +54,6 @@ def _add_products(
     cuda.mma(sums, a, tile.Operand((2 * _CHUNK, rows), dtype, "b", 1, tuple(right)))
 
 
-@px.kernel(max_threads=_MOST_WARPS * WARP_SIZE, wraparound=False)
 def _by_streams(
     x: px.Array,
     w: px.Array,
@@ -72,6 +71,8 @@ def _by_streams(
     if px.thread_idx.x < min(plan.columns, len(w) - first):
         cuda.prefetch(w, (first + px.thread_idx.x, 0), early)
     cuda.wait_for_last_launch()
+    if TRIGGER:
+        cuda.start_next_launch()
 
     row, place = divmod(px.lane_id(), 4)
     # Beyond either edge, the last is taken again, and those results are dropped.
@@ -108,6 +109,14 @@ def _by_streams(
             c[index] = total if epilogue is None else epilogue(total, index, *args)
 
 
+# With few registers, more blocks are resident, and those of the next kernel find room.
+_NARROW = px.kernel(
+    _by_streams, max_threads=_MOST_WARPS * WARP_SIZE, min_blocks=2, wraparound=False
+)
+_WIDE = px.kernel(_by_streams, max_threads=_MOST_WARPS * WARP_SIZE, wraparound=False)
+TRIGGER = WARPS = 0
+
+
 def can_compute(a: px.Array, b: px.Array, processors: int) -> bool:
     """And there are enough columns to occupy a GPU, or too little work for that to matter."""
     if not (a.ndim == b.ndim == 2 and a.dtype in HALVES and a.shape[0] <= _MOST_ROWS):
@@ -131,6 +140,8 @@ def launch(
     blocks, turns = ceil_div(n, columns), w.shape[1] * columns // (_LOADS * _HALF * _CHUNK)
     warps = _MOST_WARPS if blocks <= 2 * processors and turns >= _MOST_WARPS else _MOST_WARPS // 2
     warps = warps if turns >= 8 else 4
+    warps = WARPS or warps
     early = min(w.shape[1], _EARLY_BYTES // (4 * columns * min(blocks, 4 * processors)))
     plan = Plan(_HALF if m <= _HALF else _SIDE, columns, warps, a.dtype)
-    _by_streams[blocks, warps * WARP_SIZE](x, w, c, early, plan, epilogue, args)
+    kernel = _NARROW if m <= _HALF and columns == _SIDE else _WIDE
+    kernel[blocks, warps * WARP_SIZE](x, w, c, early, plan, epilogue, args)

@@ -14,7 +14,8 @@ from ..support.indexing import broadcast_index, ceil_div
 from ..support.layouts import (
     has_vectors,
 )
-from ..support.types import Index
+from ..support.types import Index, Scalar
+from .choices import Choice
 from .factors import DEPTH_BYTES
 from .hopper import Tiling, load_shared_factor, multiply
 from .matmul_tiles import (
@@ -31,10 +32,6 @@ from .matmul_tiles import (
 from .warpgroups import STORE_COLUMNS, THREADS, staging_tiles, store_through
 
 _ROWS = 128  # of a tile
-# By a tile's columns, the nanoseconds that a step takes: narrow tiles wait for their factors.
-STEP_NS = {256: 720, 192: 560, 128: 410, 64: 290}
-_MIN_PAIRED_COLUMNS = 128  # of tiles whose blocks work in pairs
-_FEW_TILES_DOWN = 32  # with more, it matters little if the last pair is half empty
 
 Place: TypeAlias = tuple[Index, int, int]  # a tile's batch, first row and first column
 
@@ -44,6 +41,7 @@ class Plan(NamedTuple):
     transposed: Transposed
     is_whole: bool  # whether the tiles divide the result
     stores_by_tma: bool
+    is_swapped: bool  # it computes `b.T @ a.T` of the caller's, whose result is `c.T`
 
 
 @px.kernel(max_threads=THREADS, min_blocks=1)
@@ -66,7 +64,7 @@ def _by_wgmma(
     depth, steps = DEPTH_BYTES // a.itemsize, steps_of(a, b, c)
     factors = shared_factors(a, b, tiling.stages, tiling.rows, tiling.columns, plan.transposed)
     if plan.stores_by_tma:
-        staging = staging_tiles(c.dtype, tiling.staging_count)
+        staging = staging_tiles(c.dtype, tiling.staging_count, transposed=plan.is_swapped)
 
     def locate(number: int) -> Place:
         *batch, top, left = tile_corner(c, number, tiling.rows * tiling.cluster, tiling.columns)
@@ -93,11 +91,16 @@ def _by_wgmma(
         # Half of three panels would be no whole number.
         load_shared_factor(right, load_part, not plan.transposed[1] and tiling.columns % 128 > 0)
 
+    def swapped_epilogue(total: Scalar, index: Index, *args: object) -> object:
+        assert epilogue is not None
+        return epilogue(total, (*index[:-2], index[-1], index[-2]), *args)
+
     def finish(sums: tile.Accumulator, place: Place, row: int, column: px.Const[int]) -> None:
         batch, top, left = place
         top += row
         left += column
-        sums = with_epilogue(sums, c, (*batch, top, left), plan.is_whole, epilogue, args)
+        own = swapped_epilogue if plan.is_swapped and epilogue is not None else epilogue
+        sums = with_epilogue(sums, c, (*batch, top, left), plan.is_whole, own, args)
 
         def store(source: tile.SharedTile, first_row: int) -> None:
             cuda.tma_store(c, (*batch, top + first_row, left), source)
@@ -117,18 +120,19 @@ def launch(
     epilogue: Epilogue | None,
     args: EpilogueArgs,
     processors: int,
-    columns: int,
+    choice: Choice,
     promotes: bool,
 ) -> None:
+    stores_by_tma = c.dtype in HALVES and has_vectors(c)
+    stores_by_tma = stores_by_tma and c.shape[-1] * c.itemsize % VECTOR_BYTES == 0
+    if choice.is_swapped:
+        a, b, c = (x.transpose(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2) for x in (b, a, c))
     *batch, m, n = c.shape
-    down = ceil_div(m, _ROWS)
-    is_paired = columns >= _MIN_PAIRED_COLUMNS and (down % 2 == 0 or down > _FEW_TILES_DOWN)
-    tiling = Tiling(_ROWS, columns, 2 if is_paired else 1, promotes)
+    tiling = Tiling(_ROWS, choice.columns, 2 if choice.is_paired else 1, promotes)
     cluster_rows = tiling.rows * tiling.cluster
     count = math.prod(batch) * ceil_div(m, cluster_rows) * ceil_div(n, tiling.columns)
     is_whole = m % cluster_rows == 0 and n % tiling.columns == 0
-    stores_by_tma = c.dtype in HALVES and has_vectors(c) and n * c.itemsize % VECTOR_BYTES == 0
-    plan = Plan(tiling, transposed_factors(a, b), is_whole, stores_by_tma)
+    plan = Plan(tiling, transposed_factors(a, b), is_whole, stores_by_tma, choice.is_swapped)
     grid, cluster = tiling.grid(count, processors), tiling.cluster
     _by_wgmma.launch(
         a, b, c, count, plan, epilogue, args, grid=grid, block=THREADS, cluster=cluster

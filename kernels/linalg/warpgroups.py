@@ -13,7 +13,7 @@ from pyptx import cuda, tile
 
 from ..support.hardware import WARP_SIZE
 from ..support.types import DType
-from .factors import Stages
+from .factors import Stages, factor_tiles
 
 GROUP_WARPS = 4
 CONSUMERS = 2
@@ -45,10 +45,13 @@ def split_roles(
 
 
 def staging_tiles(
-    dtype: DType, count: px.Const[int], columns: px.Const[int] = STORE_COLUMNS
+    dtype: DType,
+    count: px.Const[int],
+    columns: px.Const[int] = STORE_COLUMNS,
+    transposed: px.Const[bool] = False,
 ) -> Stages:
     """`count` small tiles for each consumer warp, for `store_through`."""
-    return tile.shared((CONSUMER_WARPS * count, STORE_ROWS, columns), dtype)
+    return factor_tiles(CONSUMER_WARPS * count, (STORE_ROWS, columns), dtype, transposed)
 
 
 def store_through(

@@ -6,46 +6,61 @@ import math
 from collections.abc import Callable
 
 import pyptx as px
-from pyptx import kernels
+from pyptx import cuda, kernels
 from pyptx.nn.support import FLOATS, Checks, Tensor, converted, type_from
 
 _CUBIC = 0.044715
 _TANH_SCALE = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(y)) / 2 is the sigmoid of 2 * y
+_BELL_HEIGHT = (2 * math.pi) ** -0.5
+# The normal distribution's tail, by formula 7.1.26 of Abramowitz and Stegun.
+_TAIL_SCALE = 0.3275911 * 0.5**0.5
+_TAIL_SERIES = 1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592
+
+Gate = Callable[[float, bool], tuple[float, float]]
 
 
 def _wide(x: float) -> float:
     return x if isinstance(x, px.f64) else px.f32(x)
 
 
-def _sigmoid(x: float) -> float:
-    return 1 / (1 + math.exp(-x))
+def _exp(x: float, is_rough: bool) -> float:
+    return cuda.approx_exp2(x * math.log2(math.e)) if is_rough else math.exp(x)  # type: ignore[no-any-return]
 
 
-# Each activation is `x * gate(x)`. These give the gate, and its slope.
+def _inverse(x: float, is_rough: bool) -> float:
+    return cuda.approx_reciprocal(x) if is_rough else 1 / x  # type: ignore[no-any-return]
 
 
-def _normal_gate(x: float) -> tuple[float, float]:
-    return math.erfc(-x * 0.5**0.5) / 2, math.exp(-x * x / 2) * (2 * math.pi) ** -0.5
+# Each activation is `x * gate(x)`. These give the gate, and its slope. For a result of 16 bits they
+# may be rough, by about 2e-7; else they would take longer than the memory does.
 
 
-def _tanh_gate(x: float) -> tuple[float, float]:
-    gate = _sigmoid(x * (_TANH_SCALE + _TANH_SCALE * _CUBIC * x * x))
-    return gate, gate * (1 - gate) * (_TANH_SCALE + 3 * _TANH_SCALE * _CUBIC * x * x)
+def _normal_gate(x: float, is_rough: bool) -> tuple[float, float]:
+    bell = _exp(-0.5 * x * x, is_rough)
+    if not is_rough:
+        return math.erfc(-x * 0.5**0.5) / 2, bell * _BELL_HEIGHT
+    t, tail = _inverse(1 + _TAIL_SCALE * abs(x), is_rough), px.f32(0)
+    for coefficient in _TAIL_SERIES:
+        tail = (tail + coefficient / 2) * t
+    return tail * bell if x < 0 else 1 - tail * bell, bell * _BELL_HEIGHT
 
 
-def _sigmoid_gate(x: float) -> tuple[float, float]:
-    gate = _sigmoid(x)
+def _sigmoid_gate(x: float, is_rough: bool) -> tuple[float, float]:
+    gate = _inverse(1 + _exp(-x, is_rough), is_rough)
     return gate, gate * (1 - gate)
 
 
-def _value_and_slope(
-    gate_of: Callable[[float], tuple[float, float]], x: float
-) -> tuple[float, float]:
-    gate, slope = gate_of(_wide(x))
+def _tanh_gate(x: float, is_rough: bool) -> tuple[float, float]:
+    gate, slope = _sigmoid_gate(x * (_TANH_SCALE + _TANH_SCALE * _CUBIC * x * x), is_rough)
+    return gate, slope * (_TANH_SCALE + 3 * _TANH_SCALE * _CUBIC * x * x)
+
+
+def _value_and_slope(gate_of: Gate, x: float) -> tuple[float, float]:
+    gate, slope = gate_of(_wide(x), isinstance(x, (px.f16, px.bf16)))
     return _wide(x) * gate, gate + _wide(x) * slope
 
 
-def _activation(gate_of: Callable[[float], tuple[float, float]]) -> tuple[px.Op[..., Tensor], ...]:
+def _activation(gate_of: Gate) -> tuple[px.Op[..., Tensor], ...]:
     return (
         px.elementwise(lambda x: type(x)(_value_and_slope(gate_of, x)[0])),
         px.elementwise(lambda dy, x: type(x)(dy * _value_and_slope(gate_of, x)[1])),

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 import pyptx as px
-from pyptx import cuda, tile
+from pyptx import cuda
 from pyptx.nn import products
 from pyptx.nn.support import (
     FACTORS,
     INTEGERS,
     Checks,
     Tensor,
-    Tile,
     as_rows,
+    autocast,
+    autocast_type,
     converted,
     empty_with_vectors,
 )
 
-_MOST_THREADS, _LONGEST = 512, 16384  # of a block, and of its tile
+_MOST_THREADS = 1024
+_RUN, _RUNS = 8, 2  # logits in a load, and a thread's loads at a time
 _REDUCTIONS = "mean", "sum", "none"
 _MOST_LOGITS = 1 << 29  # that `linear_cross_entropy` holds at a time
 _LOWEST = float(np.finfo(np.float32).min)
@@ -46,10 +50,11 @@ class Targets(NamedTuple):
             return px.f32(0)
         return px.f32(1 if self.weights is None else self.weights[label])
 
-    def weights_from(self, start: int, width: int, classes: int) -> Tile:
+    def weights_from(self, start: int, classes: int) -> list[px.f32]:
+        """Those of a run of classes."""
         if self.weights is None:
-            return (tile.arange(width) + start < classes).astype(px.f32)
-        return tile.load(self.weights, start, width).astype(px.f32)
+            return [px.f32(start + k < classes) for k in range(_RUN)]
+        return [px.f32(x) for x in px.load(self.weights, start, _RUN, classes - start)]
 
 
 class Slopes(NamedTuple):
@@ -66,37 +71,63 @@ class Slopes(NamedTuple):
         return slope if self.divisor is None else px.f32(slope / self.divisor)
 
 
-def _exp(x: Tile) -> Tile:
-    """In one instruction. `fastmath` would also regroup sums, and lose large logits' digits."""
-    result: Tile = tile.map(cuda.approx_exp2, x * math.log2(math.e))
-    return result
+def _exp(x: px.f32) -> px.f32:
+    """In two instructions. `fastmath` would also regroup sums, and lose large logits' digits."""
+    return px.f32(cuda.approx_exp2(x * px.f32(math.log2(math.e))))
 
 
-def _block_for(logits: px.Array) -> tuple[int, int]:
-    """Its threads, and the width of its tile."""
+def _threads_for(logits: px.Array) -> int:
     classes = logits.shape[1]
-    return (
-        (32, 256)
-        if classes <= 512
-        else (128, 1024)
-        if classes <= 8192
-        else (_MOST_THREADS, _LONGEST)
-    )
+    return 32 if classes <= 1024 else 256 if classes <= 16384 else _MOST_THREADS
 
 
-def _norms_and_loss(row: px.Array, i: int, targets: Targets, width: int) -> tuple[Norms, px.f32]:
-    """A block reads row `i`, once. It rescales its sum of exponentials whenever the peak grows."""
+def _for_each_run(row: px.Array, take: Callable[[int, list[px.f32], int | None], None]) -> None:
+    """`take(start, logits, count)` for this thread's runs. The count is None if one is whole."""
+    threads, number, classes = px.i32(px.block_dim.x), px.i32(px.thread_idx.x), px.i32(len(row))
+    while (number + (_RUNS - 1) * threads + 1) * _RUN <= classes:
+        starts = [(number + k * threads) * _RUN for k in range(_RUNS)]
+        runs = [px.load(row, start, _RUN) for start in starts]
+        for start, run in zip(starts, runs, strict=True):
+            take(start, [px.f32(x) for x in run], None)
+        number += _RUNS * threads
+    while (start := number * _RUN) < classes:
+        run = px.load(row, start, _RUN, classes - start, -math.inf)
+        take(start, [px.f32(x) for x in run], classes - start)
+        number += threads
+
+
+@dataclass
+class _Totals:
+    """Of a thread's logits. The sum of exponentials is rescaled whenever the peak grows."""
+
+    peak: px.f32
+    total: px.f32
+    spread: px.f32  # with smoothing: their weighted sum, and the sum of those weights
+    mass: px.f32
+
+
+def _norms_and_loss(row: px.Array, i: int, targets: Targets) -> tuple[Norms, px.f32]:
+    """A block reads row `i`, once. Only its first thread gets the loss."""
     label, classes = int(targets.labels[i]), len(row)
-    peak, total, spread, mass = px.f32(_LOWEST), px.f32(0), px.f32(0), px.f32(0)
-    for start in range(0, 0 if label == targets.ignored else classes, width):
-        part = tile.load(row, start, width, fill=-math.inf).astype(px.f32)
-        higher = max(peak, part.max())
-        peak, total = higher, total * math.exp(peak - higher) + _exp(part - higher).sum()
+    own = _Totals(px.f32(_LOWEST), px.f32(0), px.f32(0), px.f32(0))
+
+    def take(start: int, logits: list[px.f32], count: int | None) -> None:
+        higher = functools.reduce(np.fmax, logits, own.peak)
+        own.total = sum([_exp(x - higher) for x in logits], own.total * _exp(own.peak - higher))
+        own.peak = higher
         if targets.smoothing is not None:
-            weights = targets.weights_from(start, width, classes)
-            spread += np.where(tile.arange(width) + start < classes, weights * part, 0).sum()
-            mass += weights.sum()
-    log_total, loss = px.f32(math.log(total)), px.f32(0)
+            for k, weight in px.unroll(enumerate(targets.weights_from(start, classes))):
+                own.spread += weight * logits[k] if start + k < classes else 0
+                own.mass += weight
+
+    if label != targets.ignored:
+        _for_each_run(row, take)
+    peak = px.block.max(own.peak)
+    log_total = px.f32(math.log(px.block.sum(own.total * _exp(own.peak - peak))))
+    spread, mass = own.spread, own.mass
+    if targets.smoothing is not None:
+        spread, mass = px.block.sum(spread), px.block.sum(mass)
+    loss = px.f32(0)
     if px.thread_idx.x == 0 and label != targets.ignored:
         assert 0 <= label < classes, f"cross_entropy: there is no class {label} among {classes}"
         loss = targets.weight_of(i, classes) * (peak - row[label] + log_total)
@@ -106,51 +137,53 @@ def _norms_and_loss(row: px.Array, i: int, targets: Targets, width: int) -> tupl
     return (peak, log_total, mass), loss
 
 
-def _store_gradients(
-    row: px.Array, i: int, targets: Targets, norms: Norms, slopes: Slopes, width: int
-) -> None:
+def _store_gradients(row: px.Array, i: int, targets: Targets, norms: Norms, slopes: Slopes) -> None:
     (peak, log_total, mass), label, classes = norms, int(targets.labels[i]), len(row)
     slope = slopes.of_row(i)
     smoothing = 0 if targets.smoothing is None else targets.smoothing
-    own = slope * (1 - smoothing) * targets.weight_of(i, classes)
-    shared = slope * smoothing / classes
-    # From the end, which the cache is likeliest to have still.
-    for start in range((classes - 1) // width * width, -1, -width):
-        shares = _exp(tile.load(row, start, width).astype(px.f32) - peak - log_total)
-        is_label = tile.arange(width).astype(px.i32) == px.i32(min(max(label - start, -1), width))
-        result = shares * (own + shared * mass) - np.where(is_label, own, 0)
+    own = px.f32(slope * (1 - smoothing) * targets.weight_of(i, classes))
+    shared = px.f32(slope * smoothing / classes)
+    factor = (own + shared * mass) * _exp(-log_total)
+
+    def take(start: int, logits: list[px.f32], count: int | None) -> None:
+        found = [factor * _exp(x - peak) for x in logits]
         if targets.smoothing is not None:
-            result -= shared * targets.weights_from(start, width, classes)
-        tile.store(slopes.out[i], start, np.where(label == targets.ignored, 0, result))
+            pairs = zip(found, targets.weights_from(start, classes), strict=True)
+            found = [x - shared * weight for x, weight in pairs]
+        if (place := px.u32(label - start)) < _RUN:
+            found = [x - own if k == place else x for k, x in px.unroll(enumerate(found))]
+        px.store(slopes.out[i], start, tuple(found), count)
+
+    if label == targets.ignored:
+        slopes.out[i, px.thread_idx.x :: px.block_dim.x] = 0
+    else:
+        _for_each_run(row, take)
 
 
-@px.kernel(max_threads=_MOST_THREADS)
+@px.kernel(max_threads=_MOST_THREADS, wraparound=False)
 def _row_losses(
     logits: px.Array,
     targets: Targets,
     losses: px.Array,
     norms: px.Array | None,
     slopes: Slopes | None,
-    width: px.Const[int],
 ) -> None:
     """A block takes one row. It keeps what the gradients need in `norms`, or finds them at once."""
     i = px.block_idx.x
-    found, loss = _norms_and_loss(logits[i], i, targets, width)
+    found, loss = _norms_and_loss(logits[i], i, targets)
     if px.thread_idx.x == 0:
         losses[i] = loss
         if norms is not None:
             norms[i] = found
     if slopes is not None:
         px.sync_threads()  # the label's logit has been read
-        _store_gradients(logits[i], i, targets, found, slopes, width)
+        _store_gradients(logits[i], i, targets, found, slopes)
 
 
-@px.kernel(max_threads=_MOST_THREADS)
-def _row_gradients(
-    logits: px.Array, targets: Targets, norms: px.Array, slopes: Slopes, width: px.Const[int]
-) -> None:
+@px.kernel(max_threads=_MOST_THREADS, wraparound=False)
+def _row_gradients(logits: px.Array, targets: Targets, norms: px.Array, slopes: Slopes) -> None:
     i = px.block_idx.x
-    _store_gradients(logits[i], i, targets, (norms[i, 0], norms[i, 1], norms[i, 2]), slopes, width)
+    _store_gradients(logits[i], i, targets, (norms[i, 0], norms[i, 1], norms[i, 2]), slopes)
 
 
 @px.kernel(max_threads=_MOST_THREADS)
@@ -176,11 +209,6 @@ def _count(targets: Targets, classes: int, reduction: str) -> px.Array | None:
     return count
 
 
-def _launch(kernel: px.Kernel, logits: px.Array, *rest: Tensor) -> None:
-    threads, width = _block_for(logits)
-    kernel[logits.shape[0], threads](logits, *rest, width)
-
-
 def _reduced(losses: px.Array, count: px.Array | None, reduction: str) -> px.Array:
     if reduction == "none":
         return losses
@@ -202,6 +230,7 @@ def _check_targets(
     labels, _, weights, smoothing = targets
     is_soft = isinstance(labels, px.Array) and labels.dtype in FACTORS
     check.require(not is_soft, "probabilities as targets are not supported", "pass class numbers")
+    check.require(classes < 1 << 30, "there are too many classes", "use fewer than 2**30")
     check.types(INTEGERS, target=labels)
     check.types(FACTORS, weight=weights)
     if labels.shape != shape:
@@ -226,7 +255,8 @@ def _cross_entropy(logits: px.Array, given: Targets, reduction: str) -> tuple[px
     _check_targets(check, given, tuple(shape), classes, reduction)
     targets, losses = given._replace(labels=_flat(given.labels)), px.empty(tuple(shape), px.f32)
     norms = px.empty((losses.size, 3), px.f32)
-    _launch(_row_losses, as_rows(_classes_last(logits)), targets, _flat(losses), norms, None)
+    rows = as_rows(_classes_last(logits))
+    _row_losses[losses.size, _threads_for(rows)](rows, targets, _flat(losses), norms, None)
     loss = _reduced(losses, _count(targets, classes, reduction), reduction)
     return loss, px.stop_gradient(norms)
 
@@ -242,9 +272,8 @@ def _(
     targets, ordered = given._replace(labels=_flat(given.labels)), _classes_last(logits)
     out, slopes = px.empty_like(ordered), _flat_slopes(gradients[0], reduction)
     count = _count(targets, ordered.shape[-1], reduction)
-    _launch(
-        _row_gradients, as_rows(ordered), targets, results[1], Slopes(slopes, count, as_rows(out))
-    )
+    rows, wanted = as_rows(ordered), Slopes(slopes, count, as_rows(out))
+    _row_gradients[rows.shape[0], _threads_for(rows)](rows, targets, results[1], wanted)
     return out if out.ndim <= 2 else out.transpose(0, -1, *range(1, out.ndim - 1)), None, None
 
 
@@ -289,20 +318,26 @@ def _through_logits(
         products.multiply(inputs, weight.T, logits)
         own_slopes = slopes[rows] if slopes is not None and slopes.ndim else slopes
         in_place = None if dx is None else Slopes(own_slopes, count, logits)
-        _launch(_row_losses, logits, own, _flat(losses)[rows], None, in_place)
+        launch = _row_losses[logits.shape[0], _threads_for(logits)]
+        launch(logits, own, _flat(losses)[rows], None, in_place)
         if dx is not None:
             products.multiply(logits, weight, as_rows(dx)[rows])
             dweight = products.multiply(logits.T, inputs, px.empty_like(weight, px.f32), dweight)
     return _reduced(losses, count, reduction), dx, dweight
 
 
-@px.op(autocast=True)
+@px.op
 def _linear_cross_entropy(
-    x: px.Array, weight: px.Array, given: Targets, reduction: str, is_training: bool
+    x: px.Array,
+    weight: px.Array,
+    given: Targets,
+    reduction: str,
+    is_training: bool,
+    autocasts: bool,
 ) -> tuple[px.Array | None, ...]:
     """In training, the gradients are found at once, which saves computing the logits again."""
     check = Checks("linear_cross_entropy")
-    check.same_type(FACTORS, input=x, weight=weight)
+    weight = products.factor_for(check, x, weight, autocasts)
     products.check_factors(check, x, weight.shape, None)
     _check_targets(check, given, x.shape[:-1], weight.shape[0], reduction)
     # In f16 they would underflow, as the loss's scale is not known yet.
@@ -325,14 +360,17 @@ def _(
     given: Targets,
     reduction: str,
     is_training: bool,
+    autocasts: bool,
 ) -> Tensor:
     slopes, (_, dx, dweight) = _flat_slopes(gradients[0], reduction), results
     if dx is None:
-        _, dx, dweight = _through_logits(x, weight, given, reduction, slopes, True)
+        _, dx, dweight = _through_logits(
+            x, converted(weight, x.dtype), given, reduction, slopes, True
+        )
         assert dweight is not None
-        return dx, converted(dweight, weight.dtype), None, None, None
+        return dx, converted(dweight, weight.dtype), None, None, None, None
     dx = _scaled(dx, slopes, out=px.empty_like(x))
-    return dx, _scaled(dweight, slopes, out=px.empty_like(weight)), None, None, None
+    return dx, _scaled(dweight, slopes, out=px.empty_like(weight)), None, None, None, None
 
 
 def linear_cross_entropy(
@@ -350,4 +388,5 @@ def linear_cross_entropy(
     """
     targets = Targets(target, ignore_index, None, label_smoothing or None)
     is_training = getattr(input, "requires_grad", False)
-    return _linear_cross_entropy(input, weight, targets, reduction, is_training)[0]
+    x, autocasts = autocast(input), autocast_type(input) is not None
+    return _linear_cross_entropy(x, weight, targets, reduction, is_training, autocasts)[0]

@@ -1,4 +1,4 @@
-"""A few rows times weights of 4 bits, which go from memory straight into `mma`'s registers.
+"""A few rows times weights of 4 bits, which are unpacked in `mma`'s registers.
 
 A sum may take its terms in any order. So each lane loads adjacent bytes of the weights, wherever
 the instruction's own layout would have put them, and a first launch arranges the inputs to match.
@@ -10,15 +10,18 @@ from typing import NamedTuple
 
 import pyptx as px
 from pyptx import cuda, tile
+from pyptx.nn import machine
 from pyptx.nn.support import DType, ceil_div
 
-WARPS, _LANES = 4, 32
+_WARPS, _LANES = 4, 32
+_THREADS = _WARPS * _LANES
 _SIDE = 16  # of the matrices that `mma` takes; a lane has parts of two rows, half as far apart
 _LOW_NIBBLES = 0x000F_000F
 _RUN = 4  # words that a lane loads at once
 _SUMS = 512  # that a warp keeps
 _EARLY_BYTES = 16 << 20  # of the weights, asked for while the inputs are being arranged
-TURN = 256
+_LEAST_STEPS = 2  # of a share
+_RING_BYTES = 72 << 10
 
 
 class Plan(NamedTuple):
@@ -30,6 +33,23 @@ class Plan(NamedTuple):
     def outputs(self) -> int:
         """For a warp."""
         return max(_SUMS // max(self.rows, _SIDE), _SIDE)
+
+    @property
+    def depth(self) -> int:
+        """Of a step."""
+        return max(self.group, 256 if self.rows <= _SIDE else 128)
+
+    @property
+    def groups(self) -> int:
+        return self.depth // self.group
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.depth * (_WARPS * self.outputs // 2 + self.rows * 2)
+
+    @property
+    def stages(self) -> int:
+        return max(_RING_BYTES // self.stage_bytes, 2)
 
 
 def _as_pair(word: int, dtype: DType) -> px.u32:
@@ -61,14 +81,17 @@ def _arrange(x: px.Array, out: px.Array, group: px.Const[int]) -> None:
     number, (eight, word) = px.block_idx.x, divmod(px.block_idx.y, out.shape[2])
     row, place = divmod(px.thread_idx.x, 4)
     first = number * group + 4 * (place * out.shape[2] + word)
-    own = x[min(8 * eight + row, len(x) - 1), first:]
-    inputs = [own[half + k] for half in (0, group // 2) for k in (0, 2, 1, 3)]
+    own, inputs = x[min(8 * eight + row, len(x) - 1)], [x.dtype(0)] * 8
+    if first < len(own):
+        inputs = [own[first + half + k] for half in (0, group // 2) for k in (0, 2, 1, 3)]
     px.store(out, (number, eight, word, px.thread_idx.x, 0), tuple(inputs), aligned=True)
 
 
-def _inputs(arranged: px.Array, number: int, plan: Plan) -> tile.Operand:
+def _inputs(arranged: px.Array, plan: Plan) -> tile.Operand:
+    """Of one group."""
+
     def words_of(eight: int, word: int) -> tuple[px.u32, ...]:
-        index = number, min(eight, plan.rows // 8 - 1), word, px.lane_id(), 0
+        index = min(eight, plan.rows // 8 - 1), word, px.lane_id(), 0
         found: tuple[px.u32, ...] = px.load(arranged, index, _RUN, aligned=True)
         return found
 
@@ -84,14 +107,7 @@ def _inputs(arranged: px.Array, number: int, plan: Plan) -> tile.Operand:
     return tile.Operand((plan.group, plan.rows), plan.dtype, "b", 1, tuple(words))
 
 
-def _load_words(values: px.Array, row: int, first: int, count: int) -> tuple[px.u32, ...]:
-    if count < _RUN:
-        return tuple(px.load(values, (row, first), count, aligned=True))
-    starts = px.unroll(range(0, count, _RUN))
-    return tuple([x for i in starts for x in cuda.load_once(values, (row, first + i))])
-
-
-@px.kernel(max_threads=WARPS * _LANES, min_blocks=4, wraparound=False)
+@px.kernel(max_threads=_THREADS, wraparound=False)
 def _multiply(
     arranged: px.Array,
     values: px.Array,
@@ -100,54 +116,86 @@ def _multiply(
     early: int,
     plan: px.Const[Plan],
 ) -> None:
-    """A warp computes a transposed tile of `sums[share]`. Both factors are seen as words."""
-    share, groups, count = px.block_idx.y, scales.shape[1], plan.group // 32
-    first = (px.block_idx.x * WARPS + px.warp_id()) * plan.outputs
-    start, end = share * groups // px.grid_dim.y, (share + 1) * groups // px.grid_dim.y
-    if px.lane_id() < min(plan.outputs, len(values) - first):
-        words = min(early, 4 * count * (end - start))
-        cuda.prefetch(values, (first + px.lane_id(), 4 * count * start), words)
-        cuda.prefetch(scales, (first + px.lane_id(), start))
+    """A warp computes a transposed tile of `sums[share]`. Both factors are seen as words.
+
+    A step takes a few groups. Both factors wait in a ring in shared memory, where each thread has
+    its own weights. Of the scales, a lane loads one row's a step ahead, and shuffles pass them on.
+    """
+    groups, count, share = scales.shape[1], plan.group // 32, px.block_idx.y  # a lane's words
+    first, steps = (px.block_idx.x * _WARPS + px.warp_id()) * plan.outputs, len(arranged)
+    start, end = (i * steps // px.grid_dim.y for i in (share, share + 1))
+    # Past the last row, that is taken again; those results are dropped.
+    own_row, step_words = min(first + px.lane_id() % plan.outputs, len(values) - 1), plan.depth // 8
+    words = min(early, min(end * step_words, values.shape[1]) - start * step_words)
+    cuda.prefetch(values, (own_row, start * step_words), words)
     cuda.wait_for_last_launch()
 
-    row, place = divmod(px.lane_id(), 4)
-    # Past the last row, that is taken again; those results are dropped.
+    (row, place), width = divmod(px.lane_id(), 4), min(count, _RUN)
     tops = [min(first + row + i, len(values) - 1) for i in range(0, plan.outputs, _SIDE // 2)]
-    total = tile.zeros((plan.outputs, plan.rows))
+    shape = plan.stages, plan.groups, len(tops), count // width, _THREADS, width
+    weights = px.shared(shape, px.u32)
+    inputs = px.shared((plan.stages, plan.depth * plan.rows // 2), px.u32)
 
-    def take(numbers: list[int]) -> None:
-        """All their loads come first."""
-        words = [
-            [_load_words(values, i, (4 * k + place) * count, count) for k in numbers] for i in tops
-        ]
-        steps = [[px.f32(scales[i, k]) for i in tops] for k in numbers]
-        for k in px.unroll(range(len(numbers))):
-            inputs = _inputs(arranged, numbers[k], plan)
+    def fetch(step: int, stage: int) -> None:
+        if step < end:
+            for i, k, j in px.unroll(_each(len(tops), plan.groups, count // width)):
+                number = min(step * plan.groups + k, groups - 1)  # beyond, the inputs are zeros
+                source = tops[i], (4 * number + place) * count + j * width
+                cuda.cp_async(weights, (stage, k, i, j, px.thread_idx.x, 0), values, source, width)
+            for i in px.unroll(range(0, inputs.shape[1], _THREADS * _RUN)):
+                at = i + px.thread_idx.x * _RUN
+                cuda.cp_async(inputs, (stage, at), arranged, (step, at), _RUN)
+        cuda.cp_async_commit()  # even an empty group, so that the wait below counts steps
+
+    def scales_for(step: int) -> list[px.f32]:
+        numbers = [min(step * plan.groups + k, groups - 1) for k in range(plan.groups)]
+        return [scales[own_row, number] for number in numbers]
+
+    def words_of(stage: int, k: int, i: int) -> tuple[px.u32, ...]:
+        runs = [weights[stage, k, i, j, px.thread_idx.x] for j in range(count // width)]
+        return tuple([x for run in runs for x in px.load(run, 0, width, aligned=True)])
+
+    for stage in px.unroll(range(plan.stages - 1), by=1):
+        fetch(start + stage, stage)
+    total, coming = tile.zeros((plan.outputs, plan.rows)), scales_for(start)
+    stage, free = 0, plan.stages - 1
+    for step in px.unroll(range(start, end), by=1):
+        cuda.cp_async_wait(pending=plan.stages - 2)
+        px.sync_threads()  # all are now done with the step before
+        fetch(step + plan.stages - 1, free)
+        own, coming = [px.f32(x) for x in coming], scales_for(step + 1)
+        by_group = inputs[stage].reshape(plan.groups, plan.rows // 8, count, _LANES, _RUN)
+        for k in px.unroll(range(plan.groups)):
+            right = _inputs(by_group[k], plan)
             for i in px.unroll(range(0, len(tops), 2)):
-                product = tile.zeros((_SIDE, plan.rows))
-                cuda.mma(product, _weights(words[i][k], words[i + 1][k], plan.dtype), inputs)
-                total.add_part(product.map_rows(lambda a, b: a * b, steps[k][i : i + 2]), i // 2)
-
-    at_once = max(TURN // plan.group, 1)
-    whole = start + (end - start) // at_once * at_once
-    for number in px.unroll(range(start, whole, at_once), by=1):
-        take([number + k for k in range(at_once)])
-    for number in px.unroll(range(whole, end), by=1):
-        take([number])
+                product, both = tile.zeros((_SIDE, plan.rows)), (i, i + 1)
+                cuda.mma(
+                    product, _weights(*[words_of(stage, k, j) for j in both], plan.dtype), right
+                )
+                factors = [px.warp.shuffle(own[k], row + j * _SIDE // 2) for j in both]
+                total.add_part(product.map_rows(lambda a, b: a * b, factors), i // 2)
+        free, stage = stage, stage + 1 if stage < plan.stages - 1 else 0
     cuda.start_next_launch()
     tile.store(sums[share].T, (first, 0), total)
 
 
-def blocks_for(outputs: int, plan: Plan) -> int:
-    return ceil_div(outputs, WARPS * plan.outputs)
+def _each(rows: int, groups: int, runs: int) -> list[tuple[int, int, int]]:
+    return [(i, k, j) for i in range(rows) for k in range(groups) for j in range(runs)]
 
 
-def launch(x: px.Array, values: px.Array, scales: px.Array, sums: px.Array, plan: Plan) -> None:
-    """`sums` is (shares, rows, outputs). The rows of `values` start at 16 bytes."""
-    shares, _, outputs = sums.shape
-    shape = scales.shape[1], plan.rows // 8, plan.group // 32
+def shares_of_product(x: px.Array, values: px.Array, scales: px.Array, plan: Plan) -> px.Array:
+    """Of shape (shares, rows, outputs). The rows of `values` start at 16 bytes."""
+    (outputs, groups), about = scales.shape, machine.current()
+    steps, blocks = ceil_div(groups, plan.groups), ceil_div(outputs, _WARPS * plan.outputs)
+    resident = about.processors * max(about.shared_bytes // (plan.stages * plan.stage_bytes), 1)
+    shares = max(min(resident // blocks, steps // _LEAST_STEPS), 1)
+    shape = steps * plan.groups, plan.rows // 8, plan.group // 32
     arranged = px.empty((*shape, _LANES, 8), x.dtype)
     _arrange[(shape[0], shape[1] * shape[2]), _LANES](x, arranged, plan.group)
-    early = _EARLY_BYTES // (4 * outputs * shares)
-    launch = _multiply[(blocks_for(outputs, plan), shares), WARPS * _LANES]
-    launch(arranged.view(px.u32), values.view(px.u32), scales, sums, early, plan)
+    sums, early = (
+        px.empty((shares, x.shape[0], outputs), px.f32),
+        _EARLY_BYTES // (4 * outputs * shares),
+    )
+    words = arranged.reshape(steps, -1).view(px.u32), values.view(px.u32)
+    _multiply[(blocks, shares), _THREADS](*words, scales, sums, early, plan)
+    return sums

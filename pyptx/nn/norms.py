@@ -9,7 +9,7 @@ import numpy as np
 
 import pyptx as px
 from pyptx import cuda, kernels, tile
-from pyptx.nn import machine, products
+from pyptx.nn import machine
 from pyptx.nn.support import (
     FLOATS,
     Checks,
@@ -17,6 +17,7 @@ from pyptx.nn.support import (
     Tensor,
     Tile,
     as_rows,
+    ceil_div,
     converted,
     round_up,
     type_from,
@@ -24,9 +25,8 @@ from pyptx.nn.support import (
 
 _LONGEST_FUSED = 8192  # of a row, which a block holds in its registers
 _MOST_THREADS = 512
-_RESIDENT_THREADS = 512  # on a multiprocessor, in the backward
+_RESIDENT_THREADS = 768  # on a multiprocessor, in the backward
 _RUN = 8  # elements that a thread loads at once
-_RUNS = 3  # that a thread holds of a row
 
 
 class Norm(NamedTuple):
@@ -47,7 +47,7 @@ def _fused_plan(x: px.Array, y: px.Array, norm: Norm, has_residual: bool) -> Pla
     is_plain = x.dtype == y.dtype and not has_residual
     if is_plain or px.f64 in (x.dtype, y.dtype) or not 0 < length <= _LONGEST_FUSED:
         return None
-    threads = min(round_up(-(-length // (_RUNS * _RUN)), 32), _MOST_THREADS)
+    threads = min(round_up(-(-length // _RUN), 32), _MOST_THREADS)
     return Plan(round_up(length, _RUN * threads), threads, norm.is_centred)
 
 
@@ -122,6 +122,17 @@ def _fused_gradients(
         for_bias += slopes
     tile.store(partial[px.block_idx.x, 0], 0, for_weight)
     tile.store(partial[px.block_idx.x, 1], 0, for_bias)
+
+
+@px.kernel(max_threads=256)
+def _add_partial(partial: px.Array, sums: tuple[px.Array, px.Array]) -> None:
+    """A block takes a few columns, for the weight or for the bias."""
+    cuda.start_next_launch()
+    cuda.wait_for_last_launch()
+    left, which, total = px.block_idx.x * _RUN, px.block_idx.y, tile.full((1024, _RUN), 0.0)
+    for top in range(0, len(partial), len(total)):
+        total += tile.load(partial[:, which], (top, left), total.shape)
+    tile.store(sums[1] if which else sums[0], left, total.sum(0))
 
 
 def _flat(vector: px.Array | None) -> px.Array | None:
@@ -205,8 +216,8 @@ def _(
         partial = px.empty((blocks, 2, total.shape[1]), px.f32)
         launch = _fused_gradients[blocks, plan.threads]
         launch(dy, dtotal, total, _flat(weight), tuple(outs), partial, norm.eps, plan)
-        both = products.column_sums(partial.reshape(blocks, 2 * total.shape[1]), px.f32)
-        sums = [both[: total.shape[1]], both[total.shape[1] :]]
+        sums = [px.empty(total.shape[1], px.f32) for _ in range(2)]
+        _add_partial[(ceil_div(total.shape[1], _RUN), 2), 256](partial, tuple(sums))
     else:
         function = kernels.layer_norm_backward if is_centred else kernels.rms_norm_backward
         dx, *sums = function(converted(dy, total.dtype), total, _flat(weight), eps=norm.eps)

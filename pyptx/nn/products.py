@@ -92,6 +92,14 @@ def check_factors(
     check.require(fits, "the bias must have one number for each output", "flatten it", bias)
 
 
+def factor_for(check: Checks, x: px.Array, weight: px.Array, autocasts: bool) -> px.Array:
+    """The weight, which autocast has left to the layer to convert."""
+    check.types(FACTORS, input=x, weight=weight)
+    factor = converted(weight, x.dtype) if autocasts and weight.dtype != x.dtype else weight
+    check.same_type(FACTORS, input=x, weight=factor)
+    return factor
+
+
 @px.op
 def _linear(
     x: px.Array, weight: px.Array, bias: px.Array | None, autocasts: bool
@@ -101,9 +109,8 @@ def _linear(
     Its gradient and the bias's are then written in their own types, and need no launch to convert.
     """
     check = Checks("linear")
-    check.types(FACTORS, weight=weight, bias=bias)
-    factor = converted(weight, x.dtype) if autocasts and weight.dtype != x.dtype else weight
-    check.same_type(FACTORS, input=x, weight=factor)
+    check.types(FACTORS, bias=bias)
+    factor = factor_for(check, x, weight, autocasts)
     check_factors(check, x, weight.shape, bias)
     y = px.empty((*x.shape[:-1], weight.shape[0]), x.dtype)
     multiply(as_rows(x), factor.T, as_rows(y), bias)

@@ -164,23 +164,16 @@ def _multiply(
     tile.store(sums[share].T, (first, 0), total)
 
 
-def _empty_shares(x: px.Array, weight: Quantized, blocks: int) -> px.Array:
-    """With enough of them that `blocks` for each fill the GPU."""
-    outputs, groups = weight.scales.shape
-    wanted = _BLOCKS_FOR_PROCESSOR * machine.current().processors // blocks
-    return px.empty((max(min(wanted, groups // _LEAST_STEPS), 1), x.shape[0], outputs), px.f32)
-
-
 def _shares_of_product(x: px.Array, weight: Quantized, group: int) -> px.Array:
-    (values, scales), outputs = weight, weight.scales.shape[0]
+    (values, scales), (outputs, groups) = weight, weight.scales.shape
     rows = next(n for n in (8, 16, 32, _MOST_ROWS) if x.shape[0] <= n)
     if values.dtype == px.u8:
         plan = nibbles.Plan(rows, group, x.dtype)
-        sums = _empty_shares(x, weight, nibbles.blocks_for(outputs, plan))
-        nibbles.launch(x, with_vectors(values), scales, sums, plan)
-    else:
-        sums = _empty_shares(x, weight, blocks := ceil_div(outputs, _COLUMNS))
-        _multiply[(blocks, sums.shape[0]), _THREADS](with_vectors(x), weight, sums, rows, group)
+        return nibbles.shares_of_product(x, with_vectors(values), scales, plan)
+    blocks = ceil_div(outputs, _COLUMNS)
+    wanted = _BLOCKS_FOR_PROCESSOR * machine.current().processors // blocks
+    sums = px.empty((max(min(wanted, groups // _LEAST_STEPS), 1), x.shape[0], outputs), px.f32)
+    _multiply[(blocks, sums.shape[0]), _THREADS](with_vectors(x), weight, sums, rows, group)
     return sums
 
 

@@ -92,8 +92,16 @@ def as_rows(array: px.Array, axes: int = 1) -> px.Array:
     return (array if array.is_contiguous else array.copy()).reshape(shape)
 
 
+@px.elementwise
+def _itself(x: float) -> float:
+    return x
+
+
 def converted(array: px.Array, dtype: DType) -> px.Array:
-    return px.asarray(array, dtype)
+    if array.dtype == dtype:
+        return array
+    result: px.Array = _itself(array, out=px.empty(array.shape, dtype))  # in vectors, if it can
+    return result
 
 
 def empty_with_vectors(shape: Sequence[int], dtype: DType) -> px.Array:

@@ -50,7 +50,15 @@ def test_conv2d(generation, images, filters, stride, padding, dilation, layout):
 
 @pytest.mark.parametrize(
     ("groups", "channels", "filters", "stride"),
-    [(16, 1, 1, 1), costly(6, 4, 4, 2), (3, 8, 24, 2), costly(5, 1, 3, 1), costly(2, 5, 7, 1)],
+    [
+        (16, 1, 1, 1),
+        costly(6, 4, 4, 2),
+        (3, 8, 24, 2),
+        costly(8, 16, 16, 1),
+        costly(2, 32, 32, 2),
+        costly(5, 1, 3, 1),
+        costly(2, 5, 7, 1),
+    ],
 )
 def test_conv2d_in_groups(generation, groups, channels, filters, stride):
     x, bias = normal(2, groups, channels, 9, 11, dtype=px.f16), normal(groups * filters)

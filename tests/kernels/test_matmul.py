@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from pyptx.kernels.linalg import choices, matmul
 from support import assert_rounded, costly, normal
 
 import pyptx as px
@@ -34,7 +35,7 @@ def stored(array, transposed):
         ((20, 72, 2100), px.bf16, (True, False)),  # blocks share the depth
         costly((128, 128, 2112), px.f16, (False, True)),
         costly((128, 128, 4096), px.f16, (False, False)),
-        ((256, 380, 136), px.bf16, (False, False)),  # tiles of 192 columns
+        ((256, 380, 136), px.bf16, (False, False)),
         costly((256, 380, 136), px.f16, (True, True)),
         ((3, 70, 1160), px.bf16, (False, True)),  # few rows
         costly((13, 9, 4104), px.f16, (False, True)),
@@ -49,6 +50,19 @@ def test_shapes_and_transposes(generation, shape, dtype, transposed):
     check(kernels.matmul(*map(stored, (a, b), transposed), whole[:m, :n]), a, b)
     assert (whole.numpy()[m] == 7).all()
     assert (whole.numpy()[:, n:] == 7).all()
+
+
+@pytest.mark.needs(90, 90)
+@pytest.mark.parametrize("choice", [costly(x) for x in choices.ON_HOPPER])
+def test_every_form_of_tiles(device, monkeypatch, choice):
+    monkeypatch.setattr(matmul, "is_cpu", lambda device: False)
+    a, b, bias = normal(200, 136, dtype=px.bf16), normal(136, 296, dtype=px.bf16), normal(296)
+    for shares in 1, 2:
+        monkeypatch.setattr(matmul, "choose", lambda *_, n=shares: choice._replace(shares=n))
+        result = px.op(kernels.matmul.__wrapped__)(
+            px.asarray(a), px.asarray(b), epilogue=lambda x, at, bias: x + bias[at[1]], args=bias
+        )
+        check(result, a, b, then=lambda x: x + bias)
 
 
 def test_an_epilogue_gets_the_whole_of_a_long_sum(generation):

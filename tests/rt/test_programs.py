@@ -209,7 +209,11 @@ def test_a_stack_overflow_is_an_error(tracer, monkeypatch):
         pytest.skip("only a GPU has so little stack")
     set_stacks = Pipeline._set_stacks
     monkeypatch.setattr(Pipeline, "_set_stacks", lambda p, x: set_stacks(p, x._replace(depth=1)))
-    deep = rt.raygen(between_mirrors.__wrapped__, max_depth=31)
+
+    @rt.raygen(max_depth=31)
+    def deep(scene, bounces, visits, lengths):
+        lengths[0] = scene.trace((0, 0, 0.5), DOWN, Bounces(bounces[0])).length
+
     scene = rt.Scene([floor(0, closest_hit=mirror), floor(2, closest_hit=mirror)])
     visits, lengths = px.zeros(2, px.i32), px.zeros(1, px.f32)
     with pytest.raises(px.KernelError, match=r"stack|nest more than"):

@@ -17,8 +17,8 @@ from pyptx.nn.support import FACTORS, INTEGERS, Checks, Tensor, ceil_div, with_v
 MOST_ROWS = 64  # queries that share their keys, in one block
 MOST_HEAD = 256
 _THREADS = 128
-_BLOCKS_FOR_PROCESSOR = 4
-_MERGED_SHARES = 32  # at a time
+_BLOCKS_FOR_PROCESSOR = 2
+_STEP_ITEMS = 8192  # of the keys
 
 
 class Cache(NamedTuple):
@@ -36,7 +36,7 @@ class Cache(NamedTuple):
         return self.keys.shape[2] * (1 if self.pages is None else self.pages.shape[1])
 
     def page(self, batch: int, number: int) -> int:
-        """One that exists. `_merge` reports any that does not."""
+        """One that exists. `_check_sequence` reports any that does not."""
         if self.pages is None:
             return batch
         return min(max(int(self.pages[batch, number]), 0), len(self.keys) - 1)
@@ -50,16 +50,24 @@ class Plan(NamedTuple):
 
 @px.kernel(max_threads=_THREADS, fastmath=True, stages=3)  # so that two blocks fit together
 def _attend(
-    q: px.Array, cache: Cache, scale: float, means: px.Array, lse: px.Array, plan: px.Const[Plan]
+    q: px.Array,
+    cache: Cache,
+    scale: float,
+    means: px.Array,
+    lse: px.Array,
+    shares: int,
+    plan: px.Const[Plan],
 ) -> None:
     """A block takes the queries of all heads that share some keys, and one share of those keys.
 
-    The results have shape (batch, key heads, shares, rows, ...). A page is taken in whole steps.
+    If there are shares, the results have shape (batch, key heads, shares, rows, ...). A page
+    is taken in whole steps.
     """
     cuda.start_next_launch()
     cuda.wait_for_last_launch()
     m, n, (key_width, value_width) = plan
-    _, heads, shares, rows, _ = means.shape
+    heads = cache.keys.shape[1]
+    rows = q.shape[1] // heads * q.shape[2]
     rest, share = divmod(px.block_idx.x, shares)
     rest, number = divmod(rest, ceil_div(rows, m))
     (b, h), tokens, page_length = divmod(rest, heads), q.shape[2], cache.keys.shape[2]
@@ -93,8 +101,15 @@ def _attend(
     if share == shares - 1 and rest % n:
         take(whole_steps, True)
     found = softmax.result()
-    tile.store(means[b, h, share], (number * m, 0), found[0])
-    tile.store(lse[b, h, share], number * m, found[1])
+    if means.ndim > q.ndim:
+        tile.store(means[b, h, share], (number * m, 0), found[0])
+        tile.store(lse[b, h, share], number * m, found[1])
+        return
+    column = tile.arange(value_width)
+    tile.scatter(means[b], (*index[:2], column), found[0], (row < rows) & (column < means.shape[3]))
+    tile.scatter(lse[b], index[:2], found[1][:, None], row < rows)
+    if h == 0 and number == 0:
+        _check_sequence(cache, b)
 
 
 @px.kernel(max_threads=_THREADS)
@@ -104,7 +119,7 @@ def _merge(
     cache: Cache,
     out: px.Array,
     lse: px.Array,
-    width: px.Const[int],
+    shape: px.Const[tuple[int, int]],
 ) -> None:
     """A block weighs the shares of one query by their sums of exponentials."""
     cuda.start_next_launch()
@@ -112,10 +127,10 @@ def _merge(
     rest, row = divmod(px.block_idx.x, means.shape[3])
     (b, h), tokens = divmod(rest, means.shape[1]), out.shape[2]
     head, token = h * (means.shape[3] // tokens) + row // tokens, row % tokens
-    softmax = RunningSoftmax.start(1, width)
-    for first in range(0, logs.shape[2], _MERGED_SHARES):
-        own = tile.load(logs[b, h, :, row], first, _MERGED_SHARES, fill=-math.inf)
-        parts = tile.load(means[b, h, :, row], (first, 0), (_MERGED_SHARES, width))
+    softmax = RunningSoftmax.start(1, shape[1])
+    for first in range(0, logs.shape[2], shape[0]):
+        own = tile.load(logs[b, h, :, row], first, shape[0], fill=-math.inf)
+        parts = tile.load(means[b, h, :, row], (first, 0), shape)
         weights = softmax.weigh(own[None], None)
         softmax.sums = softmax.sums + (weights.T * parts).sum(0, keepdims=True)
     mean, log = softmax.result()
@@ -139,11 +154,12 @@ def _plan_for(q: px.Array, cache: Cache, rows: int) -> Plan:
     widths, page_length = widths_of(cache.keys, cache.values), cache.keys.shape[2]
     if not machine.current().has_tensor_cores_for(q):
         return Plan(8, plain_side(widths), widths)
-    longest = 64 if max(widths) <= 128 else 32
+    longest = next(n for n in (128, 64, 32) if n * max(widths) <= _STEP_ITEMS)
+    longest = longest if rows <= 16 else min(longest, 64)
     columns = (
         longest
         if cache.pages is None
-        else next(n for n in (16, 32, longest) if n >= min(page_length, longest))
+        else next(n for n in (16, 32, 64, longest) if n >= min(page_length, longest))
     )
     return Plan(next(n for n in (16, 32, MOST_ROWS) if n >= min(rows, MOST_ROWS)), columns, widths)
 
@@ -155,10 +171,15 @@ def launch(q: px.Array, cache: Cache, scale: float, out: px.Array, lse: px.Array
     blocks = batch * key_heads * ceil_div(rows, plan.rows)
     wanted = _BLOCKS_FOR_PROCESSOR * machine.current().processors // blocks
     shares = max(min(wanted, ceil_div(cache.capacity, plan.columns)), 1)
+    if shares == 1:
+        _attend[blocks, _THREADS](q, cache, scale, out, lse, 1, plan)
+        return
     logs = px.empty((batch, key_heads, shares, rows), px.f32)
     means = px.empty((*logs.shape, out.shape[3]), px.f32)
-    _attend[blocks * shares, _THREADS](q, cache, scale, means, logs, plan)
-    _merge[batch * key_heads * rows, _THREADS](means, logs, cache, out, lse, plan.widths[1])
+    _attend[blocks * shares, _THREADS](q, cache, scale, means, logs, shares, plan)
+    _merge[batch * key_heads * rows, _THREADS](
+        means, logs, cache, out, lse, (16 if shares <= 16 else 64, plan.widths[1])
+    )
 
 
 def check_heads(check: Checks, q: px.Array, k: px.Array, v: px.Array) -> None:
