@@ -17,14 +17,11 @@ _MOST_WAVES = 3  # of shares; with more tiles than that, the last wave matters l
 _FIELD = 1 << 10  # above any number of shares, or of forms
 
 # Rough figures of Hopper. Only their ratios matter.
-_STEP_NS = {
-    256: 690,
-    192: 520,
-    128: 370,
-    64: 260,
-}  # by a tile's columns, once its factors are there
-_CACHE_BYTES_IN_A_NS = 6500  # that the L2 cache gives to all processors together
-_LAUNCH_NS, _SUM_BYTES_IN_A_NS = 2000, 3500  # for adding shares
+_STEP_NS = {256: 690, 192: 520, 128: 375, 64: 250}  # by a tile's columns
+_ALONE_PERCENT = 103  # of that, for a block that fetches both factors itself
+_IDLE_PERCENT = 87  # the least, when idle processors leave their power to the others
+_MEMORY_BYTES_IN_A_NS = 3500
+_PAIR_NS, _LAUNCH_NS, _SUM_BYTES_IN_A_NS = 500, 2000, 3000  # the last two, for adding shares
 _STORE_STEPS, _SHARE_STORE_STEPS = 2, 3  # that take as long as storing a tile does
 
 
@@ -51,11 +48,14 @@ def _times(shape: Shape, steps: int, form: Choice, processors: int) -> list[tupl
     down, across = (n, m) if form.is_swapped else (m, n)
     pair = 2 if form.is_paired else 1
     tiles = math.prod(batch) * ceil_div(down, pair * _ROWS) * pair * ceil_div(across, form.columns)
-    fetched = (min(down, _ROWS) + min(across, form.columns) // pair) * DEPTH_BYTES
+    step = _STEP_NS[form.columns] * (100 if form.is_paired else _ALONE_PERCENT) // 100
+    reading = (m + n) * steps * DEPTH_BYTES // _MEMORY_BYTES_IN_A_NS
 
     def time_of(count: int, length: int) -> int:
-        waiting = fetched * min(count, processors) // _CACHE_BYTES_IN_A_NS
-        return ceil_div(count, processors) * length * max(_STEP_NS[form.columns], waiting)
+        full = ceil_div(count, processors) * length * step
+        computing = max(full * _IDLE_PERCENT // 100, count * length * step // processors)
+        # Neither hides quite all of the other.
+        return max(computing, reading) + min(computing, reading) // 8 + _PAIR_NS * form.is_paired
 
     found = [(time_of(tiles, steps + _STORE_STEPS), 1)]
     for waves in range(1, _MOST_WAVES + 1) if not batch and steps <= _MOST_STEPS else ():

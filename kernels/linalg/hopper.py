@@ -75,11 +75,13 @@ def multiply(
     locate: Callable[[int], Place],
     load: Callable[[tile.SharedTile, tile.SharedTile, Place, int, cuda.Mbarrier], None],
     finish: Callable[[tile.Accumulator, Place, int, int], None],
+    skipped_bytes: Callable[[Place], int] = lambda place: 0,
 ) -> None:
     """Compute `count` tiles for each block of a cluster, in `steps` along the depth.
 
     `locate(number)` gives a place. `load(left, right, place, step, barrier)` fetches the factors,
-    and `finish(sums, place, row, column)` takes 64 by 64 of the result.
+    and `finish(sums, place, row, column)` takes 64 by 64 of the result. `skipped_bytes(place)` are
+    those of a step's two tiles that `load` leaves out.
     """
     px.assume(steps > 0)
     pipe = tile.pipeline(tiling.stages, CONSUMER_WARPS, multicast=True)
@@ -91,8 +93,9 @@ def multiply(
     def produce() -> None:
         for number in px.unroll(numbers, by=1):
             place = locate(number)
+            nbytes = lefts[0].nbytes + rights[0].nbytes - skipped_bytes(place)
             for step in px.unroll(range(steps), by=1):
-                stage, barrier = pipe.acquire(lefts[0].nbytes + rights[0].nbytes)
+                stage, barrier = pipe.acquire(nbytes)
                 load(lefts[stage], rights[stage], place, step, barrier)
         pipe.drain()
 

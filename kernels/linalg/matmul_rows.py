@@ -24,11 +24,11 @@ _WORDS = 4  # that a lane loads at once
 _CHUNK = 4 * _WORDS  # words of a row that a warp loads at once
 _LOADS = 8  # of `b`, that a lane has under way
 _MOST_WARPS = 16
-_EARLY_BYTES = 16 << 20  # of `b`, asked for while earlier kernels run; the L2 cache must keep them
+_EARLY_BYTES = 8 << 20  # of `b`, asked for while earlier kernels run; the L2 cache must keep them
 
 
 class Plan(NamedTuple):
-    rows: int  # 8 or 16
+    rows: int  # of the result, rounded up to 1, 8 or 16
     columns: int  # of the result, for a block
     warps: int
     dtype: Any
@@ -78,12 +78,18 @@ def _by_streams(
     # Beyond either edge, the last is taken again, and those results are dropped.
     of_w = [min(first + row + i, len(w) - 1) for i in range(0, plan.columns, _HALF)]
     of_x = [min(row + i, len(x) - 1) for i in range(0, plan.rows, _HALF)]
-    sums, reach = tile.zeros((plan.columns, plan.rows)), _LOADS // len(of_w) * _CHUNK
+    sums, reach = tile.zeros((plan.columns, _HALF * len(of_x))), _LOADS // len(of_w) * _CHUNK
 
     def take(start: int, is_last: bool) -> None:
         places = [start + k + place * _WORDS for k in range(0, reach, _CHUNK)]
         inside = [min(k, words - _WORDS) if is_last else k for k in places]
-        weights = [[cuda.load_once(w, (i, k)) for i in of_w] for k in inside]
+        weights = [
+            [
+                (cuda.load_once(w, (i, k)) if ONCE else px.load(w, (i, k), 4, aligned=True))
+                for i in of_w
+            ]
+            for k in inside
+        ]
         inputs = [[px.load(x, (i, k), _WORDS, aligned=True) for i in of_x] for k in inside]
         for k, left, right in px.unroll(zip(places, weights, inputs, strict=True)):
             mask = px.u32(0 if is_last and k >= words else 0xFFFF_FFFF)
@@ -100,7 +106,8 @@ def _by_streams(
 
     shares = px.shared((plan.warps, plan.rows, plan.columns + 4), px.f32)  # padded, for the banks
     for value, (j, i) in zip(sums.values, sums.positions, strict=True):
-        shares[px.warp_id(), i, j] = value
+        if i < plan.rows:
+            shares[px.warp_id(), i, j] = value
     px.sync_threads()
     for number in range(px.thread_idx.x, len(x) * plan.columns, plan.warps * WARP_SIZE):
         i, j = divmod(number, plan.columns)
@@ -114,7 +121,8 @@ _NARROW = px.kernel(
     _by_streams, max_threads=_MOST_WARPS * WARP_SIZE, min_blocks=2, wraparound=False
 )
 _WIDE = px.kernel(_by_streams, max_threads=_MOST_WARPS * WARP_SIZE, wraparound=False)
-TRIGGER = WARPS = 0
+TRIGGER = ONCE = 1
+WARPS = 0
 
 
 def can_compute(a: px.Array, b: px.Array, processors: int) -> bool:
@@ -140,8 +148,8 @@ def launch(
     blocks, turns = ceil_div(n, columns), w.shape[1] * columns // (_LOADS * _HALF * _CHUNK)
     warps = _MOST_WARPS if blocks <= 2 * processors and turns >= _MOST_WARPS else _MOST_WARPS // 2
     warps = warps if turns >= 8 else 4
-    warps = WARPS or warps
+    warps = WARPS(blocks, turns) if WARPS else warps
     early = min(w.shape[1], _EARLY_BYTES // (4 * columns * min(blocks, 4 * processors)))
-    plan = Plan(_HALF if m <= _HALF else _SIDE, columns, warps, a.dtype)
+    plan = Plan(next(x for x in (1, _HALF, _SIDE) if m <= x), columns, warps, a.dtype)
     kernel = _NARROW if m <= _HALF and columns == _SIDE else _WIDE
     kernel[blocks, warps * WARP_SIZE](x, w, c, early, plan, epilogue, args)

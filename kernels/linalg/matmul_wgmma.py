@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import pyptx as px
@@ -32,6 +33,7 @@ from .matmul_tiles import (
 from .warpgroups import STORE_COLUMNS, THREADS, staging_tiles, store_through
 
 _ROWS = 128  # of a tile
+_STRIP = 16  # rows that are copied at a time, at an edge
 
 Place: TypeAlias = tuple[Index, int, int]  # a tile's batch, first row and first column
 
@@ -40,8 +42,33 @@ class Plan(NamedTuple):
     tiling: Tiling
     transposed: Transposed
     is_whole: bool  # whether the tiles divide the result
+    has_strips: tuple[
+        bool, bool
+    ]  # for each factor: it has an edge, and is adjacent along the depth
     stores_by_tma: bool
     is_swapped: bool  # it computes `b.T @ a.T` of the caller's, whose result is `c.T`
+
+
+def _count_strips(rows: int, rest: int) -> int:
+    return ceil_div(min(max(rest, 0), rows), _STRIP)
+
+
+def _copy_rows(
+    target: tile.SharedTile,
+    rest: int,
+    has_strips: px.Const[bool],
+    copy: Callable[[tile.SharedTile, int], None],
+) -> None:
+    """By `copy(part, first row)`, where the array has `rest` rows left.
+
+    TMA takes several times as long over a row outside it, and their results are dropped anyway.
+    """
+    rows, depth = target.shape
+    if not has_strips or rest > rows - _STRIP:
+        copy(target, 0)
+        return
+    for number in px.unroll(range(_count_strips(rows, rest)), by=1):
+        copy(target.part((_STRIP, depth), number), number * _STRIP)
 
 
 @px.kernel(max_threads=THREADS, min_blocks=1)
@@ -82,14 +109,28 @@ def _by_wgmma(
             step += batch[0] * steps
 
         def load_part(part: tile.SharedTile, row: int, column: int, receivers: int) -> None:
-            corner = step * depth + row, first_column + column
-            cuda.tma_load(
-                part, b, (*broadcast_index(batch, b.shape[:-2]), *corner), barrier, receivers
-            )
+            def copy(strip: tile.SharedTile, first: int) -> None:
+                corner = step * depth + row, first_column + column + first
+                index = *broadcast_index(batch, b.shape[:-2]), *corner
+                cuda.tma_load(strip.T, b, index, barrier, receivers)
 
-        cuda.tma_load(left, a, (*broadcast_index(batch, a.shape[:-2]), top, step * depth), barrier)
+            _copy_rows(part.T, b.shape[-1] - first_column - column, plan.has_strips[1], copy)
+
+        def copy_left(strip: tile.SharedTile, first: int) -> None:
+            index = *broadcast_index(batch, a.shape[:-2]), top + first, step * depth
+            cuda.tma_load(strip, a, index, barrier)
+
+        _copy_rows(left, a.shape[-2] - top, plan.has_strips[0], copy_left)
         # Half of three panels would be no whole number.
         load_shared_factor(right, load_part, not plan.transposed[1] and tiling.columns % 128 > 0)
+
+    def skipped_bytes(place: Place) -> int:
+        rests = a.shape[-2] - place[1], b.shape[-1] - place[2]
+        sides = zip((tiling.rows, tiling.columns), rests, plan.has_strips, strict=True)
+        skipped = [
+            side - _STRIP * _count_strips(side, rest) if has else 0 for side, rest, has in sides
+        ]
+        return sum(skipped) * DEPTH_BYTES
 
     def swapped_epilogue(total: Scalar, index: Index, *args: object) -> object:
         assert epilogue is not None
@@ -110,7 +151,7 @@ def _by_wgmma(
         else:
             tile.store(c[batch], (top, left), sums, edge=not plan.is_whole)
 
-    multiply(tiling, factors, count, steps, locate, load, finish)
+    multiply(tiling, factors, count, steps, locate, load, finish, skipped_bytes)
 
 
 def launch(
@@ -132,7 +173,9 @@ def launch(
     cluster_rows = tiling.rows * tiling.cluster
     count = math.prod(batch) * ceil_div(m, cluster_rows) * ceil_div(n, tiling.columns)
     is_whole = m % cluster_rows == 0 and n % tiling.columns == 0
-    plan = Plan(tiling, transposed_factors(a, b), is_whole, stores_by_tma, choice.is_swapped)
+    transposed = transposed_factors(a, b)
+    has_strips = not (is_whole or transposed[0]), transposed[1] and not is_whole
+    plan = Plan(tiling, transposed, is_whole, has_strips, stores_by_tma, choice.is_swapped)
     grid, cluster = tiling.grid(count, processors), tiling.cluster
     _by_wgmma.launch(
         a, b, c, count, plan, epilogue, args, grid=grid, block=THREADS, cluster=cluster

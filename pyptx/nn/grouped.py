@@ -23,7 +23,11 @@ def _plan_for(x: px.Array, rows: int) -> Plan:
     """For products that have about that many rows each."""
     if not machine.current().has_tensor_cores_for(x):
         return Plan(32, 32, 32, 128)
-    return Plan(128, 128, 64, 256) if rows > 96 else Plan(64, 128, 64, 128)
+    return (
+        Plan(128, 256 if machine.current().has_wgmma else 128, 64, 256)
+        if rows > 96
+        else Plan(64, 128, 64, 128)
+    )
 
 
 @px.kernel

@@ -25,8 +25,8 @@ from pyptx.nn.support import (
     empty_with_vectors,
 )
 
-_MOST_THREADS = 1024
-_RUN, _RUNS = 8, 2  # logits in a load, and a thread's loads at a time
+_MOST_THREADS = 512
+_RUN, _RUNS = 8, 3  # logits in a load, and a thread's loads at a time
 _REDUCTIONS = "mean", "sum", "none"
 _MOST_LOGITS = 1 << 29  # that `linear_cross_entropy` holds at a time
 _LOWEST = float(np.finfo(np.float32).min)
@@ -78,7 +78,7 @@ def _exp(x: px.f32) -> px.f32:
 
 def _threads_for(logits: px.Array) -> int:
     classes = logits.shape[1]
-    return 32 if classes <= 1024 else 256 if classes <= 16384 else _MOST_THREADS
+    return 32 if classes <= 1024 else 128 if classes <= 8192 else _MOST_THREADS
 
 
 def _for_each_run(row: px.Array, take: Callable[[int, list[px.f32], int | None], None]) -> None:

@@ -155,16 +155,18 @@ def _multiply(
         runs = [weights[stage, k, i, j, px.thread_idx.x] for j in range(count // width)]
         return tuple([x for run in runs for x in px.load(run, 0, width, aligned=True)])
 
+    total, coming = tile.zeros((plan.outputs, plan.rows)), scales_for(start)
     for stage in px.unroll(range(plan.stages - 1), by=1):
         fetch(start + stage, stage)
-    total, coming = tile.zeros((plan.outputs, plan.rows)), scales_for(start)
     stage, free = 0, plan.stages - 1
     for step in px.unroll(range(start, end), by=1):
+        # Loads return in their order, so these must not queue up behind the next copies.
+        own, coming = [px.f32(x) for x in coming], scales_for(step + 1)
         cuda.cp_async_wait(pending=plan.stages - 2)
         px.sync_threads()  # all are now done with the step before
         fetch(step + plan.stages - 1, free)
-        own, coming = [px.f32(x) for x in coming], scales_for(step + 1)
         by_group = inputs[stage].reshape(plan.groups, plan.rows // 8, count, _LANES, _RUN)
+        factors = [[px.warp.shuffle(x, row + 8 * j) for j in range(len(tops))] for x in own]
         for k in px.unroll(range(plan.groups)):
             right = _inputs(by_group[k], plan)
             for i in px.unroll(range(0, len(tops), 2)):
@@ -172,8 +174,7 @@ def _multiply(
                 cuda.mma(
                     product, _weights(*[words_of(stage, k, j) for j in both], plan.dtype), right
                 )
-                factors = [px.warp.shuffle(own[k], row + j * _SIDE // 2) for j in both]
-                total.add_part(product.map_rows(lambda a, b: a * b, factors), i // 2)
+                total.add_part(product.map_rows(lambda a, b: a * b, factors[k][i : i + 2]), i // 2)
         free, stage = stage, stage + 1 if stage < plan.stages - 1 else 0
     cuda.start_next_launch()
     tile.store(sums[share].T, (first, 0), total)

@@ -20,7 +20,7 @@ from pyptx.nn.support import (
     converted,
 )
 
-_SUMMED_ROWS, _SUMMED_COLUMNS = 32, 256  # that a block loads at a time
+_SUMMED_TILES, _SUMMED_ROWS, _SUMMED_COLUMNS = 2, 64, 128  # that a block loads at a time
 _SUMMING_THREADS = 256
 
 
@@ -61,16 +61,20 @@ def _sum_rows(matrix: px.Array, sums: px.Array) -> None:
     cuda.wait_for_last_launch()
     left, share = px.block_idx.x * _SUMMED_COLUMNS, px.block_idx.y
     total = tile.full(shape := (_SUMMED_ROWS, _SUMMED_COLUMNS), 0, px.f32)
-    for top in range(share * _SUMMED_ROWS, len(matrix), len(sums) * _SUMMED_ROWS):
-        total += tile.load(matrix, (top, left), shape)
+    reach = _SUMMED_TILES * _SUMMED_ROWS
+    # From the last rows, which the cache is likeliest to have still.
+    for number in range(ceil_div(len(matrix), reach) - 1 - share, -1, -len(sums)):
+        tops = [number * reach + i for i in range(0, reach, _SUMMED_ROWS)]
+        for part in px.unroll([tile.load(matrix, (top, left), shape) for top in tops]):
+            total += part
     tile.store(sums[share, 0], left, total.sum(0))
 
 
 def column_sums(matrix: px.Array, dtype: DType) -> px.Array:
     (rows, columns), result = matrix.shape, px.empty((1, matrix.shape[1]), dtype)
     blocks = ceil_div(columns, _SUMMED_COLUMNS)
-    wanted = 3 * machine.current().processors // max(blocks, 1)
-    shares = max(min(wanted, rows // (4 * _SUMMED_ROWS), 64), 1)
+    wanted = 2 * machine.current().processors // max(blocks, 1)
+    shares = max(min(wanted, rows // (_SUMMED_TILES * _SUMMED_ROWS), 64), 1)
     sums = px.empty((shares, 1, columns), px.f32)
     _sum_rows[(blocks, shares), _SUMMING_THREADS](matrix, sums)
     splitting.add_shares(sums, result)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 from numpy.typing import NDArray
 
 import pyptx as px
+from pyptx import cuda, tile
 
 Tensor: TypeAlias = Any  # an array of the caller's framework; they have no class in common
 Tile: TypeAlias = NDArray[Any]  # in a kernel; NumPy's functions give no narrower type
@@ -20,6 +21,7 @@ FACTORS = *HALVES, px.f32
 FLOATS = *FACTORS, px.f64
 INTEGERS = px.i8, px.i16, px.i32, px.i64, px.u8, px.u16, px.u32, px.u64
 VECTOR_BYTES = 16
+_THREADS, _CONVERTED = 256, 4096  # a block converts that many elements
 
 
 class Checks(NamedTuple):
@@ -92,16 +94,21 @@ def as_rows(array: px.Array, axes: int = 1) -> px.Array:
     return (array if array.is_contiguous else array.copy()).reshape(shape)
 
 
-@px.elementwise
-def _itself(x: float) -> float:
-    return x
+@px.kernel(max_threads=_THREADS)
+def _convert(source: px.Array, out: px.Array) -> None:
+    cuda.start_next_launch()
+    cuda.wait_for_last_launch()
+    start = px.block_idx.x * _CONVERTED
+    tile.store(out, start, tile.load(source, start, _CONVERTED))
 
 
 def converted(array: px.Array, dtype: DType) -> px.Array:
-    if array.dtype == dtype:
-        return array
-    result: px.Array = _itself(array, out=px.empty(array.shape, dtype))  # in vectors, if it can
-    return result
+    """Autocast converts many small weights, so this launch overlaps with its neighbours."""
+    if array.dtype == dtype or not array.is_contiguous:
+        return px.asarray(array, dtype)
+    out, size = px.empty(array.shape, dtype), array.size
+    _convert[ceil_div(size, _CONVERTED), _THREADS](array.reshape(size), out.reshape(size))
+    return out
 
 
 def empty_with_vectors(shape: Sequence[int], dtype: DType) -> px.Array:

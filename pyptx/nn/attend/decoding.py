@@ -17,8 +17,6 @@ from pyptx.nn.support import FACTORS, INTEGERS, Checks, Tensor, ceil_div, with_v
 MOST_ROWS = 64  # queries that share their keys, in one block
 MOST_HEAD = 256
 _THREADS = 128
-_BLOCKS_FOR_PROCESSOR = 2
-_STEP_ITEMS = 8192  # of the keys
 
 
 class Cache(NamedTuple):
@@ -154,12 +152,11 @@ def _plan_for(q: px.Array, cache: Cache, rows: int) -> Plan:
     widths, page_length = widths_of(cache.keys, cache.values), cache.keys.shape[2]
     if not machine.current().has_tensor_cores_for(q):
         return Plan(8, plain_side(widths), widths)
-    longest = next(n for n in (128, 64, 32) if n * max(widths) <= _STEP_ITEMS)
-    longest = longest if rows <= 16 else min(longest, 64)
+    longest = 64 if max(widths) <= 128 else 32
     columns = (
         longest
         if cache.pages is None
-        else next(n for n in (16, 32, 64, longest) if n >= min(page_length, longest))
+        else next(n for n in (16, 32, longest) if n >= min(page_length, longest))
     )
     return Plan(next(n for n in (16, 32, MOST_ROWS) if n >= min(rows, MOST_ROWS)), columns, widths)
 
@@ -169,7 +166,8 @@ def launch(q: px.Array, cache: Cache, scale: float, out: px.Array, lse: px.Array
     rows = heads // key_heads * tokens
     plan = _plan_for(q, cache, rows)
     blocks = batch * key_heads * ceil_div(rows, plan.rows)
-    wanted = _BLOCKS_FOR_PROCESSOR * machine.current().processors // blocks
+    resident = 4 if max(plan.widths) <= 64 else 2  # on a processor, as their shared memory allows
+    wanted = resident * machine.current().processors // blocks
     shares = max(min(wanted, ceil_div(cache.capacity, plan.columns)), 1)
     if shares == 1:
         _attend[blocks, _THREADS](q, cache, scale, out, lse, 1, plan)
