@@ -21,7 +21,7 @@ _STEP_NS = {256: 690, 192: 520, 128: 375, 64: 250}  # by a tile's columns
 _ALONE_PERCENT = 103  # of that, for a block that fetches both factors itself
 _IDLE_PERCENT = 87  # the least, when idle processors leave their power to the others
 _MEMORY_BYTES_IN_A_NS = 3500
-_PAIR_NS, _LAUNCH_NS, _SUM_BYTES_IN_A_NS = 500, 2000, 3000  # the last two, for adding shares
+_PAIR_NS, _LAUNCH_NS, _SUM_BYTES_IN_A_NS = 500, 2000, 2500  # the last two, for adding shares
 _STORE_STEPS, _SHARE_STORE_STEPS = 2, 3  # that take as long as storing a tile does
 
 

@@ -122,7 +122,7 @@ _NARROW = px.kernel(
 )
 _WIDE = px.kernel(_by_streams, max_threads=_MOST_WARPS * WARP_SIZE, wraparound=False)
 TRIGGER = ONCE = 1
-WARPS = 0
+WARPS, NW = 0, 16
 
 
 def can_compute(a: px.Array, b: px.Array, processors: int) -> bool:
@@ -151,5 +151,5 @@ def launch(
     warps = WARPS(blocks, turns) if WARPS else warps
     early = min(w.shape[1], _EARLY_BYTES // (4 * columns * min(blocks, 4 * processors)))
     plan = Plan(next(x for x in (1, _HALF, _SIDE) if m <= x), columns, warps, a.dtype)
-    kernel = _NARROW if m <= _HALF and columns == _SIDE else _WIDE
+    kernel = _NARROW if m <= _HALF and columns == _SIDE and warps < NW else _WIDE
     kernel[blocks, warps * WARP_SIZE](x, w, c, early, plan, epilogue, args)

@@ -19,7 +19,7 @@ _SIDE = 16  # of the matrices that `mma` takes; a lane has parts of two rows, ha
 _LOW_NIBBLES = 0x000F_000F
 _RUN = 4  # words that a lane loads at once
 _SUMS = 512  # that a warp keeps
-_EARLY_BYTES = 16 << 20  # of the weights, asked for while the inputs are being arranged
+_EARLY_LINES, _LINE_WORDS = 2, 32  # of a row, asked for while the inputs are being arranged
 _LEAST_STEPS = 2  # of a share
 _RING_BYTES = 72 << 10
 
@@ -55,8 +55,12 @@ class Plan(NamedTuple):
 def _as_pair(word: int, dtype: DType) -> px.u32:
     """The low nibbles of bytes 0 and 2, less 8. From `base` on, a float's last bits count ones."""
     base = 1024 if dtype == px.f16 else 128
-    biased = cuda.Packed(dtype, px.u32(word & _LOW_NIBBLES | cuda.pack(dtype, base, base).bits))
-    return (biased - cuda.pack(dtype, base + 8, base + 8)).bits
+    exponents = px.u32(0x6400_6400 if dtype == px.f16 else 0x4300_4300)
+    bits = px.u32(word & _LOW_NIBBLES | exponents)
+    if px.target.kind == "cuda":  # left to itself, the driver takes two instructions
+        operands = px.u32(word), _LOW_NIBBLES, exponents
+        bits = px.asm("lop3.b32 $0, $1, $2, $3, 0xea;", *operands, returns=px.u32, pure=True)
+    return (cuda.Packed(dtype, bits) - cuda.pack(dtype, base + 8, base + 8)).bits
 
 
 def _weights(upper: tuple[px.u32, ...], lower: tuple[px.u32, ...], dtype: DType) -> tile.Operand:
@@ -113,7 +117,6 @@ def _multiply(
     values: px.Array,
     scales: px.Array,
     sums: px.Array,
-    early: int,
     plan: px.Const[Plan],
 ) -> None:
     """A warp computes a transposed tile of `sums[share]`. Both factors are seen as words.
@@ -126,8 +129,11 @@ def _multiply(
     start, end = (i * steps // px.grid_dim.y for i in (share, share + 1))
     # Past the last row, that is taken again; those results are dropped.
     own_row, step_words = min(first + px.lane_id() % plan.outputs, len(values) - 1), plan.depth // 8
-    words = min(early, min(end * step_words, values.shape[1]) - start * step_words)
-    cuda.prefetch(values, (own_row, start * step_words), words)
+    cuda.prefetch(scales, (own_row, start * plan.groups))
+    for i in px.unroll(range(_EARLY_LINES)):
+        cuda.prefetch(
+            values, (own_row, min(start * step_words + i * _LINE_WORDS, values.shape[1] - 1))
+        )
     cuda.wait_for_last_launch()
 
     (row, place), width = divmod(px.lane_id(), 4), min(count, _RUN)
@@ -193,10 +199,7 @@ def shares_of_product(x: px.Array, values: px.Array, scales: px.Array, plan: Pla
     shape = steps * plan.groups, plan.rows // 8, plan.group // 32
     arranged = px.empty((*shape, _LANES, 8), x.dtype)
     _arrange[(shape[0], shape[1] * shape[2]), _LANES](x, arranged, plan.group)
-    sums, early = (
-        px.empty((shares, x.shape[0], outputs), px.f32),
-        _EARLY_BYTES // (4 * outputs * shares),
-    )
+    sums = px.empty((shares, x.shape[0], outputs), px.f32)
     words = arranged.reshape(steps, -1).view(px.u32), values.view(px.u32)
-    _multiply[(blocks, shares), _THREADS](*words, scales, sums, early, plan)
+    _multiply[(blocks, shares), _THREADS](*words, scales, sums, plan)
     return sums

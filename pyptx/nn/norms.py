@@ -25,7 +25,7 @@ from pyptx.nn.support import (
 
 _LONGEST_FUSED = 8192  # of a row, which a block holds in its registers
 _MOST_THREADS = 512
-_RESIDENT_THREADS = 512  # on a multiprocessor, in the backward, as its registers allow
+_RESIDENT_THREADS = 384  # on a multiprocessor, in the backward, as its registers allow
 _RUN = 8  # elements that a thread loads at once
 
 
@@ -211,7 +211,7 @@ def _(
     if plan := _fused_plan(total, dy, norm, residual is not None):
         outs = [px.empty(total.shape, term.dtype) for term in terms]
         blocks = min(
-            total.shape[0], machine.current().processors * (_RESIDENT_THREADS // plan.threads)
+            total.shape[0], machine.current().processors * max(_RESIDENT_THREADS // plan.threads, 1)
         )
         partial = px.empty((blocks, 2, total.shape[1]), px.f32)
         launch = _fused_gradients[blocks, plan.threads]
