@@ -108,6 +108,39 @@ def training() -> None:
     print(f"a step: {1e3 * ours:.1f} ms; torch.compile {1e3 * theirs:.1f} ({theirs / ours:.3f}x)")
 
 
+def torch_llama(cached: int):
+    """The same step, compiled a layer at a time. Each layer first adds the last one's result."""
+
+    @torch.compile
+    def layer(x, last, turns, cache, norms, qkv, mix, gate_up, down):
+        x = x + last
+        heads = F.linear(F.rms_norm(x, (2048,), norms[0]).bfloat16(), qkv).view(1, 48, 1, 64)
+        first, second = heads[:, :40].float().chunk(2, 3)
+        turned = torch.cat(
+            [first * turns[0] - second * turns[1], second * turns[0] + first * turns[1]], 3
+        ).bfloat16()
+        cache[0, :, :, -1:], cache[1, :, :, -1:] = turned[:, 32:], heads[:, 40:]
+        mixed = F.scaled_dot_product_attention(turned[:, :32], *cache, enable_gqa=True)
+        x = x + F.linear(mixed.reshape(1, 2048), mix)
+        gate, up = F.linear(F.rms_norm(x, (2048,), norms[1]).bfloat16(), gate_up).chunk(2, 1)
+        return x, F.linear(F.silu(gate) * up, down)
+
+    sizes = (3072, 2048), (2048, 2048), (16384, 2048), (2048, 8192)
+    layers = [
+        (randn(2, 1, 8, cached + 1, 64), randn(2, 2048).float(), *(0.02 * randn(*x) for x in sizes))
+        for _ in range(16)
+    ]
+    words, turns, start = 0.02 * randn(128256, 2048), randn(2, 32).float(), randn(1, 2048).float()
+
+    def step():
+        x, last = start, words[7:8]
+        for weights in layers:
+            x, last = layer(x, last, turns, *weights)
+        return F.linear(F.rms_norm(x + last, (2048,)).bfloat16(), words)
+
+    return step
+
+
 def llama_token(cached: int = 512) -> None:
     """Llama 3.2 1B's sizes. A token must read all weights but the embeddings, and the cache."""
     llama.generate(*llama.random_model(), range(300), 3)  # which checks its logits
@@ -118,10 +151,12 @@ def llama_token(cached: int = 512) -> None:
     model(list(range(cached)))
     size = sum(x.nbytes for x in weights.values()) - model.words.nbytes + 16 * cached * 2 * 512 * 2
     step = partial(model.forward, torch.tensor([7], device="cuda"), cached)
-    eager, replayed, read = on_gpu(step, graph_of(step), randn(size // 2).view(torch.float32).sum)
+    rivals = step, graph_of(step), graph_of(torch_llama(cached))
+    eager, replayed, theirs, read = on_gpu(*rivals, randn(size // 2).view(torch.float32).sum)
     print(
         f"a Llama 1B token: {1e3 * replayed:.3f} ms in a graph, {1e3 * eager:.3f} without;", end=" "
     )
+    print(f"torch.compile {1e3 * theirs:.3f};", end=" ")
     print(f"a plain read {1e3 * read:.3f} ({read / replayed:.3f}x)", flush=True)
 
 

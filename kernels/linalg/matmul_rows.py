@@ -54,27 +54,9 @@ def _add_products(
     cuda.mma(sums, a, tile.Operand((2 * _CHUNK, rows), dtype, "b", 1, tuple(right)))
 
 
-def _by_streams(
-    x: px.Array,
-    w: px.Array,
-    c: px.Array,
-    early: int,
-    plan: px.Const[Plan],
-    epilogue: px.Const[Epilogue | None],
-    args: EpilogueArgs,
-) -> None:
-    """`c = x @ w.T`, where both are seen as words. A block takes some columns, transposed.
-
-    Its warps take turns along the depth, and add their sums in their order.
-    """
-    first, words = px.block_idx.x * plan.columns, w.shape[1]
-    if px.thread_idx.x < min(plan.columns, len(w) - first):
-        cuda.prefetch(w, (first + px.thread_idx.x, 0), early)
-    cuda.wait_for_last_launch()
-    if TRIGGER:
-        cuda.start_next_launch()
-
-    row, place = divmod(px.lane_id(), 4)
+def _own_sums(x: px.Array, w: px.Array, first: int, plan: Plan) -> tile.Accumulator:
+    """A warp's part of the transposed result from column `first` on. Warps take turns along K."""
+    (row, place), words = divmod(px.lane_id(), 4), w.shape[1]
     # Beyond either edge, the last is taken again, and those results are dropped.
     of_w = [min(first + row + i, len(w) - 1) for i in range(0, plan.columns, _HALF)]
     of_x = [min(row + i, len(x) - 1) for i in range(0, plan.rows, _HALF)]
@@ -83,13 +65,7 @@ def _by_streams(
     def take(start: int, is_last: bool) -> None:
         places = [start + k + place * _WORDS for k in range(0, reach, _CHUNK)]
         inside = [min(k, words - _WORDS) if is_last else k for k in places]
-        weights = [
-            [
-                (cuda.load_once(w, (i, k)) if ONCE else px.load(w, (i, k), 4, aligned=True))
-                for i in of_w
-            ]
-            for k in inside
-        ]
+        weights = [[cuda.load_once(w, (i, k)) for i in of_w] for k in inside]
         inputs = [[px.load(x, (i, k), _WORDS, aligned=True) for i in of_x] for k in inside]
         for k, left, right in px.unroll(zip(places, weights, inputs, strict=True)):
             mask = px.u32(0 if is_last and k >= words else 0xFFFF_FFFF)
@@ -102,8 +78,30 @@ def _by_streams(
         start += plan.warps * reach
     if start < words:
         take(start, is_last=True)
-    cuda.start_next_launch()
+    return sums
 
+
+@px.kernel(max_threads=_MOST_WARPS * WARP_SIZE, wraparound=False)
+def _by_streams(
+    x: px.Array,
+    w: px.Array,
+    c: px.Array,
+    early: int,
+    plan: px.Const[Plan],
+    epilogue: px.Const[Epilogue | None],
+    args: EpilogueArgs,
+) -> None:
+    """`c = x @ w.T`, where both are seen as words. A block takes a few columns.
+
+    While earlier kernels still run, it asks the cache for the first `early` words of each.
+    """
+    first = px.block_idx.x * plan.columns
+    if px.lane_id() == 0:
+        for row in range(first + px.warp_id(), min(first + plan.columns, len(w)), plan.warps):
+            cuda.prefetch(w, (row, 0), early)
+    cuda.wait_for_last_launch()
+    cuda.start_next_launch()  # any sooner, and several kernels' weights would crowd the cache
+    sums = _own_sums(x, w, first, plan)
     shares = px.shared((plan.warps, plan.rows, plan.columns + 4), px.f32)  # padded, for the banks
     for value, (j, i) in zip(sums.values, sums.positions, strict=True):
         if i < plan.rows:
@@ -114,15 +112,6 @@ def _by_streams(
         if first + j < len(w):
             total, index = sum([shares[k, i, j] for k in range(plan.warps)]), (i, first + j)
             c[index] = total if epilogue is None else epilogue(total, index, *args)
-
-
-# With few registers, more blocks are resident, and those of the next kernel find room.
-_NARROW = px.kernel(
-    _by_streams, max_threads=_MOST_WARPS * WARP_SIZE, min_blocks=2, wraparound=False
-)
-_WIDE = px.kernel(_by_streams, max_threads=_MOST_WARPS * WARP_SIZE, wraparound=False)
-TRIGGER = ONCE = 1
-WARPS, NW = 0, 16
 
 
 def can_compute(a: px.Array, b: px.Array, processors: int) -> bool:
@@ -146,10 +135,8 @@ def launch(
     # Each block reads all of `a`, so wider ones pay if there are enough of them.
     columns = 2 * _SIDE if m > 2 and n >= 2 * _SIDE * (processors - 8) else _SIDE
     blocks, turns = ceil_div(n, columns), w.shape[1] * columns // (_LOADS * _HALF * _CHUNK)
-    warps = _MOST_WARPS if blocks <= 2 * processors and turns >= _MOST_WARPS else _MOST_WARPS // 2
-    warps = warps if turns >= 8 else 4
-    warps = WARPS(blocks, turns) if WARPS else warps
+    is_long = blocks <= 2 * processors and turns >= 4 * _MOST_WARPS
+    warps = _MOST_WARPS if is_long else 8 if turns >= 8 else 4
     early = min(w.shape[1], _EARLY_BYTES // (4 * columns * min(blocks, 4 * processors)))
     plan = Plan(next(x for x in (1, _HALF, _SIDE) if m <= x), columns, warps, a.dtype)
-    kernel = _NARROW if m <= _HALF and columns == _SIDE and warps < NW else _WIDE
-    kernel[blocks, warps * WARP_SIZE](x, w, c, early, plan, epilogue, args)
+    _by_streams[blocks, warps * WARP_SIZE](x, w, c, early, plan, epilogue, args)

@@ -19,7 +19,6 @@ _SIDE = 16  # of the matrices that `mma` takes; a lane has parts of two rows, ha
 _LOW_NIBBLES = 0x000F_000F
 _RUN = 4  # words that a lane loads at once
 _SUMS = 512  # that a warp keeps
-_EARLY_LINES, _LINE_WORDS = 2, 32  # of a row, asked for while the inputs are being arranged
 _LEAST_STEPS = 2  # of a share
 _RING_BYTES = 72 << 10
 
@@ -128,12 +127,7 @@ def _multiply(
     first, steps = (px.block_idx.x * _WARPS + px.warp_id()) * plan.outputs, len(arranged)
     start, end = (i * steps // px.grid_dim.y for i in (share, share + 1))
     # Past the last row, that is taken again; those results are dropped.
-    own_row, step_words = min(first + px.lane_id() % plan.outputs, len(values) - 1), plan.depth // 8
-    cuda.prefetch(scales, (own_row, start * plan.groups))
-    for i in px.unroll(range(_EARLY_LINES)):
-        cuda.prefetch(
-            values, (own_row, min(start * step_words + i * _LINE_WORDS, values.shape[1] - 1))
-        )
+    own_row = min(first + px.lane_id() % plan.outputs, len(values) - 1)
     cuda.wait_for_last_launch()
 
     (row, place), width = divmod(px.lane_id(), 4), min(count, _RUN)
