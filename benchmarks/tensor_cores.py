@@ -61,6 +61,19 @@ def fp8() -> None:
             )
 
 
+def int8_and_tf32(n: int = 4096) -> None:
+    a, b = (torch.randint(-128, 128, (n, n), device="cuda", dtype=torch.int8) for _ in range(2))
+    ours, theirs = partial(kernels.matmul, a, b.T), partial(torch._int_mm, a, b.T)
+    assert ours().equal(theirs())
+    compare(f"matmul i8 {n}", 2e-12 * n**3, "TOP/s", ours, cuBLAS=theirs)
+    a, b = (normal(n, n, dtype=torch.float32) for _ in range(2))
+    ours = partial(kernels.matmul, a, b.T, tf32=True)
+    check(ours(), a.double() @ b.double().T, 2e-3)
+    torch.backends.cuda.matmul.allow_tf32 = True
+    compare(f"matmul tf32 {n}", 2e-12 * n**3, "TFLOP/s", ours, cuBLAS=partial(torch.mm, a, b.T))
+    torch.backends.cuda.matmul.allow_tf32 = False
+
+
 def attention() -> None:
     for heads, head, causal in ((16, 128, False), (16, 128, True), (32, 64, False), (32, 64, True)):
         q, k, v, out = (normal(4, heads, 4096, head) for _ in range(4))
@@ -86,7 +99,7 @@ def conv2d(batch: int = 128) -> None:
         compare(name, work, "TFLOP/s", ours, cuDNN=partial(reference, x, weight))
 
 
-PARTS = matmul, small_and_skinny, attention, fp8, conv2d, fused
+PARTS = matmul, small_and_skinny, attention, fp8, int8_and_tf32, conv2d, fused
 
 
 def main() -> None:

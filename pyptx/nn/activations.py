@@ -24,11 +24,11 @@ def _wide(x: float) -> float:
 
 
 def _exp(x: float, is_rough: bool) -> float:
-    return cuda.approx_exp2(x * math.log2(math.e)) if is_rough else math.exp(x)  # type: ignore[no-any-return]
+    return cuda.approx_exp2(x * math.log2(math.e)) if is_rough else math.exp(x)
 
 
 def _inverse(x: float, is_rough: bool) -> float:
-    return cuda.approx_reciprocal(x) if is_rough else 1 / x  # type: ignore[no-any-return]
+    return cuda.approx_reciprocal(x) if is_rough else 1 / x
 
 
 # Each activation is `x * gate(x)`. These give the gate, and its slope. For a result of 16 bits they
@@ -39,8 +39,9 @@ def _normal_gate(x: float, is_rough: bool) -> tuple[float, float]:
     bell = _exp(-0.5 * x * x, is_rough)
     if not is_rough:
         return math.erfc(-x * 0.5**0.5) / 2, bell * _BELL_HEIGHT
-    t, tail = _inverse(1 + _TAIL_SCALE * abs(x), is_rough), px.f32(0)
-    for coefficient in _TAIL_SERIES:
+    t = _inverse(1 + _TAIL_SCALE * abs(x), is_rough)
+    tail = _TAIL_SERIES[0] / 2 * t
+    for coefficient in _TAIL_SERIES[1:]:
         tail = (tail + coefficient / 2) * t
     return tail * bell if x < 0 else 1 - tail * bell, bell * _BELL_HEIGHT
 

@@ -71,7 +71,7 @@ class Slopes(NamedTuple):
         return slope if self.divisor is None else px.f32(slope / self.divisor)
 
 
-def _exp(x: px.f32) -> px.f32:
+def _exp(x: float) -> px.f32:
     """In two instructions. `fastmath` would also regroup sums, and lose large logits' digits."""
     return px.f32(cuda.approx_exp2(x * px.f32(math.log2(math.e))))
 
@@ -89,21 +89,21 @@ def _for_each_run(row: px.Array, take: Callable[[int, list[px.f32], int | None],
         runs = [px.load(row, start, _RUN) for start in starts]
         for start, run in zip(starts, runs, strict=True):
             take(start, [px.f32(x) for x in run], None)
-        number += _RUNS * threads
+        number = px.i32(number + _RUNS * threads)
     while (start := number * _RUN) < classes:
         run = px.load(row, start, _RUN, classes - start, -math.inf)
         take(start, [px.f32(x) for x in run], classes - start)
-        number += threads
+        number = px.i32(number + threads)
 
 
 @dataclass
 class _Totals:
     """Of a thread's logits. The sum of exponentials is rescaled whenever the peak grows."""
 
-    peak: px.f32
-    total: px.f32
-    spread: px.f32  # with smoothing: their weighted sum, and the sum of those weights
-    mass: px.f32
+    peak: float
+    total: float
+    spread: float  # with smoothing: their weighted sum, and the sum of those weights
+    mass: float
 
 
 def _norms_and_loss(row: px.Array, i: int, targets: Targets) -> tuple[Norms, px.f32]:
@@ -134,7 +134,7 @@ def _norms_and_loss(row: px.Array, i: int, targets: Targets) -> tuple[Norms, px.
         if targets.smoothing is not None:
             uniform = (mass * (peak + log_total) - spread) / classes
             loss += targets.smoothing * (uniform - loss)
-    return (peak, log_total, mass), loss
+    return (peak, log_total, px.f32(mass)), loss
 
 
 def _store_gradients(row: px.Array, i: int, targets: Targets, norms: Norms, slopes: Slopes) -> None:

@@ -170,10 +170,8 @@ def _multiply(
         for k in px.unroll(range(plan.groups)):
             right = _inputs(by_group[k], plan)
             for i in px.unroll(range(0, len(tops), 2)):
-                product, both = tile.zeros((_SIDE, plan.rows)), (i, i + 1)
-                cuda.mma(
-                    product, _weights(*[words_of(stage, k, j) for j in both], plan.dtype), right
-                )
+                left = _weights(words_of(stage, k, i), words_of(stage, k, i + 1), plan.dtype)
+                cuda.mma(product := tile.zeros((_SIDE, plan.rows)), left, right)
                 total.add_part(product.map_rows(lambda a, b: a * b, factors[k][i : i + 2]), i // 2)
         free, stage = stage, stage + 1 if stage < plan.stages - 1 else 0
     cuda.start_next_launch()

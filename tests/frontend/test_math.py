@@ -183,6 +183,17 @@ def test_fastmath_stays_close(device):
     np.testing.assert_allclose(a, np.exp(x) / np.sqrt(x), rtol=1e-5)
 
 
+def test_only_fastmath_multiplies_an_integer_in_f32(device):
+    def run(a):
+        a[px.thread_idx.x] += (px.thread_idx.x - 7) * 0.01
+
+    for fastmath in False, True:
+        kernel, a = px.kernel(run, fastmath=fastmath), np.zeros(32, np.float32)
+        assert (".f64" in kernel.compile(a, arch="sm_90").ptx) != fastmath
+        kernel[1, 32](a)
+        np.testing.assert_allclose(a, (np.arange(32) - 7) * 0.01, rtol=3e-7)
+
+
 @pytest.mark.parametrize(("source", "bits"), [(px.f16, px.u16), (px.f32, px.u32), (px.f64, px.u64)])
 @pytest.mark.parametrize("target", [px.u8, px.u16, px.u32])
 def test_storing_the_low_bits_of_a_computed_float(device, source, bits, target):

@@ -7,6 +7,7 @@ import torch.nn.functional as F  # noqa: N812
 from support import costly
 
 import pyptx as px
+from examples import train_gpt2
 from pyptx import nn
 from pyptx.nn import losses
 
@@ -221,8 +222,36 @@ def test_autocast(where):
         packed = nn.quantize(randn(8, 32, where=where), group=32)
         assert nn.quantized_linear(x[:, :32], packed).dtype == BF16
     assert y.dtype == BF16
-    (found,) = torch.autograd.grad(y, x, torch.ones_like(y))
-    assert_near(found, weight.sum(0).expand(5, 40), 2e-2)
+    dx, dweight = torch.autograd.grad(y, (x, weight), torch.ones_like(y))
+    assert_near(dx, weight.sum(0).expand(5, 40), 2e-2)
+    assert_near(dweight, x.sum(0).expand(72, 40) + 5 * (torch.arange(40, device=where) == 0), 2e-2)
+
+
+@pytest.mark.thorough
+def test_a_model_under_torch_compile(where):
+    size = train_gpt2.Size(layers=1, width=64, heads=2, words=100, length=24)
+    model, batch = train_gpt2.Gpt2(size).to(where), torch.randint(100, (2, 25), device=where)
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    for length in 24, 17:
+        losses = [f(batch[:, :length], batch[:, 1 : length + 1]) for f in (model, compiled)]
+        assert_near(*losses, 1e-5)
+        gradients = [torch.autograd.grad(x, list(model.parameters())) for x in losses]
+        for pair in zip(*gradients, strict=True):
+            assert_near(*pair, 1e-2)
+
+
+@pytest.mark.thorough
+def test_every_narrow_float_through_the_activations(where):
+    for dtype in BF16, torch.float16:
+        x = torch.arange(-32768, 32768, device=where).short().view(dtype)
+        x = x[x.abs() < 1e9].requires_grad_()
+        for name, settings in ("gelu", {}), ("gelu", {"approximate": "tanh"}), ("silu", {}):
+            results = getattr(nn, name)(x, **settings), getattr(F, name)(x.double(), **settings)
+            slopes = [torch.autograd.grad(y.sum(), x)[0] for y in results]
+            for found, exact in results, slopes:
+                torch.testing.assert_close(
+                    found, exact.to(dtype), rtol=torch.finfo(dtype).eps, atol=1e-6
+                )
 
 
 @pytest.mark.thorough("webgpu")
