@@ -4,6 +4,7 @@ import importlib
 import inspect
 import sys
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 
 import pyptx as px
@@ -62,6 +63,7 @@ def entries(module):
     alike = {}
     for name in module.__all__:
         thing = getattr(module, name)
+        thing = thing.__wrapped__ if isinstance(thing, px.Op) else thing
         if inspect.isfunction(thing):
             yield item(name + parameters(thing), thing)
         elif inspect.isclass(thing):
@@ -70,7 +72,9 @@ def entries(module):
             is_made = is_made and name not in MADE_FOR_THE_USER
             yield item(name + (parameters(thing.__init__, 1) if is_made else ""), thing)
             yield from () if issubclass(thing.__base__, px.Error) else members(thing)
-        elif not (inspect.ismodule(thing) or type(thing) is int):  # what returns one explains it
+        elif not (
+            inspect.ismodule(thing) or isinstance(thing, Integral)
+        ):  # what returns one explains it
             alike.setdefault(type(thing), []).append(name)
     for cls, names in alike.items():
         yield item(", ".join(names), cls)

@@ -99,3 +99,8 @@ def attention(
     else:
         attention_mma.launch(queries, keys, values, result, logs, scales, mask_offset)
     return call.finish(result)
+
+
+@attention.backward
+def _(*given: Any, **settings: Any) -> Any:
+    raise px.Error("kernels.attention has no gradient", "use pyptx.nn.attention, which has")

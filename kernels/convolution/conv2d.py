@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from functools import partial
 from typing import Any
 
 import pyptx as px
@@ -11,12 +13,13 @@ from ..support.dtypes import FLOATS, HALVES
 from ..support.hardware import AMPERE, HOPPER, capability, is_cpu, multiprocessors
 from ..support.indexing import ceil_div
 from ..support.layouts import (
+    as_rows,
     has_vectors,
     is_aligned,
 )
 from ..support.types import ArrayLike
-from . import conv2d_cpu, conv2d_direct, conv2d_mma, conv2d_wgmma, folding
-from .channels_last import TO_NCHW, empty_channels_last, is_channels_last
+from . import conv2d_cpu, conv2d_direct, conv2d_mma, conv2d_wgmma, folding, patches
+from .channels_last import TO_NCHW, TO_NHWC, empty_channels_last, is_channels_last
 from .conv2d_tiles import RUN_CHANNELS
 from .windows import Setting, window_for
 
@@ -93,3 +96,29 @@ def conv2d(
     else:
         conv2d_mma.launch(*given)
     return call.finish(result)
+
+
+@conv2d.backward
+def _(
+    dy: px.Array,
+    y: px.Array,
+    x: px.Array,
+    weight: px.Array,
+    bias: px.Array | None,
+    out: Any,
+    *,
+    groups: int,
+    **settings: Setting,
+) -> Any:
+    window, _ = window_for(Call("conv2d", x), weight.shape[2:], **settings)
+    convolve = partial(patches.convolve, window=window, groups=int(groups))
+    dx, dweight = px.vjp(convolve, x, weight)[1](dy)
+    if bias is None:
+        return dx, dweight, None, None
+    pixels = as_rows(dy.transpose(TO_NHWC))
+    dbias = px.reduce(operator.add, pixels, map=_as_f32, initial=0.0, axis=0)
+    return dx, dweight, px.asarray(dbias, bias.dtype), None
+
+
+def _as_f32(x: float) -> px.f32:
+    return px.f32(x)

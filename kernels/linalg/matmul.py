@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import pyptx as px
@@ -21,6 +22,7 @@ from ..support.indexing import ceil_div
 from ..support.layouts import (
     broadcast_shape,
     has_vectors,
+    transposed,
     with_vectors,
 )
 from ..support.types import ArrayLike, DTypeLike, Shape
@@ -45,8 +47,7 @@ def _readable(array: px.Array, depth_axis: int) -> px.Array:
         return array
     if -1 in axes:
         return with_vectors(array)
-    swapped = (*range(array.ndim - 2), array.ndim - 1, array.ndim - 2)
-    return with_vectors(array.transpose(swapped)).transpose(swapped)
+    return transposed(with_vectors(transposed(array)))
 
 
 def _result_shape(call: Call, a: px.Array, b: px.Array) -> Shape:
@@ -76,8 +77,8 @@ def matmul(
     element is `epilogue(sum, index, *args)`, which may be called more than once. `fast_fp8` leaves
     all the adding to Hopper's tensor cores, which keep only about 14 bits.
 
-    Factors of i8 add up in i32, which is also their result's usual type. With `tf32`, factors may
-    be f32, of which tensor cores take 11 bits.
+    Factors of i8 add up in i32, which is also the result's type without an epilogue. With `tf32`,
+    factors may be f32, of which tensor cores take 11 bits.
     """
     if not isinstance(args, tuple):
         args = (args,)
@@ -93,6 +94,8 @@ def matmul(
     hint = "it needs sm_80, and sm_89 for fp8"
     call.require(generation >= (ADA if is_fp8 else AMPERE), "this GPU lacks the instructions", hint)
     if not dtype and out is None:
+        is_clear = epilogue is None or left.dtype != px.i8
+        call.require(is_clear, "an epilogue of i8 products needs a result type", "set `dtype`")
         dtype = px.bf16 if is_fp8 else px.i32 if left.dtype == px.i8 else left.dtype
     result = call.output(shape, type_from(dtype) if dtype else None)
     is_typed = result.dtype in (*HALVES, px.f32, sum_type(left.dtype))
@@ -132,3 +135,23 @@ def matmul(
         multiply(sums := px.empty((choice.shares, *shape), sum_type(left.dtype)), None, ())
         add_shares(sums, result, epilogue, args)
     return call.finish(result)
+
+
+def _summed_to(model: px.Array, left: px.Array, right: px.Array) -> px.Array:
+    """`left @ right`, added up along the axes on which `model` was broadcast."""
+    if broadcast_shape(left.shape[:-2], right.shape[:-2]) == model.shape[:-2]:
+        return px.asarray(matmul(left, right, tf32=True))
+    sums = matmul(left, right, dtype=px.f32, tf32=True)
+    lengths = (1,) * (sums.ndim - model.ndim) + model.shape
+    for axis in [axis for axis in range(sums.ndim - 2) if lengths[axis] == 1][::-1]:
+        sums = px.reduce(operator.add, sums, initial=0.0, axis=axis)
+    return px.asarray(sums.reshape(model.shape), model.dtype)
+
+
+@matmul.backward
+def _(dy: px.Array, y: px.Array, a: px.Array, b: px.Array, out: Any, **settings: Any) -> Any:
+    if settings["epilogue"] is not None or a.itemsize == 1:
+        problem = "matmul: there is no gradient through an epilogue, or of 8-bit factors"
+        raise px.Error(problem, "apply the epilogue in a kernel of its own, or use nn.linear")
+    slopes = px.asarray(dy, a.dtype)
+    return _summed_to(a, slopes, transposed(b)), _summed_to(b, transposed(a), slopes), None

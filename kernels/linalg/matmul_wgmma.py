@@ -9,12 +9,10 @@ from typing import NamedTuple, TypeAlias
 import pyptx as px
 from pyptx import cuda, tile
 
+from ..support import layouts
 from ..support.dtypes import HALVES
 from ..support.hardware import VECTOR_BYTES
 from ..support.indexing import broadcast_index, ceil_div
-from ..support.layouts import (
-    has_vectors,
-)
 from ..support.types import Index, Scalar
 from .choices import Choice
 from .factors import DEPTH_BYTES
@@ -164,10 +162,10 @@ def launch(
     choice: Choice,
     promotes: bool,
 ) -> None:
-    stores_by_tma = c.dtype in HALVES and has_vectors(c)
+    stores_by_tma = c.dtype in HALVES and layouts.has_vectors(c)
     stores_by_tma = stores_by_tma and c.shape[-1] * c.itemsize % VECTOR_BYTES == 0
     if choice.is_swapped:
-        a, b, c = (x.transpose(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2) for x in (b, a, c))
+        a, b, c = (layouts.transposed(x) for x in (b, a, c))
     *batch, m, n = c.shape
     tiling = Tiling(_ROWS, choice.columns, 2 if choice.is_paired else 1, promotes)
     cluster_rows = tiling.rows * tiling.cluster

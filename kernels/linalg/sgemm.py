@@ -200,3 +200,8 @@ def sgemm(a: ArrayLike, b: ArrayLike, out: ArrayLike | None = None) -> Any:
         _multiply_share[(grid, shares), tiling.threads](*call.arrays, sums, each, is_whole)
         add_shares(sums, result)
     return call.finish(result)
+
+
+@sgemm.backward
+def _(dy: px.Array, y: px.Array, a: px.Array, b: px.Array, out: Any) -> Any:
+    return sgemm(dy, b.T), sgemm(a.T, dy), None

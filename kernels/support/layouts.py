@@ -63,6 +63,11 @@ def contiguous(array: px.Array) -> px.Array:
     return array if array.is_contiguous else array.copy()
 
 
+def transposed(array: px.Array) -> px.Array:
+    """With its last two axes exchanged."""
+    return array.transpose(*range(array.ndim - 2), array.ndim - 1, array.ndim - 2)
+
+
 def as_rows(array: px.Array) -> px.Array:
     """`array` as a matrix, with all its leading axes in one."""
     return array if array.ndim == 2 else contiguous(array).reshape(-1, array.shape[-1])

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from pyptx.lang.gradients import custom_jvp
 from pyptx.lang.internal import like
 
 _LN2 = math.log(2)
@@ -96,8 +97,11 @@ def sqrt(z: Any) -> Any:
 
 
 def log(z: Any, base: Any = None) -> Any:
-    natural = complex(_log_of_size(z), phase(z))
-    return natural if base is None else natural / log(base)
+    return _natural_log(z) if base is None else _natural_log(z) / _natural_log(base)
+
+
+def _natural_log(z: Any) -> Any:
+    return complex(_log_of_size(z), phase(z))
 
 
 def _log_of_size(z: Any) -> Any:
@@ -225,3 +229,40 @@ def asinh(z: Any) -> Any:
 
 def atan(z: Any) -> Any:
     return _swapped(atanh(_swapped(z)))
+
+
+def _set_derivative(function: Callable[[Any], Any], slope: Callable[[Any], Any]) -> None:
+    """The formulas above part ways along the axes, where the functions themselves are smooth."""
+
+    def rule(primals: Any, tangents: Any) -> Any:
+        return function(primals[0]), slope(primals[0]) * tangents[0]
+
+    custom_jvp(function).defjvp(rule)
+
+
+def _over_roots(z: Any) -> Any:
+    """`1 / sqrt(1 - z * z)`, on the same side of the cuts as `z`."""
+    return 1 / (sqrt(complex(1 - z.real, -z.imag)) * sqrt(complex(1 + z.real, z.imag)))
+
+
+def _tanh_slope(z: Any) -> Any:
+    return (1 - tanh(z)) * (1 + tanh(z))
+
+
+def _acosh_slope(z: Any) -> Any:
+    return 1 / (sqrt(complex(z.real - 1, z.imag)) * sqrt(complex(z.real + 1, z.imag)))
+
+
+_set_derivative(exp, exp)
+_set_derivative(exp2, lambda z: exp2(z) * _LN2)
+_set_derivative(expm1, exp)
+_set_derivative(sqrt, lambda z: 0.5 / sqrt(z))
+_set_derivative(_natural_log, lambda z: 1 / z)
+_set_derivative(log1p, lambda z: 1 / (1 + z))
+_set_derivative(sinh, cosh)
+_set_derivative(cosh, sinh)
+_set_derivative(tanh, _tanh_slope)
+_set_derivative(asin, _over_roots)
+_set_derivative(acos, lambda z: -_over_roots(z))
+_set_derivative(acosh, _acosh_slope)
+_set_derivative(atanh, lambda z: 1 / ((1 - z) * (1 + z)))

@@ -11,7 +11,8 @@ import numpy as np
 from pyptx.abi.types import c128, u64
 from pyptx.lang.bits import clz
 from pyptx.lang.complex_functions import exp, log, rescaled
-from pyptx.lang.internal import like
+from pyptx.lang.gradients import stop_gradient
+from pyptx.lang.internal import is_differentiated, like
 
 _UNDEFINED = complex(nan, nan)
 _PLAIN_POWERS = 100  # below this, Python and NumPy multiply and take what comes
@@ -63,7 +64,10 @@ def pow(z: Any, w: Any) -> Any:
     if is_whole:
         product = _repeated_product(z, count)
         if count < _PLAIN_POWERS or (isfinite(product) and product != 0):
-            return inverse_power(z, product) if w.real < 0 else product
+            product = inverse_power(z, product) if w.real < 0 else product
+            if is_differentiated() and not isinstance(w, (int, np.integer)) and z != 0:
+                product *= exp((w - stop_gradient(w)) * log(z))  # 1, with the slope by `w`
+            return product
     if z == 0:
         return like(0, z) if w.real > 0 else like(_UNDEFINED, z)
     return exp(like(w, z) * log(z))

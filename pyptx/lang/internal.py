@@ -168,6 +168,11 @@ def is_differentiated() -> Any:
 
 
 @primitive
+def with_slopes_of(value: Any, model: Any) -> Any:
+    """A float, with the derivatives of `model`: the same function, written without branches."""
+
+
+@primitive
 def linear_sum(group: str, value: Any) -> Any:
     """Under a derivative: a float's sum over the "block" or the "warp", as a single step."""
 

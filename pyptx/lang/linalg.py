@@ -10,9 +10,9 @@ import numpy as np
 
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.gradients import custom_jvp, stop_gradient
-from pyptx.lang.internal import is_differentiated, like, require
+from pyptx.lang.internal import like, require
 from pyptx.lang.primitive import evaluated
-from pyptx.lang.reductions import BY_NAME, sum_of_squares
+from pyptx.lang.reductions import BY_NAME, root_of_squares, sum_of_squares
 
 _MAX_SIDE = 8
 _MAX_COFACTOR_SIDE = 4
@@ -37,19 +37,12 @@ def norm(
     x = np.asarray(x)
     is_vector = isinstance(axis, int) or (axis is None and x.ndim == 1)
     if ord is None or ord == (2 if is_vector else "fro"):
-        return _root(sum_of_squares(x, axis, keepdims=keepdims))
+        return root_of_squares(sum_of_squares(x, axis, keepdims=keepdims))
     is_known = is_vector and ord in (1, math.inf, -math.inf)
     require(is_known, f"there is no norm of order {ord} here", "use 2, 1 or inf for a vector")
     if ord == 1:
         return np.abs(x).sum(axis, keepdims=keepdims)
     return (np.max if ord > 0 else np.min)(np.abs(x), axis, keepdims=keepdims)
-
-
-def _root(squares: Any) -> Any:
-    """As in PyTorch, a length of zero has a gradient of zero."""
-    if is_differentiated():
-        return np.where(squares == 0, squares * 0, np.sqrt(squares))
-    return np.sqrt(squares)
 
 
 def _floats(array: Any) -> Any:
@@ -230,7 +223,7 @@ def _eigen(given: Any, wants_vectors: Const[bool]) -> tuple[Any, Any]:
 def _(primals: Any, tangents: Any) -> Any:
     """The rotations end before their derivatives have converged, and may not even begin."""
     (m, wants_vectors), (change, _) = primals, tangents
-    values, vectors = _eigen(m, wants_vectors)
+    values, vectors = _eigen(m, True)  # a further derivative needs those of the vectors
     if wants_vectors:
         values = _parted(values)
     inner = vectors.T @ change @ vectors
@@ -314,7 +307,7 @@ def _tall_svd(given: Any, wants_vectors: Const[bool]) -> tuple[Any, Any, Any]:
 @_tall_svd.defjvp
 def _(primals: Any, tangents: Any) -> Any:
     (m, wants_vectors), (change, _) = primals, tangents
-    (left, values, right), n = _tall_svd(m, wants_vectors), m.shape[1]
+    (left, values, right), n = _tall_svd(m, True), m.shape[1]
     if wants_vectors:
         values = -_parted(-values)
     inner = left.T @ change @ right

@@ -12,7 +12,8 @@ import numpy as np
 
 from pyptx.abi.types import bf16, f16, f32, f64, u64
 from pyptx.lang.bits import clz, popcount
-from pyptx.lang.internal import c_math, like
+from pyptx.lang.gradients import stop_gradient
+from pyptx.lang.internal import c_math, is_differentiated, like, with_slopes_of
 
 
 def float_mod(a: Any, b: Any) -> Any:
@@ -165,7 +166,12 @@ def hypot(*coordinates: Any) -> Any:
     length = math.fabs(coordinates[0])
     for coordinate in coordinates[1:]:
         length = c_math("hypot", length, coordinate)
-    return length
+    if not is_differentiated() or len(coordinates) == 1:
+        return length
+    # Each step above has a kink where its own part is zero, which a second derivative would see.
+    unit = stop_gradient(length)
+    smooth = unit * math.sqrt(sum([(x / unit) * (x / unit) for x in coordinates]))
+    return with_slopes_of(length, smooth if 0 < unit < math.inf else length)
 
 
 def dist(p: Any, q: Any) -> Any:
@@ -249,11 +255,22 @@ def heaviside(x: Any, at_zero: Any) -> Any:
 
 
 def logaddexp(a: Any, b: Any) -> Any:
-    return a + math.log(2) if a == b else maximum(a, b) + math.log1p(math.exp(-abs(a - b)))
+    total = a + math.log(2) if a == b else maximum(a, b) + math.log1p(math.exp(-abs(a - b)))
+    return _as_log_of_sum(total, a, b, 1)
 
 
 def logaddexp2(a: Any, b: Any) -> Any:
-    return a + 1.0 if a == b else maximum(a, b) + math.log1p(math.exp2(-abs(a - b))) / math.log(2)
+    total = a + 1.0 if a == b else maximum(a, b) + math.log1p(math.exp2(-abs(a - b))) / math.log(2)
+    return _as_log_of_sum(total, a, b, math.log(2))
+
+
+def _as_log_of_sum(total: Any, a: Any, b: Any, unit: Any) -> Any:
+    """`abs` and the branch have a kink where `a == b`, but the function has none."""
+    if not is_differentiated():
+        return total
+    peak = stop_gradient(maximum(a, b))
+    smooth = math.log(math.exp((a - peak) * unit) + math.exp((b - peak) * unit)) / unit
+    return with_slopes_of(total, smooth if isfinite(peak) else np.maximum(a, b))
 
 
 def float_power(a: Any, b: Any) -> Any:

@@ -146,9 +146,19 @@ def sum_of_squares(array: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """Of the elements' absolute values."""
 
 
+def root_of_squares(squares: Any) -> Any:
+    """As in PyTorch, a length of zero has a gradient of zero."""
+    if is_differentiated():
+        return np.where(squares == 0, squares * 0, np.sqrt(squares))
+    return np.sqrt(squares)
+
+
 def of_view(how: Const[Reduction], view: Any) -> Any:
     if how.needs_an_element:
         assert view.size > 0, "an empty array has no largest or smallest element"
+    if is_differentiated() and view.ndim == 1 and how.combine in (larger, smaller):
+        # One element has it all. A running extreme would have to be kept for each turn.
+        return view[of_view(BY_NAME["argmax" if how.combine is larger else "argmin"], view)]
     total, count = _gone_through(how, view, how.neutral(how.start(view.dtype(0), 0)), 0)
     return how.finish(total, count)
 

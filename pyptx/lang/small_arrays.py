@@ -10,7 +10,7 @@ import numpy as np
 from pyptx.lang.compile_time import Const, unroll
 from pyptx.lang.internal import require
 from pyptx.lang.primitive import evaluated
-from pyptx.lang.reductions import factor, sum_of_squares
+from pyptx.lang.reductions import factor, root_of_squares, sum_of_squares
 
 
 @evaluated
@@ -115,7 +115,7 @@ def var(
 def std(
     array: Any, axis: Const[Any] = None, *, ddof: int = 0, keepdims: Const[bool] = False
 ) -> Any:
-    return np.sqrt(var(array, axis, ddof=ddof, keepdims=keepdims))
+    return root_of_squares(var(array, axis, ddof=ddof, keepdims=keepdims))
 
 
 def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:

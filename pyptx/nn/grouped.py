@@ -103,7 +103,7 @@ def _grouped_linear(x: px.Array, weights: px.Array, counts: px.Array) -> px.Arra
     fits = x.ndim == 2 and weights.ndim == 3 and x.shape[1] == weights.shape[2]
     problem = "the shapes must be (rows, in), (groups, out, in) and (groups,)"
     fits = fits and counts.shape == weights.shape[:1]
-    check.require(fits, problem, "sort the rows by group", x, weights, counts)
+    check.require(fits, problem, "give a count for each weight", x, weights, counts)
     check.require(x.shape[0] < 1 << 30, "there are too many rows", "split them", x)
     return _product(x, weights, counts)[0]
 

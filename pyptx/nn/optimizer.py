@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +38,7 @@ def _update(
 ) -> None:
     """The blocks take the pieces of all tensors in turn, so that small ones are spread out too."""
     step, lr, beta1, beta2, eps, decay = (px.f64(x) for x in settings)
+    assert step >= 1, "adamw: `step` counts from 1"
     rate, kept = px.f32(lr / (1 - beta1**step)), px.f32(1 - lr * decay)
     correction = px.f32(1 / math.sqrt(1 - beta2**step))
     shares, first = (px.f32(1 - beta1), px.f32(1 - beta2)), px.block_idx.x
@@ -67,8 +70,12 @@ def _adamw(params: Arrays, grads: Arrays, means: Arrays, squares: Arrays, given:
             continue
         is_alike = param.shape == grad.shape == mean.shape == square.shape
         check.require(is_alike, "the shapes differ", "check the order", param, grad, mean, square)
+        if not param.is_contiguous:  # as with its channels last
+            order = sorted(range(param.ndim), key=[-int(x) for x in param.strides].__getitem__)
+            param, grad, mean, square = (x.transpose(order) for x in (param, grad, mean, square))
         is_dense = param.is_contiguous and mean.is_contiguous and square.is_contiguous
-        check.require(is_dense, "parameters and their state must be contiguous", "copy them", param)
+        problem = "a parameter and its state must be dense, with their axes in one order"
+        check.require(is_dense, problem, "make the state with zeros_like", param)
         row = param, grad if grad.is_contiguous else grad.copy(), mean, square
         by_types.setdefault(tuple(x.dtype for x in row), []).append(row)
     for rows in by_types.values():
@@ -95,4 +102,6 @@ def adamw(
     `lr` may be 0-D arrays, as a graph needs.
     """
     settings = Settings(step, lr, *betas, eps, weight_decay)
-    _adamw(list(params), list(grads), list(exp_avgs), list(exp_avg_sqs), settings)
+    torch = sys.modules.get("torch")
+    with torch.no_grad() if torch else nullcontext():
+        _adamw(list(params), list(grads), list(exp_avgs), list(exp_avg_sqs), settings)

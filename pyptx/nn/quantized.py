@@ -89,7 +89,8 @@ def _quantize(weight: px.Array, bits: int, group: int) -> Quantized:
     check.types(FACTORS, weight=weight)
     check.require(bits in (4, 8), "`bits` must be 4 or 8", "use one of those")
     check.require(group in _GROUPS, f"`group` must be one of {_GROUPS}", "use one of those")
-    fits = weight.ndim == 2 and weight.shape[1] % group == 0
+    check.require(weight.ndim == 2, "the weight must be a matrix", "take each in turn", weight)
+    fits = weight.shape[1] % group == 0
     check.require(
         fits, "the weight must be (out, in), in whole groups", "pad it with zeros", weight
     )

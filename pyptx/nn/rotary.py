@@ -26,9 +26,11 @@ def _rotate(
     cuda.start_next_launch()
     cuda.wait_for_last_launch()
     b, i = divmod(px.block_idx.x, x[0].shape[2])
-    place = (
-        i if positions is None else int(positions[i] if positions.ndim == 1 else positions[b, i])
-    )
+    place = i
+    if positions is not None:
+        place = int(
+            positions[i] if positions.ndim == 1 else positions[min(b, len(positions) - 1), i]
+        )
     assert 0 <= place < len(cos), f"rope: there are no angles for position {place}"
     wide, corner = px.f64 if x[0].dtype == px.f64 else px.f32, (px.block_idx.y * shape[0], 0)
     c, s = (tile.load(table[place], 0, shape[1]).astype(wide) for table in (cos, sin))
@@ -78,7 +80,7 @@ def _rope(
     if positions is None:
         check.require(length <= cos.shape[0], "there are too few angles", "add rows", x, cos)
     else:
-        fits = positions.shape in ((length,), (batch, length))
+        fits = positions.shape in ((length,), (1, length), (batch, length))
         problem = "`positions` must be (length,) or (batch, length)"
         check.require(fits, problem, "check its shape", x, positions)
     return _rotated(x, cos, sin, positions, interleaved, 1)
@@ -98,5 +100,6 @@ def rope(
     `cos` and `sin` have a row for each position, and a column for each pair. Token `i` is at
     `positions[i]`, `positions[b, i]`, or else `i`. With n columns, pair `j` is elements `j` and
     `j + n`, or if `interleaved`, `2 * j` and the next. Elements from `2 * n` on stay as they are.
+    The angles get no gradient.
     """
     return _rope(x, cos, sin, positions, interleaved)

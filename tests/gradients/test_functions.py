@@ -246,7 +246,8 @@ def test_linear_algebra(device, function, shape):
     ("function", "point", "expected"),
     [
         (lambda v: abs(v[0]) + np.linalg.norm(v) + math.hypot(*v), [0, 0], [0, 0]),
-        (lambda v: max(v[0], v[1]) + 2 * np.minimum(*v) + 4 * np.fmax(*v), [1, 1], [7, 0]),
+        (lambda v: max(v[0], v[1]) + 2 * np.minimum(*v) + 4 * np.fmax(*v), [1, 1], [3.5, 3.5]),
+        (lambda v: np.logaddexp(*v) + 2 * np.logaddexp2(*v) + v.std(), [0, 0], [1.5, 1.5]),
         (lambda v: math.sqrt(v[0]) + v[1] ** v[0], [0, 2], [math.inf, 0]),
         (lambda v: np.where(v > 0, np.sqrt(v) * v[1], 0).sum(), [-1, 4], [0, 3]),
         (lambda v: np.where(v != 0, v[0] / v, 1).sum(), [2, 0], [0, 0]),
@@ -268,6 +269,43 @@ def hessians(function, point, out):
         out[2, k] = px.grad(lambda y: px.jvp(function, (y,), (direction,))[1])(x)  # noqa: B023
 
 
+def near_identity(v):
+    x, y, z = v - np.array([0.9, 1.3, 0.7])
+    return np.array([[1 + x, y], [y, 1 + z]])
+
+
+@pytest.mark.thorough
+@pytest.mark.webgpu_needs("f64")
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(np.exp, np.exp2, np.expm1, np.sqrt, np.log, np.log1p, np.sin, np.cos, np.tan, np.sinh),
+        *(np.cosh, np.tanh, np.arcsin, np.arccos, np.arctan, np.arcsinh, np.arccosh, np.arctanh),
+        *(lambda z: z**1.5, lambda z: (1 + 2j) ** (4 * z)),
+    ],
+)
+def test_complex_functions_on_the_axes(device, function):
+    def mixed(v):
+        w = function(complex(v[0], v[1]))
+        return w.real + 0.3 * w.imag
+
+    check(mixed, [[0, 0.5], [0.8, 0.8], [-0.3, -0.6], [1.5 if function is np.arccosh else 0.5, 0]])
+
+
+@pytest.mark.thorough
+def test_the_extreme_of_a_long_view(device):
+    @px.kernel
+    def kernel(x, out):
+        out[0] = x.max() - 2 * x.min()
+
+    def spread(x):
+        kernel[1, 1](x, out := px.empty(1, x.dtype))
+        return out
+
+    x = np.random.default_rng(0).permutation(3000).astype(np.float32)
+    np.testing.assert_array_equal(px.grad(spread)(x), (x == 2999) - 2.0 * (x == 0))
+
+
 @px.custom_jvp
 def cube(x):
     return px.bitcast(px.bitcast(x * x * x, px.u64), px.f64) if IS_KERNEL else x**3
@@ -286,6 +324,9 @@ def _(primals, tangents):
         pytest.param(own_array, marks=pytest.mark.webgpu_needs("hardware")),
         lambda v: (v[0] * v[1] - 0.9 * 1.3) ** 2 + (v[2] - 0.7) ** 2,  # at its minimum
         lambda v: cube(math.sin(v[0]) * cube(v[1])) * v[2],
+        costly(lambda v: math.hypot(v[0] - 0.9, v[1] - 1.3, v[2]) + np.logaddexp(v[0], 0.9)),
+        costly(lambda v: (np.linalg.svdvals(near_identity(v)) ** 4).sum()),
+        costly(lambda v: (np.linalg.eigvalsh(near_identity(v)) ** 3).sum()),
         costly(lambda v: rotation(np.outer(v, v[::-1])[:2, :2] + np.eye(2))[0, 1]),
     ],
 )

@@ -320,3 +320,32 @@ def test_what_has_no_gradient_is_refused_at_its_line(kernel, message):
     with px.Device("cpu"), pytest.raises(px.CompileError, match=message) as caught:
         px.vjp(function, x := px.zeros(2, px.f32))[1](x)
     assert (caught.value.file, caught.value.line) == (__file__, kernel.__code__.co_firstlineno + 1)
+
+
+@px.kernel
+def softmax_by_tiles(x, out):
+    weights = np.exp((row := tile.load(x, 0, 32)) - row.max())
+    tile.store(out, 0, weights / weights.sum())
+
+
+@px.kernel
+def softmax_by_shuffles(x, out):
+    peak = own = x[px.thread_idx.x]
+    for distance in px.unroll((1, 2, 4, 8, 16)):
+        peak = max(peak, px.warp.shuffle_xor(peak, distance))
+    out[px.thread_idx.x] = math.exp(own - peak) / px.warp.sum(math.exp(own - peak))
+
+
+@pytest.mark.thorough("webgpu")
+@pytest.mark.parametrize("kernel", [softmax_by_tiles, costly(softmax_by_shuffles), costly(None)])
+def test_a_softmax_with_equal_peaks(device, kernel):
+    def softmax(x):
+        if kernel is None:
+            return kernels.softmax(x)
+        kernel[1, 32](x, out := px.empty_like(x))
+        return out
+
+    x, slopes = np.float32(np.arange(32) % 3 == 0), np.cos(np.arange(32, dtype=np.float32))
+    y = np.exp(x) / np.exp(x).sum()
+    (found,) = px.vjp(softmax, x)[1](slopes)
+    np.testing.assert_allclose(np.asarray(found), y * (slopes - y @ slopes), atol=1e-6)

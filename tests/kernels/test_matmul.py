@@ -111,6 +111,8 @@ def test_int8_is_exact(generation, shape):
     a[::2] *= -1
     exact = a.astype(np.int64) @ b
     np.testing.assert_array_equal(kernels.matmul(a, b).numpy(), exact.astype(np.int32), strict=True)
+    with pytest.raises(px.LaunchError, match="needs a result type"):
+        kernels.matmul(a, b, epilogue=lambda total, _: total / 2)
     halved = kernels.matmul(a, b, dtype=px.f32, epilogue=lambda total, _: px.f32(total) / 2)
     np.testing.assert_array_equal(halved.numpy(), exact.astype(np.float32) / 2)
 

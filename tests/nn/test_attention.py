@@ -235,6 +235,8 @@ X = torch.ones(1, 2, 4, 8)
         (lambda: nn.attention(X, X, X, window=3), "need `causal`"),
         (lambda: nn.attention(X, X, X, dropout=0.1), "needs a `seed`"),
         (lambda: nn.attention(X, X, X, mask=X), "must be a function"),
+        (lambda: nn.attention(X, X, X, scale=X), "`scale` must be a number"),
+        (lambda: nn.attention(X, X, X, score=lambda x, i, j: x), "must take 5 arguments"),
         (lambda: nn.scaled_dot_product_attention(X, X, X, X), "does not broadcast"),
         (lambda: nn.paged_attention(X, X, X, None, 3), "must be an array"),
     ],
@@ -242,6 +244,11 @@ X = torch.ones(1, 2, 4, 8)
 def test_refusals(cpu, call, text):
     with pytest.raises(px.LaunchError, match=text):
         call()
+
+
+def test_a_mask_of_floats_is_refused(cpu):
+    with pytest.raises(px.CompileError, match="`mask` must give a bool"):
+        nn.attention(X, X, X, mask=lambda b, h, i, j: 0.0 if j <= i else -math.inf)
 
 
 def test_meta_tensors(cpu):

@@ -174,6 +174,23 @@ def test_adamw_follows_pytorch(where):
         assert_near(*pair, 1e-5)
 
 
+@pytest.mark.thorough
+def test_adamw_with_channels_last_and_a_step_of_zero(where):
+    ours = torch.nn.Parameter(torch.randn(2, 3, 3, 5, device=where).permute(0, 3, 1, 2))
+    theirs, slopes = (
+        torch.nn.Parameter(ours.detach().clone()),
+        torch.randn(2, 5, 3, 3, device=where),
+    )
+    given = [ours], [slopes], [torch.zeros_like(ours)], [torch.zeros_like(ours)]
+    with pytest.raises(px.KernelError, match="counts from 1"):
+        nn.adamw(*given, torch.tensor(0, device=where))
+        px.synchronize()
+    nn.adamw(*given, 1)
+    theirs.grad = slopes
+    torch.optim.AdamW([theirs]).step()
+    assert_near(ours, theirs, 1e-6)
+
+
 def test_grouped_linear(any_generation):
     def theirs(x, weights, counts):
         *parts, rest = x.split([*counts.tolist(), len(x) - int(counts.sum())])

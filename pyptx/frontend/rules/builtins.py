@@ -43,6 +43,7 @@ from pyptx.frontend.core.values import (
     is_real,
     type_of,
 )
+from pyptx.frontend.rules import ties
 from pyptx.frontend.semantics import (
     comparisons,
     construction,
@@ -200,6 +201,9 @@ def _extreme(function: Any, beats: str) -> None:
 
     def pick(cx: Context, a: Value, b: Value) -> Value:
         a, b = structs.as_number(cx, a), structs.as_number(cx, b)
+        return ties.shared_evenly(cx, winner(cx, a, b), a, b)
+
+    def winner(cx: Context, a: Value, b: Value) -> Value:
         if is_real(a) and is_real(b) and not (is_literal(a) and is_literal(b)):
             if _has_instruction(cx, kind := comparisons.exact_kind([a, b]), a, b):
                 x, y = (coerce(cx, value, kind).ir for value in (a, b))

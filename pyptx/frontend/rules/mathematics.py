@@ -41,6 +41,7 @@ from pyptx.frontend.core.values import (
     is_literal,
     is_real,
 )
+from pyptx.frontend.rules import ties
 from pyptx.frontend.rules.builtins import to_integer
 from pyptx.frontend.semantics import operators, structs
 from pyptx.ir import nodes as ir
@@ -207,7 +208,9 @@ def _of_complex(function: object, cx: Context, /, *args: Value, **keywords: Valu
 def _unified(function: object, least: Any, cx: Context, /, *args: Value) -> Value:
     if function in (numeric.minimum, numeric.maximum) and all(map(is_integer, args)):
         return cx.call_function(min if function is numeric.minimum else max, *args)
-    return cx.call_function(function, *unify(cx, args, least))
+    result = cx.call_function(function, *(given := unify(cx, args, least)))
+    is_extreme = function in (numeric.minimum, numeric.maximum)
+    return ties.shared_evenly(cx, result, *given) if is_extreme else result
 
 
 def _rounded(name: str, cx: Context, x: Value, /) -> Value:
@@ -217,7 +220,7 @@ def _rounded(name: str, cx: Context, x: Value, /) -> Value:
 def _ignoring_nan(name: str, cx: Context, a: Value, b: Value, /) -> Value:
     if is_integer(a) and is_integer(b):
         return cx.call_function(min if name == "fmin" else max, a, b)
-    return _c_function(name, cx, a, b)
+    return ties.shared_evenly(cx, _c_function(name, cx, a, b), a, b)
 
 
 def _logical_on_bools(name: str, on_bools: str, cx: Context, a: Value, b: Value, /) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pyptx.abi.types import u32, u64
+from pyptx.lang.compile_time import target
 from pyptx.lang.cuda.asm import asm
 from pyptx.lang.cuda.cp_async import require_adjacent_items
 from pyptx.lang.internal import (
@@ -45,6 +46,8 @@ def load_once(array: Any, index: Any) -> tuple[Any, ...]:
     require(space_of(array) == "global", "load_once needs an array argument", "pass it in")
     require(array.dtype == u32, "load_once reads u32", "pass `array.view(px.u32)`")
     require_adjacent_items(array, "load_once")
+    if target.kind == "cpu" and not is_differentiated():
+        assert read_address(array, index) % CHUNK == 0, "load_once must start at 16 bytes"
     if is_checked() or is_differentiated() or not has_architecture(80):
         words: tuple[Any, ...] = load(array, index, _WORDS, aligned=True)
         return words

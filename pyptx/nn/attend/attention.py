@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import random
 import sys
+from types import FunctionType
 from typing import NamedTuple
 
 import pyptx as px
@@ -68,6 +70,20 @@ def _check(
     fits = starts is None or (starts.ndim == 1 and q.shape[0] == 1 and q.shape[2] == k.shape[2])
     problem = "packed sequences need a batch of 1, a key for each query, and a vector of `starts`"
     check.require(fits, problem, "join them along their length", q, k, starts)
+
+
+def _check_settings(options: Options, args: tuple[Tensor, ...]) -> None:
+    check = Checks("attention")
+    for name in "offset", "window", "scale", "dropout":
+        is_number = not isinstance(getattr(options, name), px.Array)
+        check.require(is_number, f"`{name}` must be a number", "read an array in `score` or `mask`")
+    for name, first in ("score", "value, b, h, i, j"), ("mask", "b, h, i, j"):
+        if isinstance(function := getattr(options, name), FunctionType):
+            code, count = function.__code__, first.count(",") + 1 + len(args)
+            most = count if code.co_flags & inspect.CO_VARARGS else code.co_argcount
+            fits = code.co_argcount - len(function.__defaults__ or ()) <= count <= most
+            hint = f"its parameters are ({first}), and then one for each of `args`"
+            check.require(fits, f"`{name}` must take {count} arguments", hint)
 
 
 def _unchanged(score: float, *_: object) -> float:
@@ -140,6 +156,7 @@ def _forward(
     seed: Tensor,
 ) -> tuple[px.Array, px.Array]:
     check = Checks("attention")
+    _check_settings(options, args)
     decoding.check_heads(check, q, k, v)
     _check(check, q, k, options, starts, seed)
     (out, lse), rules = decoding.empty_results(q, v), _rules(q, k, args, options, starts, seed)

@@ -12,7 +12,7 @@ from pyptx import cuda, tile
 from pyptx.nn import machine
 from pyptx.nn.attend.forward import Widths, plain_side, widths_of
 from pyptx.nn.attend.softmax import RunningSoftmax
-from pyptx.nn.support import FACTORS, INTEGERS, Checks, Tensor, ceil_div, with_vectors
+from pyptx.nn.support import FACTORS, INTEGERS, Checks, Tensor, autocast, ceil_div, with_vectors
 
 MOST_ROWS = 64  # queries that share their keys, in one block
 MOST_HEAD = 256
@@ -244,5 +244,5 @@ def paged_attention(
     Sequence `b` has `lengths[b]` keys, in the pages `pages[b]`; or if `pages` is None, in page `b`.
     Both are read on the device, so a graph can serve every step. It has no gradient.
     """
-    out, lse = _paged_attention(q, Cache(keys, values, pages, lengths, True), scale)
+    out, lse = _paged_attention(autocast(q), Cache(keys, values, pages, lengths, True), scale)
     return (out, lse) if return_lse else out

@@ -95,7 +95,7 @@ def masked(scores: tile.Accumulator, rules: Rules, at: Corner) -> tile.Accumulat
         scores = _within_ranges(scores, rules, at)
     if rules.mask is not None and at.has_hidden:
         given = zip(scores.values, pairs_of(scores, rules, at), strict=True)
-        scores = scores.like([_hidden(x, rules.mask(*pair, *rules.args)) for x, pair in given])
+        scores = scores.like([_hidden(x, rules.allows(*pair)) for x, pair in given])
     return scores
 
 

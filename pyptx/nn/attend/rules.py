@@ -63,10 +63,17 @@ class Rules(NamedTuple):
         narrow = columns.astype(px.i32)
         end = np.where(rows < self.key_count, end, 0) if by_keys else end
         seen: Tile = (narrow >= start) & (narrow < end)
-        if (mask := self.mask) is not None:
-            allowed = self._of_pairs(lambda *index: bool(mask(*index, *self.args)), at)
+        if self.mask is not None:
+            allowed = self._of_pairs(self.allows, at)
             seen &= allowed
         return seen
+
+    def allows(self, *pair: int) -> bool:
+        assert self.mask
+        found = self.mask(*pair, *self.args)
+        is_float = isinstance(found, (float, np.floating, px.bf16))
+        assert px.static(not is_float), "`mask` must give a bool; to add 0 or -inf, use `score`"
+        return bool(found)
 
     def _of_pairs(self, function: Callable[..., object], at: Place, *tiles: Tile) -> Tile:
         """`function(*elements, b, h, i, j)`. Beyond the arrays, it is asked about their edge."""

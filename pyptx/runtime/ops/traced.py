@@ -116,6 +116,8 @@ class Traced(Array):
     def numpy(self, copy: bool = True) -> NoReturn:
         self._buffer()  # which refuses one from another call
         hint = "pass the array to a kernel, which can read them"
+        if not self.ndim:
+            hint += "; a float that is differentiated is such an array too"
         error = ValueReadError("an op cannot read an array's values", hint, call_site())
         error.leaf = self.storage.source if self.storage.role is Role.INPUT else None
         raise error

@@ -16,7 +16,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 def _is_ours(frame: FrameType) -> bool:
     """In a checkout, the kernel library is beside the package. Frameworks call ops too."""
     module = frame.f_globals.get("__name__", "")
-    is_library = module.startswith(("pyptx.kernels", "torch.", "jax.", "contextlib"))
+    is_library = module.startswith(("pyptx.kernels", "torch.", "jax.", "numpy.", "contextlib"))
     return is_library or frame.f_code.co_filename.startswith(_PACKAGE)
 
 

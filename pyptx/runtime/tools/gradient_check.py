@@ -41,7 +41,7 @@ def check_gradient(
     """Compare the gradient of a host function or an op with central differences.
 
     For each array of floats, or those in `argnums`, it tries `samples` elements and then all at
-    once. The results count with random weights. It gives the worst error that rounding does not
+    once. Several results count with random weights. It gives the worst error that rounding does not
     explain, relative to that array's largest slope. If that is over `tolerance`, by default 1e-6
     in f64 and 1e-3 in f32, it raises an error that names the element.
     """
@@ -76,13 +76,17 @@ class _Check:
             raise Error(problem, "check the same code with those", call_site())
         self.narrowest = f32 if f32 in types else f64
         self._epsilon = float(np.finfo(self.narrowest.dtype).eps)
+        self._is_single = trees.children(result) is None
         weights = trees.mapped(result, self._weights_for)
         self._weights, self._gradients = _joined(weights), pull_back(weights)
 
     def _weights_for(self, leaf: Any) -> Any:
         if not _has_floats(leaf):
             return None
-        return _like(leaf, self._random.uniform(0.5, 1.5, asarray(leaf).shape))
+        weights = self._random.uniform(0.5, 1.5, asarray(leaf).shape)
+        return _like(
+            leaf, weights if weights.size > 1 or not self._is_single else np.ones_like(weights)
+        )
 
     def trials_of(self, place: int) -> Iterator[list[_Trial]]:
         """For each array in an argument."""
