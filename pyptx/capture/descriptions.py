@@ -110,7 +110,7 @@ def describe(value: Any, child: Callable[[Any], str] | None = None) -> str:
     if kind is type(np.sum):  # most of NumPy's functions are instances of one class
         return f"function {value.__module__}.{value.__name__}"
     for base in (int, float, str):
-        if isinstance(value, base):
+        if issubclass(kind, base):  # an op's symbol only claims to be a number
             return f"{child(kind)}({base.__repr__(value)})"
     return repr(value) if isinstance(value, Dim3) else f"a {child(kind)}"
 

@@ -12,6 +12,7 @@ from pyptx.cpu.spins import READS_ATOMICALLY, atomic_spins
 from pyptx.errors import CompileError, Span
 from pyptx.ir import ops
 from pyptx.ir.analysis.shared_memory import lay_out_shared
+from pyptx.ir.analysis.unrolling import sure_hint
 from pyptx.ir.nodes import Function, Module, Op, Value
 from pyptx.ir.passes.expand import ATOMIC_UPDATES
 from pyptx.ir.types import F16, F32, F64, I64, NARROW_FLOATS
@@ -274,7 +275,7 @@ class CpuEmitter(Emitter):
         if hint != "full":
             return hint
         size = sum(1 for _ in loop.regions[0].walk()) * loop.attrs["copies"]
-        return hint if size <= _MOST_UNROLLED_OPS else None
+        return sure_hint(loop) if size <= _MOST_UNROLLED_OPS else None
 
     def field(self, name: str, warp: str = "%warp") -> str:
         return f"ptr {self.let(f'getelementptr i8, ptr {warp}, i32 {WARP[name]}')}"

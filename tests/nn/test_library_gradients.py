@@ -35,11 +35,11 @@ def test_sgemm(where):
     ],
 )
 def test_conv2d(where, filters, settings):
-    given = [
-        randn(*x, where=where, dtype=torch.float16) for x in ((2, 6, 9, 7), filters, filters[:1])
-    ]
     ours = px.op(lambda x, weight, bias: kernels.conv2d(x, weight, bias, **settings))
-    compare(ours, lambda *x: F.conv2d(*x, **settings), *given)
+    for height in 9, 12:  # the second trace has symbols
+        shapes = (2, 6, height, 7), filters, filters[:1]
+        given = [randn(*x, where=where, dtype=torch.float16) for x in shapes]
+        compare(ours, lambda *x: F.conv2d(*x, **settings), *given)
 
 
 @pytest.mark.thorough

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pyptx.errors import CompileError
 from pyptx.ir import ops, tiles
+from pyptx.ir.analysis.unrolling import sure_hint
 from pyptx.ir.builder import Builder
 from pyptx.ir.gradients import marks, pointers, slopes
 from pyptx.ir.gradients.activity import Activity
@@ -73,6 +74,8 @@ _UNKNOWN_EFFECTS = {
 def prepare(task: Task) -> Prepared:
     for op in task.region.walk():
         _refuse_unknown_effect(op, task.log)
+        if "unroll" in op.attrs:  # before its ways out become one
+            op.attrs["unroll"] = sure_hint(op)
     function = Function("")
     function.body = task.region
     sweep_function(function)
