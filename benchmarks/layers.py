@@ -9,6 +9,7 @@ import torch.nn.functional as F  # noqa: N812
 from torch.nn.attention import SDPBackend, flex_attention, sdpa_kernel
 
 import pyptx as px
+from benchmarks import sweep
 from benchmarks.timing import check, compare, graph_of, on_gpu
 from examples import llama, train_gpt2
 from pyptx import nn
@@ -36,6 +37,14 @@ def causal() -> None:
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
         ours, theirs = (partial(x.scaled_dot_product_attention, is_causal=True) for x in (nn, F))
         both_ways("causal attention", SHAPE[2] ** 2 // 2, ours, "cuDNN", theirs)
+
+
+def other_heads() -> None:
+    """Causal, against the faster of cuDNN and FlashAttention-2."""
+    for head in 32, 96, 256:
+        shape = 2, 16, 16, 4096, 4096, head
+        sweep.measure(sweep.attention("forward", shape, True))
+        sweep.measure(sweep.attention("both ways", shape, True, sweep.trained))
 
 
 def alibi(value, b, h, i, j):
@@ -161,7 +170,7 @@ def llama_token(cached: int = 512) -> None:
 
 
 def main() -> None:
-    for part in causal, with_functions, paged_decode, int4, training, llama_token:
+    for part in causal, other_heads, with_functions, paged_decode, int4, training, llama_token:
         part()
 
 

@@ -213,7 +213,8 @@ def measure(case: Case) -> float:
 
 def summary(name: str, ratios: list[float]) -> None:
     mean, span = statistics.geometric_mean(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
-    print(f"{name}: {mean:.2f}x over {len(ratios)} shapes, from {span}", flush=True)
+    middle = statistics.median(ratios)
+    print(f"{name}: {mean:.3f}x over {len(ratios)} shapes, {span}, median {middle:.2f}", flush=True)
 
 
 def main(*names: str) -> None:

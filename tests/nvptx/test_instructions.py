@@ -36,7 +36,11 @@ def unpacked_fp8(a):
 
 
 def basics(a):
+    cuda.start_next_launch()
     cuda.prefetch(a, (0, 0))
+    cuda.prefetch(a, (1, 0), 64)
+    cuda.wait_for_last_launch()
+    a[0, 1] = cuda.load_once(a.view(px.u32), (0, 0))[3]
     cuda.named_barrier(1, 64)
     cuda.named_barrier(2, 64, wait=False)
     a[0, 0] = cuda.approx_exp2(cuda.approx_reciprocal(a[0, 1])) + cuda.warpgroup_id()
@@ -83,6 +87,8 @@ def bulk_copies(a):
     cuda.stmatrix(tile.shared((16, 16), px.f16), tile.zeros((16, 16)))
     cuda.fence_async()
     cuda.tma_store(a, (0, 0), box)
+    cuda.tma_load(row := px.shared(8, px.f32), a, (0, 0), barrier)
+    cuda.tma_add(a, (0, 0), row)
     cuda.tma_store_wait()
 
 

@@ -252,6 +252,7 @@ def test_what_the_driver_is_sent(driver):
     program = types.SimpleNamespace(
         function=types.SimpleNamespace(handle=FUNCTION),
         tensor_maps=[(128, spec)],
+        starts_early=False,
         **{"max_threads": 1024, "hosted_shared": 8, "allowed_shared": 48 << 10},
     )
     model = 1, px.zeros((3, 5, 8), px.f16).transpose(0, 2, 1)
