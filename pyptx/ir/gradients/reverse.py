@@ -264,18 +264,20 @@ class _Reverse:
             first = self._rotate(op, count, seeds, scope, found)
         elif known is not None:
             attrs = op.attrs
-        elif self._waits_for_memory(op):
+        elif self._waits_for_memory(op, body.region):
             attrs["unroll"] = _TURNS_AT_ONCE
         results = turns.emit(b, first, count, **attrs)
         for value, param in params:
             self._add(b, found, value, Slope(results[param]))
 
-    def _waits_for_memory(self, loop: Op) -> bool:
+    def _waits_for_memory(self, loop: Op, back: Region) -> bool:
         """ptxas does not unroll it, for its additions; so each turn would wait for its loads."""
         launch, code = self._task.launch, self._shared.survey.inside(loop)
         if not (self._task.is_last and launch and launch.has_real_warps):
             return False
-        is_plain = not any(x.spec is ops.LOOP or together.is_meeting(x) for x in code)
+        is_plain = not any(
+            x.spec is ops.LOOP or x.spec.effect is ops.Effect.COLLECTIVE for x in back.walk()
+        )
         spaces = [self._memories.at(x).space for x in code if x.spec is ops.LOAD]
         return is_plain and 0 < spaces.count(GIVEN) <= _FEW_LOADS and len(code) <= _FEW_OPS
 

@@ -10,7 +10,7 @@ from pyptx.driver import api, stream
 from pyptx.driver.graph import Graph
 from pyptx.driver.module import Function
 from pyptx.driver.tensor_map import encode
-from pyptx.errors import LaunchError
+from pyptx.errors import LaunchError, OutOfMemoryError
 from pyptx.runtime.devices import tensor_maps
 from pyptx.runtime.support.geometry import Geometry
 
@@ -78,16 +78,19 @@ class CudaProgram:
             raise LaunchError(
                 "clusters need compute capability 9.0 or later", "launch without `cluster=`"
             )
-        self.function.launch(
-            grid,
-            block,
-            self._with_maps(parameters),
-            queue,
-            self.allow_shared(shared),
-            cluster,
-            cooperative,
-            self.starts_early and not cooperative,
-        )
+        settings = self.allow_shared(shared), cluster, cooperative
+        is_early = self.starts_early and not cooperative
+        try:
+            self.function.launch(
+                grid, block, self._with_maps(parameters), queue, *settings, is_early
+            )
+        except OutOfMemoryError as error:
+            error.hint = (
+                f"the GPU reserves {self.function.attribute('local_size_bytes')} bytes of local "
+                "memory for each thread that it can hold: free some arrays, make px.local arrays "
+                "smaller, or for a gradient lower @px.kernel(max_turns=...)"
+            )
+            raise
 
     def update(self, graph: Graph, node: Any, geometry: Geometry, parameters: bytes) -> None:
         graph.update(
