@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..support.indexing import ceil_div
@@ -11,10 +14,11 @@ from .factors import DEPTH_BYTES
 from .splitting import even_shares
 
 _ROWS = 128  # of a tile
+_UNIT = 64  # every side of a tile is a multiple of it
 _LEAST_STEPS = 4  # of a share
 _MOST_STEPS = 1 << 23  # so that an index in the last share fits in 32 bits
 _MOST_WAVES = 3  # of shares; with more tiles than that, the last wave matters little
-_FIELD = 1 << 10  # above any number of shares, or of forms
+_FIELD = 1 << 10  # above any number of shares, or of options
 
 # Rough figures of Hopper. Only their ratios matter.
 _STEP_NS = {256: 690, 192: 520, 128: 375, 64: 250}  # by a tile's columns
@@ -33,43 +37,74 @@ class Choice(NamedTuple):
 
 
 # Of two that take the same time, the earlier wins.
-ON_HOPPER = [
+ON_HOPPER = tuple(
     Choice(columns, is_paired, is_swapped)
     for is_swapped in (False, True)
     for columns in _STEP_NS
     for is_paired in (True, False)
-]
-ON_OTHERS = [Choice(128, False, False)]
+)
+ON_OTHERS = (Choice(128, False, False),)
 
 
-def _times(shape: Shape, steps: int, form: Choice, processors: int) -> list[tuple[int, int]]:
-    """Nanoseconds, each with its number of shares."""
-    *batch, m, n = shape
+class _Problem(NamedTuple):
+    matrices: int
+    m: int  # in units of `_UNIT`, as is `n`
+    n: int
+    steps: int
+
+
+def _rank(problem: _Problem, form: Choice, waves: int, processors: int) -> int:
+    """Nanoseconds, times `_FIELD`, plus the number of shares that fill that many `waves`."""
+    matrices, m, n, steps = problem
     down, across = (n, m) if form.is_swapped else (m, n)
     pair = 2 if form.is_paired else 1
-    tiles = math.prod(batch) * ceil_div(down, pair * _ROWS) * pair * ceil_div(across, form.columns)
+    tiles = ceil_div(down, pair * _ROWS // _UNIT) * ceil_div(across, form.columns // _UNIT)
+    count, length, shares, extra = tiles * pair * matrices, steps + _STORE_STEPS, 1, 0
+    if waves:
+        shares = even_shares(steps, min(waves * processors // count, _FIELD - 1), _LEAST_STEPS)
+        count, length = count * shares, ceil_div(steps, shares) + _SHARE_STORE_STEPS
+        extra = _LAUNCH_NS + shares * m * n * (4 * _UNIT**2) // _SUM_BYTES_IN_A_NS
     step = _STEP_NS[form.columns] * (100 if form.is_paired else _ALONE_PERCENT) // 100
-    reading = (m + n) * steps * DEPTH_BYTES // _MEMORY_BYTES_IN_A_NS
-
-    def time_of(count: int, length: int) -> int:
-        full = ceil_div(count, processors) * length * step
-        computing = max(full * _IDLE_PERCENT // 100, count * length * step // processors)
-        # Neither hides quite all of the other.
-        return max(computing, reading) + min(computing, reading) // 8 + _PAIR_NS * form.is_paired
-
-    found = [(time_of(tiles, steps + _STORE_STEPS), 1)]
-    for waves in range(1, _MOST_WAVES + 1) if not batch and steps <= _MOST_STEPS else ():
-        shares = even_shares(steps, min(waves * processors // tiles, _FIELD - 1), _LEAST_STEPS)
-        time = time_of(tiles * shares, ceil_div(steps, shares) + _SHARE_STORE_STEPS)
-        found.append((time + _LAUNCH_NS + 4 * shares * m * n // _SUM_BYTES_IN_A_NS, shares))
-    return found
+    full = ceil_div(count, processors) * length * step
+    computing = max(full * _IDLE_PERCENT // 100, count * length * step // processors)
+    reading = (m + n) * steps * (_UNIT * DEPTH_BYTES) // _MEMORY_BYTES_IN_A_NS
+    time = max(computing, reading) + min(computing, reading) // 8  # neither hides all of the other
+    return (time + extra + _PAIR_NS * form.is_paired) * _FIELD + shares
 
 
-def choose(shape: Shape, steps: int, forms: list[Choice], processors: int) -> Choice:
-    """Each option is one number, so that an op's trace depends on the winner, not the ranking."""
-    best = min(
-        (time * _FIELD + number) * _FIELD + shares
-        for number, form in enumerate(forms)
-        for time, shares in _times(shape, steps, form, processors)
+def _range_of(number: int) -> tuple[int, int]:
+    """The numbers with the same three leading bits. An op's trace then holds for all of them."""
+    shift = operator.index(max((number - 1).bit_length() - 3, 0))
+    lead = operator.index((number - 1) >> shift)
+    return (lead << shift) + 1, (lead + 1) << shift
+
+
+@lru_cache(1024)
+def _shortlist(
+    ranges: tuple[tuple[int, int], ...], forms: tuple[Choice, ...], can_share: bool, processors: int
+) -> list[tuple[Choice, int]]:
+    """The forms and waves that win somewhere in these ranges, as far as a few samples tell."""
+    options = list(itertools.product(forms, range(_MOST_WAVES + 1) if can_share else [0]))
+    matrices, m, n, steps = (
+        {low + (high - low) * i // (count - 1) for i in range(count)}
+        for (low, high), count in zip(ranges, (2, 4, 4, 2), strict=True)
     )
-    return forms[int(best // _FIELD % _FIELD)]._replace(shares=best % _FIELD)
+    winners = {
+        min(options, key=lambda x: _rank(problem, x[0], x[1], processors) // _FIELD)
+        for problem in itertools.starmap(_Problem, itertools.product(matrices, m, n, steps))
+    }
+    return [x for x in options if x in winners]
+
+
+def choose(shape: Shape, steps: int, forms: tuple[Choice, ...], processors: int) -> Choice:
+    """Sizes may be an op's symbols, whose formulas each call computes. So few options are tried.
+
+    Each is one number, so that the trace depends on the winner, and not on the ranking.
+    """
+    *batch, m, n = shape
+    problem = _Problem(math.prod(batch), ceil_div(m, _UNIT), ceil_div(n, _UNIT), steps)
+    can_share = bool(not batch and steps <= _MOST_STEPS)
+    options = _shortlist(tuple(map(_range_of, problem)), forms, can_share, processors)
+    ranks = [divmod(_rank(problem, *x, processors), _FIELD) for x in options]
+    best = min((time * _FIELD + i) * _FIELD + shares for i, (time, shares) in enumerate(ranks))
+    return options[best // _FIELD % _FIELD][0]._replace(shares=best % _FIELD)

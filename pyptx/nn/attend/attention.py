@@ -203,13 +203,14 @@ def _(
     return *outs, *_backward(gradients, results, (q, k, v), outs, *rest)
 
 
+def _by_head(array: px.Array, heads: int) -> px.Array:
+    (batch, length, width), dense = array.shape, array if array.is_contiguous else array.copy()
+    return dense.reshape(batch, length, heads, width // heads).transpose(0, 2, 1, 3)
+
+
 def _split_heads(qkv: px.Array, heads: tuple[int, int]) -> tuple[px.Array, ...]:
-    (own, shared), (batch, length, width) = heads, qkv.shape
-    count = own + 2 * shared
-    by_head = (qkv if qkv.is_contiguous else qkv.copy()).reshape(
-        batch, length, count, width // count
-    )
-    by_head = by_head.transpose(0, 2, 1, 3)
+    own, shared = heads
+    by_head = _by_head(qkv, own + 2 * shared)
     return by_head[:, :own], by_head[:, own : own + shared], by_head[:, own + shared :]
 
 
@@ -228,7 +229,8 @@ def _self_attention(
     problem = "the shape must be (batch, length, (heads + 2 * key_heads) * head)"
     check.require(fits, problem, "check the numbers of heads", qkv)
     q, k, v = _split_heads(qkv, heads)
-    return _forward(q, k, v, args, options, starts, seed)
+    out, lse = _forward(q, k, v, args, options, starts, seed)
+    return out.transpose(0, 2, 1, 3).reshape(*qkv.shape[:2], q.shape[1] * q.shape[3]), lse
 
 
 @_self_attention.backward
@@ -241,7 +243,8 @@ def _(
 ) -> Tensor:
     out = px.empty(qkv.shape, qkv.dtype)
     parts = _split_heads(qkv, heads), _split_heads(out, heads)
-    return out, None, *_backward(gradients, results, *parts, *rest)
+    slopes, found = ((_by_head(x, heads[0]), lse) for x, lse in (gradients, results))
+    return out, None, *_backward(slopes, found, *parts, *rest)
 
 
 def attention(
@@ -298,10 +301,7 @@ def self_attention(
     options = Options(causal, 0, window, scale, score, mask, dropout)
     args = args if isinstance(args, tuple) else (args,)
     counts = heads, heads if key_heads is None else key_heads
-    out, _ = _self_attention(autocast(qkv), counts, args, options, starts, seed)
-    batch, _, length, head = out.shape
-    joined = out.transpose(0, 2, 1, 3) if isinstance(out, px.Array) else out.swapaxes(1, 2)
-    return joined.reshape(batch, length, heads * head)
+    return _self_attention(autocast(qkv), counts, args, options, starts, seed)[0]
 
 
 def _element(array: px.Array, index: tuple[int, ...]) -> float:
