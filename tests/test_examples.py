@@ -17,6 +17,7 @@ PAGES = [
     for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
     if "```python" in path.read_text("utf-8")
 ]
+SLOW_TO_COMPILE = ("fit_gaussians.py", "path_tracer.py", "throw_jelly.py", "train_gpt2.py")
 
 
 def marks_of(name):
@@ -24,7 +25,7 @@ def marks_of(name):
         yield pytest.mark.thorough("webgpu")
     if name in ("with_dask.py", "with_torch_distributed.py"):  # they start several processes
         yield pytest.mark.thorough("cpu")
-    if name in ("throw_jelly.py", "train_gpt2.py"):  # they trace or compile a great deal
+    if name in SLOW_TO_COMPILE:
         yield pytest.mark.thorough("cpu")
     if name in ADAPTER_NEEDS:
         yield pytest.mark.webgpu_needs(ADAPTER_NEEDS[name])

@@ -209,7 +209,7 @@ def test_products_of_tiles(device, dtype, tolerance):
     check(function, lambda a, b: (a @ b / 8).tanh(), *shapes, dtype=dtype, tolerance=tolerance)
 
 
-@pytest.mark.thorough("webgpu")
+@pytest.mark.thorough
 def test_attention_on_tiles(device):
     def reference(q, k):
         return (q @ k.T + torch.full((40, 40), -math.inf).triu(1)).softmax(1) @ k
