@@ -158,9 +158,8 @@ def launch(
     groups: int,
     processors: int,
 ) -> None:
-    if (
-        window == ONE_TAP and is_channels_last(x) and y.size // y.shape[1] < 1 << 30
-    ):  # no box is ragged
+    # With all the pixels in one row, no box is ragged.
+    if window == ONE_TAP and is_channels_last(x) and y.size // y.shape[1] < 1 << 30:
         x, y = (
             array.transpose(TO_NHWC).reshape(1, 1, -1, array.shape[1]).transpose(TO_NCHW)
             for array in (x, y)

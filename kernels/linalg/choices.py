@@ -13,7 +13,7 @@ from ..support.types import Shape
 from .factors import DEPTH_BYTES
 from .splitting import even_shares
 
-_ROWS = 128  # of a tile
+TILE_ROWS = 128
 _UNIT = 64  # every side of a tile is a multiple of it
 _LEAST_STEPS = 4  # of a share
 _MOST_STEPS = 1 << 23  # so that an index in the last share fits in 32 bits
@@ -58,7 +58,7 @@ def _rank(problem: _Problem, form: Choice, waves: int, processors: int) -> int:
     matrices, m, n, steps = problem
     down, across = (n, m) if form.is_swapped else (m, n)
     pair = 2 if form.is_paired else 1
-    tiles = ceil_div(down, pair * _ROWS // _UNIT) * ceil_div(across, form.columns // _UNIT)
+    tiles = ceil_div(down, pair * TILE_ROWS // _UNIT) * ceil_div(across, form.columns // _UNIT)
     count, length, shares, extra = tiles * pair * matrices, steps + _STORE_STEPS, 1, 0
     if waves:
         shares = even_shares(steps, min(waves * processors // count, _FIELD - 1), _LEAST_STEPS)

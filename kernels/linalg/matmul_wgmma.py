@@ -14,7 +14,7 @@ from ..support.dtypes import HALVES
 from ..support.hardware import VECTOR_BYTES
 from ..support.indexing import broadcast_index, ceil_div
 from ..support.types import Index, Scalar
-from .choices import Choice
+from .choices import TILE_ROWS, Choice
 from .factors import DEPTH_BYTES
 from .hopper import Tiling, load_shared_factor, multiply
 from .matmul_tiles import (
@@ -30,7 +30,6 @@ from .matmul_tiles import (
 )
 from .warpgroups import STORE_COLUMNS, THREADS, staging_tiles, store_through
 
-_ROWS = 128  # of a tile
 _STRIP = 16  # rows that are copied at a time, at an edge
 
 Place: TypeAlias = tuple[Index, int, int]  # a tile's batch, first row and first column
@@ -40,9 +39,7 @@ class Plan(NamedTuple):
     tiling: Tiling
     transposed: Transposed
     is_whole: bool  # whether the tiles divide the result
-    has_strips: tuple[
-        bool, bool
-    ]  # for each factor: it has an edge, and is adjacent along the depth
+    has_strips: tuple[bool, bool]  # for each factor: it has an edge, and its depth is adjacent
     stores_by_tma: bool
     is_swapped: bool  # it computes `b.T @ a.T` of the caller's, whose result is `c.T`
 
@@ -167,7 +164,7 @@ def launch(
     if choice.is_swapped:
         a, b, c = (layouts.transposed(x) for x in (b, a, c))
     *batch, m, n = c.shape
-    tiling = Tiling(_ROWS, choice.columns, 2 if choice.is_paired else 1, promotes)
+    tiling = Tiling(TILE_ROWS, choice.columns, 2 if choice.is_paired else 1, promotes)
     cluster_rows = tiling.rows * tiling.cluster
     count = math.prod(batch) * ceil_div(m, cluster_rows) * ceil_div(n, tiling.columns)
     is_whole = m % cluster_rows == 0 and n % tiling.columns == 0

@@ -47,7 +47,7 @@ def _fused_plan(x: px.Array, y: px.Array, norm: Norm, has_residual: bool) -> Pla
     is_plain = x.dtype == y.dtype and not has_residual
     if is_plain or px.f64 in (x.dtype, y.dtype) or not 0 < length <= _LONGEST_FUSED:
         return None
-    threads = min(round_up(-(-length // _RUN), 32), _MOST_THREADS)
+    threads = min(round_up(ceil_div(length, _RUN), 32), _MOST_THREADS)
     return Plan(round_up(length, _RUN * threads), threads, norm.is_centred)
 
 

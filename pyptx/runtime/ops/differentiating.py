@@ -142,9 +142,8 @@ def differentiate(
         loss = result[0] if has_aux else result
         if not (isinstance(loss, Traced) and has_gradient(loss.layout.element) and loss.size == 1):
             hint = "return an array of one float, which a kernel has written; or use px.vjp"
-            hint = (
-                "if it is the loss and more, pass has_aux=True" if isinstance(loss, tuple) else hint
-            )
+            if isinstance(loss, tuple):
+                hint = "if it is the loss and more, pass has_aux=True"
             raise Error(f"there is no gradient of {shown(loss)}", hint, call_site())
         _tracer().assign(one := _tracer().empty(dense(loss.layout.element, loss.shape)), 1)
         return [(loss, one)]

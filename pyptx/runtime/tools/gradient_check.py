@@ -84,9 +84,9 @@ class _Check:
         if not _has_floats(leaf):
             return None
         weights = self._random.uniform(0.5, 1.5, asarray(leaf).shape)
-        return _like(
-            leaf, weights if weights.size > 1 or not self._is_single else np.ones_like(weights)
-        )
+        if self._is_single and weights.size <= 1:
+            weights = np.ones_like(weights)
+        return _like(leaf, weights)
 
     def trials_of(self, place: int) -> Iterator[list[_Trial]]:
         """For each array in an argument."""
